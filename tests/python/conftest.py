@@ -206,6 +206,14 @@ def on_hopper(on_gpu):
 
 
 @pytest.fixture
+def gpu(on):
+    """Each chosen place that is a card under `torch.cuda`."""
+    if on.device != "cuda":
+        pytest.skip("needs a real GPU")
+    return on
+
+
+@pytest.fixture
 def places():
     """Every place by name, chosen or not."""
     return {place.name: place for place in PLACES}

@@ -1,10 +1,11 @@
-"""Tensors of more than 2**31 elements. Their pages are untouched but for a few, so they take no memory."""
+"""Tensors of more than 2**31 elements. On the host, their pages are untouched but for a few, so they take no memory."""
 
 import mmap
 
 import numpy as np
 import pytest
 import tilelang.language as T
+from quickstart import matmul
 
 ROWS, COLUMNS = 2**16 + 64, 2**16  # above 2**32 elements, so an unsigned offset would wrap too
 FIRSTS = [0, 2**15 - 8, 2**15 + 16, ROWS - 64]
@@ -161,3 +162,41 @@ def test_a_grid_over_every_element(on, length):
     a[[5, 2**31 - 1, 2**31, -1]] = 1, 2, 3, 4
     b = on.compile(sums, out_idx=1)(a)
     assert b[[0, 2**19 - 1, 2**19, -1]].tolist() == [1, 2, 3, 4] and b.sum() == 10
+
+
+@pytest.fixture
+def torch(gpu):
+    import torch
+
+    if torch.cuda.mem_get_info()[0] < 12 << 30:
+        pytest.skip("needs 12 GiB on the card")
+    yield torch
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("sizes", ["static", "dynamic"])
+@pytest.mark.parametrize("huge", ["operand", "result"])
+def test_a_product_on_a_card(gpu, torch, huge, sizes):
+    m, n, k = (ROWS, 128, COLUMNS) if huge == "operand" else (ROWS, COLUMNS, 64)
+    a, b = (torch.randint(-1, 2, shape, device="cuda", dtype=torch.float16) for shape in ((m, k), (k, n)))
+    extents = (m, n, k) if sizes == "static" else map(T.dynamic, "mnk")
+    c = torch.full((m, n), torch.nan, device="cuda", dtype=torch.float16)
+    gpu.compile(matmul.get_tir(*extents, 128, 128, 64, 3, 128))(a, b, c)
+    for rows, results in zip(a.split(1024), c.split(1024), strict=True):
+        assert torch.equal(results, (rows.float() @ b.float()).half())
+
+
+@pytest.mark.parametrize("length", [2**32 + 100, T.dynamic("n", "int64")], ids=["static", "dynamic"])
+def test_every_element_on_a_card(gpu, torch, length):
+    @T.prim_func
+    def mirror(A: T.Tensor((length,), "int8"), B: T.Tensor((length,), "int8")):
+        with T.Kernel(T.ceildiv(length, 4096), threads=128) as block:
+            for i in T.Parallel(4096):
+                B[block * 4096 + i] = A[length - 1 - (block * 4096 + i)] + 1
+
+    a = torch.randint(0, 100, (2**32 + 100,), device="cuda", dtype=torch.int8)
+    b = torch.zeros_like(a)
+    gpu.compile(mirror)(a, b)
+    for first in range(0, len(a), 2**28):
+        last = min(first + 2**28, len(a))
+        assert torch.equal(b[first:last], a[len(a) - last : len(a) - first].flip(0) + 1)

@@ -141,3 +141,38 @@ def test_compiles_leak_nothing(tmp_path, count):
     assert_steady(compile_anew, int(sys.argv[1]), 20)
     """
     assert_steady(tmp_path, script, count)
+
+
+def test_a_card_gets_its_memory_back(gpu, tmp_path):
+    if gpu.name != "cuda":
+        pytest.skip("about NVIDIA's driver")
+    script = """
+    import subprocess, torch
+
+    def used_mib():
+        torch.cuda.synchronize()
+        query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+        users = dict(line.split(", ") for line in subprocess.check_output(query, text=True).splitlines())
+        free, total = torch.cuda.mem_get_info()  # counts other processes too, but works in a container
+        return int(users.get(str(os.getpid()), (total - free) >> 20))
+
+    x, a = torch.ones(9, device="cuda"), torch.ones(64, 64, device="cuda").half()
+    functions = [host_kernels.scale(), host_kernels.two_steps(), host_kernels.gemm()]
+    arguments = [(x, 2), (x, 1.0, 1), (a, a)]
+    kernels = [tilelang.compile(func, -1) for func in functions]
+
+    def launch(turn):
+        which = {0: 1, 1: 2}.get(turn % 50, 0)
+        kernels[which](*arguments[which])
+
+    def load_anew(turn):
+        tilelang.cache.clear_memory_cache()
+        tilelang.compile(functions[turn % 3], -1)(*arguments[turn % 3])
+
+    for work, count in ((launch, int(sys.argv[1])), (load_anew, 1000)):
+        assert_steady(work, count // 10, 100)
+        before = used_mib()
+        assert_steady(work, count, 0)
+        assert used_mib() <= before
+    """
+    assert_steady(tmp_path, script, 1_000_000)

@@ -19,13 +19,6 @@ def really(on):
     return on
 
 
-@pytest.fixture
-def gpu(on):
-    if on.device != "cuda":
-        pytest.skip("needs a real GPU")
-    return on
-
-
 def test_outputs_are_torch_tensors(really):
     kernel = really.compile(scale("bfloat16"), out_idx=2)
     x = torch.nn.Parameter(torch.randn(300, device=really.device).bfloat16())
