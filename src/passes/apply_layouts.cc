@@ -8,6 +8,7 @@
 #include "ir/visit.h"
 #include "passes/bounds.h"
 #include "passes/common.h"
+#include "passes/views.h"
 #include "support/error.h"
 
 namespace tw {
@@ -93,17 +94,10 @@ class Placement {
   }
 
   Expr offset(const Buffer& alias, const Exprs& indices) const {
-    if (alias == buffer_) return linear(place(indices), extents_);
-    // A view shows the same bits in row-major order.
-    const int own = buffer_->type.total_bits(), theirs = alias->type.total_bits();
-    const int unit = std::min(own, theirs);
-    const Expr position = linear(indices, alias->shape) * (theirs / unit);
-    Exprs logical(buffer_->shape.size());
-    Expr rest = position / (own / unit);
-    for (size_t axis = logical.size(); axis-- > 0; rest = rest / buffer_->shape[axis]) {
-      logical[axis] = axis == 0 ? rest : rest % buffer_->shape[axis];
-    }
-    return (linear(place(logical), extents_) * (own / unit) + position % (own / unit)) / (theirs / unit);
+    const auto placed = [&](const Exprs& element) { return linear(place(element), extents_); };
+    if (alias == buffer_) return placed(indices);
+    return offset_in_view(linear(indices, alias->shape), alias->type.total_bits(), buffer_->shape,
+                          buffer_->type.total_bits(), placed);
   }
 
   bool is_contiguous(const Buffer& alias, const Exprs& indices, int count, const Analyzer& known) const {

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/thread_values.h"
 #include "analysis/threads.h"
 #include "arith/enumerate.h"
 #include "ir/reduction.h"
@@ -60,32 +61,36 @@ class Sorter {
   Sorter(const Kernel& kernel, PassContext& context) : thread_(kernel.thread_vars[0]), context_(context) {}
 
   // `threads` has the x indices that may reach `block`.
-  Block visit(const Block& block, Ints threads, Analyzer known) {
+  Block visit(const Block& block, Ints threads, Analyzer known, ThreadValues values) {
     Block result;
     for (const Stmt& stmt : block) {
       const auto* branch = stmt.as<If>();
-      if (const auto* let = stmt.as<Let>();
-          let != nullptr && !has_effects(let->value) && differs(let->value, threads, known))
-        differing_.push_back(let->var);
+      const Expr condition = branch != nullptr ? values.exactly(branch->condition) : make_bool(true);
+      const auto is_different = [&](const Expr& value) { return differs(values.origin(value), threads, known); };
       if (stmt.as<Eval>() != nullptr) {
-        append(result, sort(stmt, threads, known));
-      } else if (stmt.as<Parallel>() != nullptr) {
-        result.push_back(stmt);
+        append(result, sort(stmt, is_different, known));
+        values.learn(stmt);
       } else {
-        result.push_back(map_blocks(stmt, [&](const Block& inner) {
-          return visit(inner, branch != nullptr ? where(threads, branch->condition, &inner == &branch->then) : threads,
-                       known.inside(stmt, inner));
-        }));
+        const Expr doubt = doubtful_header(stmt, values, is_different);
+        values.learn(stmt);
+        const auto inside = [&](const Block& inner) {
+          const bool is_taken = branch == nullptr || &inner == &branch->then;
+          return visit(inner, where(threads, condition, is_taken), known.inside(stmt, inner), values);
+        };
+        result.push_back(stmt.as<Parallel>() != nullptr ? stmt : map_blocks(stmt, inside));
+        if (doubt && has_collective({result.back()})) warn(stmt.span(), doubt);
       }
       if (branch != nullptr && !branch->then.empty() && branch->then.back().as<Eval>() != nullptr &&
           jumps_out({branch->then.back()}))
-        threads = where(threads, branch->condition, false);
+        threads = where(threads, condition, false);
       known.learn(stmt);
     }
     return result;
   }
 
  private:
+  using Test = FunctionRef<bool(const Expr&)>;
+
   Ints where(Ints threads, const Expr& condition, bool value) const {
     for (const Expr& part : conjuncts(value ? condition : logical_not(condition))) {
       if (!uses(part, thread_)) continue;
@@ -94,20 +99,40 @@ class Sorter {
     return threads;
   }
 
-  // Only what is plainly written in the thread index: a variable or a shuffle may well give all threads one value.
+  // A name in a condition or an extent that each thread has read from a place of its own.
+  Expr doubtful_header(const Stmt& stmt, const ThreadValues& values, Test is_different) const {
+    Expr found;
+    if (stmt.as<If>() == nullptr && !is_loop(stmt)) return found;
+    for_each_operand(stmt, [&](const Expr& header) {
+      for (const Expr& part : conjuncts(is_loop(stmt) ? header : values.exactly(header))) {
+        if (uses(part, thread_) || !is_different(part)) continue;
+        walk(part,
+             [&](const Expr& name) { found = !found && name->args.size() < 2 && is_different(name) ? name : found; });
+      }
+    });
+    return found;
+  }
+
+  void warn(Span span, const Expr& name) {
+    context_.declined(span, "divergence",
+                      format("{} may differ between threads, but they share the tile operations or parallel loops "
+                             "under it; the result is wrong unless all take the same way",
+                             name->buffer ? name->buffer->name : name->text));
+  }
+
+  // A shuffle or an atomic may well give all threads one value.
   bool differs(const Expr& value, const Ints& threads, const Analyzer& known) const {
-    if (threads.size() < 2) return false;
-    if (!uses(value, thread_)) return uses_any(value, differing_);
+    if (threads.size() < 2 || has_effects(value) || !uses(value, thread_)) return false;
     const auto in = [&](int64_t thread) { return known.simplify(substitute(value, {{thread_, make_int(thread)}})); };
     const Expr first = in(threads[0]);
     return std::ranges::any_of(threads, [&](int64_t thread) { return !same(first, in(thread)); });
   }
 
-  Block sort(const Stmt& stmt, const Ints& threads, const Analyzer& known) {
+  Block sort(const Stmt& stmt, Test is_different, const Analyzer& known) {
     const Expr& call = stmt.as<Eval>()->call;
     const bool sweeps = call->op == Op::reduce || call->op == Op::scan, multiplies = call->op == Op::gemm;
     if (!(is_elementwise_tile_op(call->op) || sweeps || multiplies) || call->attrs.flag("unawaited")) return {stmt};
-    const bool is_own = (works_on_local_buffer(call) && !multiplies) || is_at_own_place(stmt, threads, known);
+    const bool is_own = (works_on_local_buffer(call) && !multiplies) || is_at_own_place(stmt, is_different);
     Block result;
     for (const Stmt& step : without_overlap(stmt, is_own ? Scope::local : Scope::fragment, known)) {
       const auto* eval = step.as<Eval>();
@@ -122,10 +147,10 @@ class Sorter {
     return result;
   }
 
-  bool is_at_own_place(const Stmt& stmt, const Ints& threads, const Analyzer& known) const {
+  bool is_at_own_place(const Stmt& stmt, Test is_different) const {
     const Expr& call = stmt.as<Eval>()->call;
     const auto place = std::ranges::find_if(call->args, [&](const Expr& arg) {
-      return (arg->op == Op::region || call->op == Op::gemm) && !has_effects(arg) && differs(arg, threads, known);
+      return (arg->op == Op::region || call->op == Op::gemm) && is_different(arg);
     });
     if (place == call->args.end()) return false;
     const auto is_spread = [](const Expr& arg) {
@@ -145,7 +170,6 @@ class Sorter {
 
   Expr thread_;
   PassContext& context_;
-  Exprs differing_;  // names of values that differ between threads
 };
 
 }  // namespace
@@ -154,7 +178,8 @@ Function expand_own_tiles(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& known) {
     Ints threads(kernel.threads[0]);
     std::iota(threads.begin(), threads.end(), 0);
-    kernel.body = Sorter(kernel, context).visit(kernel.body, std::move(threads), known);
+    kernel.body =
+        Sorter(kernel, context).visit(kernel.body, std::move(threads), known, {kernel, context.target.warp_lanes});
     return kernel;
   });
 }

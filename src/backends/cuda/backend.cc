@@ -44,6 +44,7 @@ constexpr Pass passes[] = {
     {"OrderBlocks", gpu::order_blocks},
     {"PlanRings", plan_rings},
     {"PipelineAsyncCopies", pipeline_async_copies},
+    {"UnrollLoads", unroll_loads},
     {"ScheduleWgmma", schedule_wgmma},
     {"PlanOccupancy", plan_occupancy},
 

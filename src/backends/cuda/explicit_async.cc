@@ -8,6 +8,7 @@
 #include "backends/cuda/passes.h"
 #include "backends/cuda/tma.h"
 #include "ir/visit.h"
+#include "passes/expand_tiles.h"
 #include "support/error.h"
 
 namespace tw::cuda {
@@ -15,9 +16,29 @@ namespace {
 
 using namespace gpu;
 
+// By the one thread that would have started it, and in order with that thread's TMA stores.
+Block store_without_tma(Span span, const Expr& source, const Expr& destination, const Analyzer& known) {
+  Block block = rewrite(expand_in_thread(make_call(span, Op::copy, {source, destination}), known),
+                        [](const Stmt& stmt) -> std::optional<Block> {
+                          if (stmt.as<For>() == nullptr) return std::nullopt;
+                          For loop = *stmt.as<For>();
+                          loop.kind = LoopKind::serial;
+                          return Block{make_stmt(stmt.span(), loop)};
+                        });
+  block.push_back(make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
+  return block;
+}
+
 Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& kernel, const Analyzer& known) {
   const Expr &source = call->args[0], &destination = call->args[1];
-  if (const std::string obstacle = tma.obstacle(source, destination, known); !obstacle.empty()) {
+  // TMA faults on a store that starts before its tensor.
+  Expr starts_inside = make_bool(true);
+  for (const Expr& start : destination->buffer->scope == Scope::global ? region_starts(destination) : Exprs{}) {
+    if (!known.proves(less_equal(0, start))) starts_inside = logical_and(starts_inside, less_equal(0, start));
+  }
+  Analyzer inside = known;
+  inside.assume(starts_inside);
+  if (const std::string obstacle = tma.obstacle(source, destination, inside); !obstacle.empty()) {
     throw UserError(span, "TMA cannot copy {} to {}: {}", source->buffer->name, destination->buffer->name, obstacle)
         .hint("use T.copy, which takes any region");
   }
@@ -30,6 +51,8 @@ Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& 
   if (const Attr* policy = call->attrs.find("eviction_policy")) attrs.set(*policy);
   if (destination->buffer->scope == Scope::global) {
     Block body = tma.issue(span, source, destination, {}, attrs);
+    if (!is_int(starts_inside, 1))
+      body = {make_stmt(span, If{starts_inside, body, store_without_tma(span, source, destination, known)})};
     body.push_back(make_call(span, Op::bulk_commit));
     return guarded(span, leader, body);
   }

@@ -62,34 +62,9 @@ Kernel with_persistent_blocks(const Kernel& original) {
   return kernel;
 }
 
-// A long loop that only gathers from global memory into a few registers, with the loads of eight trips in flight.
-std::optional<Block> unroll_stream(const Stmt& stmt) {
-  constexpr int64_t factor = 8, most_inner_trips = 32;
-  const auto* loop = stmt.as<For>();
-  const int64_t trips = loop != nullptr && loop->kind == LoopKind::serial ? as_int(loop->extent).value_or(0) : 0;
-  if (trips < 2 * factor || trips % factor != 0 || has_collective({stmt})) return std::nullopt;
-  int64_t inner_trips = 0;
-  walk(loop->body, [&](const Stmt& inner) {
-    if (inner.as<While>() != nullptr) inner_trips += most_inner_trips + 1;
-    if (const auto* part = inner.as<For>()) {
-      const bool is_innermost = !any_stmt(part->body, [](const Stmt& deeper) { return deeper.as<For>() != nullptr; });
-      inner_trips += (is_innermost ? as_int(part->extent) : std::nullopt).value_or(most_inner_trips + 1);
-    }
-  });
-  bool loads = false, only_gathers = inner_trips <= most_inner_trips && !effects_of(loop->body).is_fence();
-  walk_accesses(loop->body, [&](const Expr& access, Access how, Op) {
-    const Scope scope = access->buffer->scope;
-    loads |= scope == Scope::global;
-    only_gathers &= scope == Scope::local ? !uses(access, loop->var) : scope == Scope::global && !writes(how);
-  });
-  if (!loads || !only_gathers) return std::nullopt;
-  return Block{
-      make_stmt(stmt.span(), For{loop->var, loop->extent, LoopKind::unrolled, loop->body, {{"factor", factor}}})};
-}
-
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
 // loads in each thread, is better served by spending them on loads in flight.
-Kernel with_spare_registers(Kernel kernel, const Options& options) {
+Kernel with_spare_registers(Kernel kernel) {
   constexpr int64_t half_of_a_large_gpu = 132 * 1024;
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
   const bool is_small =
@@ -102,26 +77,15 @@ Kernel with_spare_registers(Kernel kernel, const Options& options) {
   });
   if ((is_small || streams) && !kernel.attrs.has("min_blocks") && !has_op(kernel.body, Op::sync_grid))
     kernel.attrs.set({"min_blocks", 1});
-  if (streams && options.vectorize)
-    kernel.body = rewrite(kernel.body, [](const Stmt& stmt) { return unroll_stream(stmt); });
   return kernel;
 }
 
-Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
-  const Target& target = context.target;
-  const int64_t needed = estimate_registers(kernel);
-  const auto blocks_by_memory = [&](const Kernel& candidate) {
-    return target.blocks_with_shared(least_shared_bytes(candidate, context.options.shared_reuse));
-  };
-  int64_t blocks = std::clamp<int64_t>(blocks_by_memory(kernel), 1, 2048 / (kernel.threads[0] + warpgroup_threads));
-  // ptxas fits each instruction into the registers that a thread starts with.
-  int64_t widest = 0;
-  walk(kernel.body, [&](const Stmt& stmt) {
-    widest = std::max(widest, is_wgmma(stmt) ? stmt.as<Eval>()->call->attrs.integer("n") / 2 : 0);
-  });
-  while (blocks > 1 && (register_budget(kernel, blocks) < needed + 16 || entry_registers(kernel, blocks) < widest + 32))
-    --blocks;
+int64_t blocks_by_memory(const Kernel& kernel, const PassContext& context) {
+  return context.target.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
+}
 
+Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
+  const int64_t needed = estimate_registers(kernel), blocks = std::max<int64_t>(resident_blocks(kernel, context), 1);
   Kernel result = kernel;
   const Expr tiles = kernel.grid[0] * kernel.grid[1] * kernel.grid[2];
   if (context.options.persistent_blocks && blocks == 1 && !is_int(tiles, 1)) {
@@ -130,7 +94,7 @@ Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
       obstacle = "they may depend on each other";
     } else if (kernel.attrs.flag("uneven")) {
       obstacle = "their work is uneven";
-    } else if (Kernel persistent = with_persistent_blocks(kernel); blocks_by_memory(persistent) >= 1) {
+    } else if (Kernel persistent = with_persistent_blocks(kernel); blocks_by_memory(persistent, context) >= 1) {
       result = std::move(persistent);
       context.chose(span, "grid", "blocks are persistent");
     } else {
@@ -142,7 +106,7 @@ Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
   const int64_t producer =
       consumer_registers(kernel, blocks, easy_producer) >= needed + 48 ? easy_producer : lean_producer;
   const int64_t entry = entry_registers(kernel, blocks), consumers = consumer_registers(kernel, blocks, producer);
-  const bool moves = target.has_register_moves && consumers > entry && entry < needed + 64;
+  const bool moves = context.target.has_register_moves && consumers > entry && entry < needed + 64;
   result.attrs.set({"min_blocks", blocks});
   result.attrs.set({"most_blocks", blocks});
   result.attrs.set({"producer_registers", moves ? producer : 0});
@@ -158,13 +122,25 @@ int64_t register_budget(const Kernel& kernel, int64_t blocks) {
                                        : entry_registers(kernel, blocks);
 }
 
+int64_t resident_blocks(const Kernel& kernel, const PassContext& context) {
+  const int64_t needed = estimate_registers(kernel);
+  int64_t blocks = std::min(blocks_by_memory(kernel, context), 2048 / (kernel.threads[0] + warpgroup_threads));
+  // ptxas fits each instruction into the registers that a thread starts with.
+  int64_t widest = 0;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    widest = std::max(widest, is_wgmma(stmt) ? stmt.as<Eval>()->call->attrs.integer("n") / 2 : 0);
+  });
+  while (blocks > 1 && (register_budget(kernel, blocks) < needed + 16 || entry_registers(kernel, blocks) < widest + 32))
+    --blocks;
+  return blocks;
+}
+
 Function plan_occupancy(const Function& fn, PassContext& context) {
   return rewrite(fn, [&](const Stmt& stmt) -> std::optional<Block> {
     const auto* kernel = stmt.as<Kernel>();
     if (kernel == nullptr) return std::nullopt;
-    return Block{make_stmt(stmt.span(), kernel->attrs.flag("producer")
-                                            ? plan(stmt.span(), *kernel, context)
-                                            : with_spare_registers(*kernel, context.options))};
+    return Block{make_stmt(stmt.span(), kernel->attrs.flag("producer") ? plan(stmt.span(), *kernel, context)
+                                                                       : with_spare_registers(*kernel))};
   });
 }
 

@@ -1,12 +1,15 @@
 // How the registers of a multiprocessor are shared out.
 #pragma once
 
-#include "ir/stmt.h"
+#include "passes/pass.h"
 
 namespace tw::cuda {
 
 // The most that a thread of the kernel as written can have, with `blocks` blocks on a multiprocessor and a producer, if
 // there is one, giving up all it can.
 int64_t register_budget(const Kernel& kernel, int64_t blocks = 1);
+
+// How many blocks of a kernel with a producer a multiprocessor holds at once; 0 if its shared memory is too much.
+int64_t resident_blocks(const Kernel& kernel, const PassContext& context);
 
 }  // namespace tw::cuda

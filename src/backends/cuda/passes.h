@@ -26,6 +26,9 @@ Function plan_rings(const Function& fn, PassContext& context);
 // Leaves: the other loads of shared tiles as cp.async loops, ahead of their use.
 Function pipeline_async_copies(const Function& fn, PassContext& context);
 
+// Leaves: short loops that load from global memory unrolled, where that has more loads in flight.
+Function unroll_loads(const Function& fn, PassContext& context);
+
 // Leaves: each wgmma [unawaited], with its wait as late as dependences allow, in loops rotated to overlap more.
 Function schedule_wgmma(const Function& fn, PassContext& context);
 

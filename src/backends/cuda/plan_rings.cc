@@ -72,7 +72,7 @@ void keep_only_declined(PassContext& context, int first) {
                         context.remarks.end());
 }
 
-// The consumers wait for a tile where its load stands. While they first work on another loaded tile, as in unpacking
+// The consumers wait for a tile where its load stands. While they first prepare another operand, as in unpacking
 // weights, this one can still be on its way.
 Block with_late_loads(Block block) {
   const auto is_load = [](const Stmt& stmt) {
@@ -90,7 +90,12 @@ Block with_late_loads(Block block) {
       return has_op({stmt}, Op::gemm) || conflict(effects, other) || std::ranges::any_of(other.writes, is_global);
     });
     const bool feeds_product = to != block.end() && call_of(*to, Op::gemm) && conflict(effects, effects_of(*to));
-    if (feeds_product && effects_of(Block(from + 1, to)).reads.meets(loaded)) std::rotate(from, from + 1, to);
+    const Effects between = effects_of(Block(from + 1, to));
+    const auto is_shared = [](const Buffer& buffer) { return buffer->scope == Scope::shared; };
+    const bool prepares = std::any_of(from + 1, to, [&](const Stmt& stmt) {
+      return !is_load(stmt) && std::ranges::any_of(effects_of(stmt).writes, is_shared);
+    });
+    if (feeds_product && (prepares || between.reads.meets(loaded))) std::rotate(from, from + 1, to);
   }
   return block;
 }

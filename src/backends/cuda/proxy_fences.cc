@@ -17,6 +17,12 @@ bool is_async_proxy(Op op) {
   return op == Op::tma_load || op == Op::tma_store || op == Op::ring_fill || op == Op::matrix_descriptor;
 }
 
+// Whether another thread may learn here that a tile is ready. A thread's wait for its own copies tells nobody.
+bool may_hand_over(const Stmt& stmt) {
+  if (call_of(stmt, Op::cp_async_commit) || call_of(stmt, Op::cp_async_wait)) return false;
+  return effects_of(stmt).syncs || has_op({stmt}, Op::ring_release);
+}
+
 class Fencer {
  public:
   explicit Fencer(const Kernel& kernel) : kernel_(kernel), allocations_(allocations_in(kernel.body)) {}
@@ -30,7 +36,7 @@ class Fencer {
       BufferSet around = later;
       if (stmt->as<If>() == nullptr) add(around, own);
       if (is_role(*stmt, kernel_)) add(around, reached(kernel_.body));
-      const bool is_plain = own.empty() && !effects_of(*stmt).syncs && !has_op({*stmt}, Op::ring_release);
+      const bool is_plain = own.empty() && !may_hand_over(*stmt);
       if (is_plain || is_collective(*stmt)) {
         if (!fence_follows && writes_for_proxy(*stmt, later)) {
           reversed.push_back(make_call(stmt->span(), Op::fence_proxy_async));

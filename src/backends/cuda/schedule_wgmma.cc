@@ -8,6 +8,7 @@
 // if A(k) and C(k-1) are independent. The part of B that needs C's result goes to the end of B.
 #include <algorithm>
 
+#include "backends/cuda/flights.h"
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
@@ -19,32 +20,6 @@ namespace tw::cuda {
 namespace {
 
 using namespace gpu;
-
-// A wgmma that is ours to wait for.
-bool is_ours(const Stmt& stmt) { return is_wgmma(stmt) && !stmt.as<Eval>()->call->attrs.flag("unawaited"); }
-bool is_release(const Stmt& stmt) { return static_cast<bool>(call_of(stmt, Op::ring_release)); }
-bool is_fill(const Stmt& stmt) { return static_cast<bool>(call_of(stmt, Op::ring_fill)); }
-
-Stmt with_flag(const Stmt& stmt, std::string_view flag) {
-  const Expr& call = stmt.as<Eval>()->call;
-  return make_call(stmt.span(), call->op, call->args, call->attrs.with({flag, 1}));
-}
-
-bool reads_only_global(const Stmt& stmt) {
-  const Effects effects = effects_of(stmt);
-  return effects.writes.empty() && !effects.is_fence() &&
-         std::ranges::all_of(effects.reads, [](const Buffer& buffer) { return buffer->scope == Scope::global; });
-}
-
-// What follows the wait for a product.
-void retire(const Stmt& product, Block& out) {
-  const Gemm gemm(product.as<Eval>()->call);
-  out.push_back(make_call(product.span(), Op::pin_registers, {whole_region(gemm.c)}));
-  for (const GemmOperand* operand : {&gemm.a, &gemm.b}) {
-    out.push_back(operand->in_registers() ? make_call(product.span(), Op::pin_registers, {operand->region})
-                                          : make_async_done(product.span(), operand->buffer(), Access::read));
-  }
-}
 
 // Puts the waits into straight-line code. Releases sink to the wait that frees their tiles.
 class WaitPlacer {
@@ -93,15 +68,6 @@ class WaitPlacer {
     return 0;
   }
 
-  // Products of one shape into one accumulator run in order without a wait.
-  static bool continues(const Stmt& earlier, const Stmt& later) {
-    if (!is_ours(later)) return false;
-    const Gemm first(earlier.as<Eval>()->call), second(later.as<Eval>()->call);
-    return first.c == second.c && first.attrs.integer("n") == second.attrs.integer("n") &&
-           first.a.buffer()->type.bits == second.a.buffer()->type.bits && second.a.buffer() != first.c &&
-           first.a.buffer() != second.c;
-  }
-
   void wait_for(size_t count) {
     if (count == 0) return;
     const auto end = flights_.begin() + static_cast<int>(count);
@@ -117,37 +83,6 @@ class WaitPlacer {
   Block out_;
   std::vector<Flight> flights_;
 };
-
-// In a loop of nothing but loads and products, each trip's products run on into the next. That holds a slot for longer,
-// which starves a ring of two.
-std::optional<Block> keep_in_flight(Span span, const For& loop) {
-  Block body, products, releases;
-  for (const Stmt& stmt : loop.body) {
-    if (is_release(stmt)) {
-      if (static_shape(stmt.as<Eval>()->call->args[0]->buffer)[0] < 2 * 3) return std::nullopt;
-      releases.push_back(stmt);
-    } else if (is_ours(stmt) && !Gemm(stmt.as<Eval>()->call).a.in_registers()) {
-      products.push_back(stmt);
-      body.push_back(with_flag(stmt, "unawaited"));
-    } else if (is_fill(stmt) || (stmt.as<Let>() != nullptr && reads_only_global(stmt))) {
-      body.push_back(stmt);
-    } else {
-      return std::nullopt;
-    }
-  }
-  if (products.empty() || releases.empty()) return std::nullopt;
-  const Expr trips = make_var("trips", loop.extent->type);
-  Block lagging;
-  for (const Stmt& release : releases) lagging.push_back(with_flag(release, "lag"));
-  body.push_back(make_call(span, Op::wgmma_wait, {make_int(std::ssize(products))}));
-  append(body, guarded(span, less(0, loop.var), lagging));
-  Block result{make_stmt(span, For{loop.var, trips, LoopKind::serial, body, {{"factor", 1}}}),
-               make_call(span, Op::wgmma_wait, {make_int(0)})};
-  for (const Stmt& product : products) retire(product, result);
-  append(result, releases);
-  // The wait stays inside the test: ptxas serialises a loop whose accumulators meet others while in flight.
-  return Block{make_stmt(span, Let{trips, loop.extent}), make_stmt(span, If{less(0, trips), result, {}})};
-}
 
 struct Rotation {
   Block allocations, head, middle, tail;
@@ -192,7 +127,7 @@ std::string split_for_rotation(const Block& body, Rotation& parts) {
 
 class Scheduler {
  public:
-  Scheduler(const Kernel& kernel, PassContext& context) : kernel_(kernel), context_(context) {}
+  Scheduler(Kernel kernel, PassContext& context) : kernel_(std::move(kernel)), context_(context) {}
 
   Block visit(const Block& block) {
     Block result;
@@ -203,6 +138,7 @@ class Scheduler {
           std::ranges::any_of(loop->body, is_ours)) {
         scheduled = keep_in_flight(stmt.span(), *loop);
         if (scheduled) context_.chose(stmt.span(), "schedule", "one trip's products stay in flight during the next");
+        if (!scheduled && kernel_.attrs.flag("producer")) scheduled = overlap_preparation(stmt, *loop);
         if (!scheduled && std::ranges::count_if(loop->body, is_ours) > 1) scheduled = rotate(stmt, *loop);
       }
       const auto inside = [&](const Block& inner) { return visit(inner); };
@@ -212,6 +148,28 @@ class Scheduler {
   }
 
  private:
+  Kernel with_replaced(const Stmt& stmt, const Block& replacement) const {
+    Kernel changed = kernel_;
+    changed.body = rewrite(
+        kernel_.body, [&](const Stmt& other) { return other == stmt ? std::optional(replacement) : std::nullopt; });
+    return changed;
+  }
+
+  std::optional<Block> overlap_preparation(const Stmt& stmt, const For& loop) {
+    std::optional<Block> result = prepare_in_flight(stmt.span(), loop, kernel_);
+    if (!result) return std::nullopt;
+    const Kernel changed = with_replaced(stmt, *result);
+    if (resident_blocks(changed, context_) < resident_blocks(kernel_, context_) ||
+        estimate_registers(changed) + 8 > register_budget(kernel_)) {
+      context_.declined(stmt.span(), "schedule",
+                        "operands are not prepared under the previous trip's products: there is no room for both");
+      return std::nullopt;
+    }
+    context_.chose(stmt.span(), "schedule", "operands are prepared under the previous trip's products");
+    kernel_ = changed;  // the next loop has less room
+    return result;
+  }
+
   std::optional<Block> rotate(const Stmt& stmt, const For& loop) {
     const Span span = stmt.span();
     Rotation parts;
@@ -236,10 +194,7 @@ class Scheduler {
       result.push_back(make_stmt(span, Let{trips, loop.extent}));
       result.push_back(make_stmt(span, If{less(0, trips), body, {}}));
 
-      Kernel rotated = kernel_;
-      rotated.body = rewrite(kernel_.body,
-                             [&](const Stmt& other) { return other == stmt ? std::optional(result) : std::nullopt; });
-      if (estimate_registers(rotated) + 8 <= register_budget(kernel_)) {
+      if (estimate_registers(with_replaced(stmt, result)) + 8 <= register_budget(kernel_)) {
         context_.chose(span, "schedule", "rotated: scalar work runs under the previous trip's last product");
         result.back() = make_stmt(span, If{less(0, trips), visit(body), {}});
         return result;
@@ -250,7 +205,7 @@ class Scheduler {
     return std::nullopt;
   }
 
-  const Kernel& kernel_;
+  Kernel kernel_;
   PassContext& context_;
 };
 

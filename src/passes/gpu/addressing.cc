@@ -11,13 +11,6 @@ Expr element_offset(const Buffer& buffer, const Exprs& indices) {
   return offset;
 }
 
-Exprs indices_at(Expr offset, const Exprs& shape) {
-  Exprs indices(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; offset = offset / shape[axis])
-    indices[axis] = axis == 0 ? offset : offset % shape[axis];
-  return indices;
-}
-
 Addresses::Addresses(const Function& fn) {
   for (const int64_t index : fn.attrs.integers("aligned")) aligned_.add(fn.params[index].buffer);
   for (const int64_t index : fn.attrs.integers("may_alias")) overlapping_.add(fn.params[index].buffer);

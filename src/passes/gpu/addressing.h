@@ -8,8 +8,6 @@ namespace tw::gpu {
 // In elements, from the buffer's declared strides. A swizzle moves whole 16-byte chunks, so what is contiguous and
 // aligned within one here still is afterwards.
 Expr element_offset(const Buffer& buffer, const Exprs& indices);
-// The element at this offset of a dense buffer.
-Exprs indices_at(Expr offset, const Exprs& shape);
 
 // Which buffers start at a multiple of 16 bytes, and which may share memory under different names.
 class Addresses {

@@ -3,6 +3,7 @@
 #include "passes/gpu/addressing.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
+#include "passes/views.h"
 
 namespace tw::gpu {
 namespace {
@@ -10,11 +11,8 @@ namespace {
 // Where an element of `buffer` lies, which is the swizzled tile or a view of it.
 Expr swizzled_offset(const Buffer& buffer, const Exprs& indices, const Swizzle& layout) {
   if (!buffer->base) return layout.offset(indices);
-  const int own = buffer->type.total_bits(), unit = std::min(own, layout.element_bits);
-  const int units = layout.element_bits / unit;
-  const Expr position = element_offset(buffer, indices) * (own / unit);
-  return (layout.offset(indices_at(position / units, make_ints(layout.shape))) * units + position % units) /
-         (own / unit);
+  return offset_in_view(element_offset(buffer, indices), buffer->type.total_bits(), make_ints(layout.shape),
+                        layout.element_bits, [&](const Exprs& element) { return layout.offset(element); });
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/visit.h"
-#include "passes/expand_tiles.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
 
@@ -63,11 +62,7 @@ Block hand_over(Block body, const Aliases& aliases, const Buffer& owner, const A
       return alloc->buffer == base ? allocations : Block{};
     bool follows = false;
     for_each_access(stmt, [&](const Expr& access, Access, Op) { follows |= access->buffer->base == root; });
-    if (!follows) return std::nullopt;
-    std::optional<Block> loops = expand_tile_op(stmt, known);
-    if (loops && stmt.as<Eval>()->call->attrs.flag("unawaited"))
-      loops->push_back(make_call(stmt.span(), Op::cp_async_commit));
-    return loops;
+    return follows ? expand_counted(stmt, known) : std::nullopt;
   });
 }
 

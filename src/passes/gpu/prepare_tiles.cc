@@ -9,6 +9,7 @@
 #include "passes/gpu/addressing.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
+#include "passes/views.h"
 #include "support/error.h"
 
 namespace tw::gpu {
@@ -149,12 +150,7 @@ std::optional<Block> prepare_op(const Stmt& stmt, const Analyzer& known) {
   // The user may count on which thread copies what, so nothing but threads may do it.
   const bool is_by_hand = call->op == Op::copy && call->args.size() > 2 && !call->attrs.flag("unawaited");
   if ((is_bulk || adds_tile) && !is_by_hand && as_ints(region_extents(call->args[0]))) return std::nullopt;
-  if (call->op == Op::copy && call->attrs.flag("unawaited")) {
-    Block block = *expand_tile_op(stmt, known);
-    block.push_back(make_call(stmt.span(), Op::cp_async_commit));
-    return block;
-  }
-  return expand_tile_op(stmt, known);
+  return expand_counted(stmt, known);
 }
 
 // The extent of a fragment's axis that `var` indexes, which it therefore cannot pass.

@@ -1,5 +1,6 @@
 // `if tx // 128 == 1` becomes `if 128 <= tx and tx < 256`, so that later passes read a statement's threads off the
 // range of tx.
+#include "analysis/thread_values.h"
 #include "arith/enumerate.h"
 #include "ir/visit.h"
 #include "passes/gpu/passes.h"
@@ -61,77 +62,16 @@ Block normalize(const Block& block, const Kernel& kernel, ThreadRange threads) {
 
 // Writes in the thread index the conditions around collectives that take it from a variable or a shuffle, as in
 // `warp = T.shfl_sync(tx // 32, 0); if warp == 0:`.
-class ThreadValues {
- public:
-  ThreadValues(const Kernel& kernel, int64_t lanes)
-      : thread_(kernel.thread_vars[0]),
-        threads_(kernel.threads[0]),
-        lanes_(lanes),
-        escaped_(effects_of(kernel.body).escapes) {}
-
-  Block visit(const Block& block) {
-    Block result;
-    for (Stmt stmt : block) {
-      const auto* let = stmt.as<Let>();
-      const auto* store = stmt.as<Store>();
-      const Expr value = let != nullptr ? resolved(let->value) : store != nullptr ? resolved(store->value) : Expr();
-      if (stmt.as<If>() != nullptr && has_collective({stmt})) {
-        stmt = map_operands(stmt, [&](const Expr& condition) {
-          Expr all = make_bool(true);
-          for (const Expr& part : conjuncts(condition)) {
-            const Expr plain = resolved(part);
-            all = logical_and(all, is_of_thread(plain) ? plain : part);
-          }
-          return all;
-        });
-      }
-      if (!known_.empty()) {
-        const BufferSet written = effects_of(stmt).writes;
-        std::erase_if(known_,
-                      [&](const auto& entry) { return entry.first->buffer && written.has(entry.first->buffer); });
-      }
-      if (value && value->tree_size <= largest_followed && is_of_thread(value)) {
-        if (let != nullptr) {
-          known_.emplace_back(let->var, value);
-        } else if (store->buffer->scope == Scope::local && !escaped_.has(store->buffer) && as_ints(store->indices)) {
-          known_.emplace_back(make_load(store->buffer, store->indices), value);
-        }
-      }
-      result.push_back(map_blocks(stmt, [&](const Block& inner) {
-        auto outside = known_;
-        Block visited = visit(inner);
-        known_ = std::move(outside);
-        return visited;
-      }));
-    }
-    return result;
+Block with_plain_conditions(const Block& block, ThreadValues values) {
+  Block result;
+  for (Stmt stmt : block) {
+    if (stmt.as<If>() != nullptr && has_collective({stmt}))
+      stmt = map_operands(stmt, [&](const Expr& condition) { return values.exactly(condition); });
+    values.learn(stmt);
+    result.push_back(map_blocks(stmt, [&](const Block& inner) { return with_plain_conditions(inner, values); }));
   }
-
- private:
-  static constexpr int largest_followed = 32;  // in nodes; a chain of `x = x * x` would double at each step
-
-  bool is_of_thread(const Expr& expr) const { return uses(expr, thread_) && depends_only_on(expr, {thread_}); }
-
-  Expr resolved(const Expr& expr) const {
-    return rewrite(expr, [&](const Expr& part) {
-      for (const auto& [name, value] : known_) {
-        if (same(name, part)) return value;
-      }
-      if (part->op != Op::shuffle && part->op != Op::warp_uniform) return part;
-      const Expr& value = part->args[part->op == Op::shuffle ? 1 : 0];
-      const Expr in_first_lane = substitute(value, {{thread_, thread_ / lanes_ * lanes_}});
-      const bool is_same_in_warp =
-          is_of_thread(value) && threads_ % lanes_ == 0 &&
-          holds_everywhere(equal(value, in_first_lane), make_bool(true), {{thread_, 0, threads_}});
-      return is_same_in_warp ? value : part;
-    });
-  }
-
-  Expr thread_;
-  int64_t threads_, lanes_;
-  BufferSet escaped_;
-  std::vector<std::pair<Expr, Expr>> known_;  // variables and local elements, with their values
-};
+  return result;
+}
 
 // What follows `if tx >= 32: return` becomes its `else`, so that it is for the threads that are left.
 Block with_returns_as_branches(const Block& block, const Kernel& kernel) {
@@ -156,7 +96,7 @@ Block with_returns_as_branches(const Block& block, const Kernel& kernel) {
 Function normalize_thread_branches(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
     Kernel result = kernel;
-    const Block body = ThreadValues(kernel, context.target.warp_lanes).visit(kernel.body);
+    const Block body = with_plain_conditions(kernel.body, {kernel, context.target.warp_lanes});
     result.body = normalize(with_returns_as_branches(body, kernel), kernel, {0, kernel.threads[0]});
     return result;
   });

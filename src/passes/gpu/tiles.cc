@@ -94,6 +94,13 @@ Block instantiate(const Block& block, Substitution values) {
   });
 }
 
+std::optional<Block> expand_counted(const Stmt& stmt, const Analyzer& known) {
+  std::optional<Block> loops = expand_tile_op(stmt, known);
+  if (const Expr copy = call_of(stmt, Op::copy); copy && copy->attrs.flag("unawaited"))
+    loops->push_back(make_call(stmt.span(), Op::cp_async_commit));
+  return loops;
+}
+
 Block as_async_loops(const Stmt& load, const Analyzer& known) {
   return rewrite(expand_tile_op(load, known).value_or(Block{load}), [](const Stmt& stmt) -> std::optional<Block> {
     if (stmt.as<Parallel>() == nullptr) return std::nullopt;

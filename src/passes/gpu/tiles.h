@@ -46,6 +46,8 @@ Block with_leading_index(const Block& block, const Buffer& from, const Buffer& t
 // A copy of `block` that binds variables of its own, with `values` put in.
 Block instantiate(const Block& block, Substitution values);
 
+// As `expand_tile_op`. A copy that the user will wait for is then done at once, but still counts as a group.
+std::optional<Block> expand_counted(const Stmt& stmt, const Analyzer& known);
 // A copy, or a loop shaped like one, as a loop that may finish later: at the next wait for asynchronous copies.
 Block as_async_loops(const Stmt& load, const Analyzer& known);
 // Access::none only keeps the buffer alive.

@@ -167,8 +167,11 @@ inline int attribute(int which, int device) {
 
 // The device of this thread's context; 0 if it has none.
 inline int current_device() {
+  // A call that fails would be reported by compute-sanitizer.
+  Handle context = nullptr;
   int device = 0;
-  return driver().context_device(&device) == 0 ? device : 0;
+  const bool has_context = driver().current_context(&context) == 0 && context != nullptr;
+  return has_context && driver().context_device(&device) == 0 ? device : 0;
 }
 
 // Makes a device's primary context, which frameworks use too, current for a scope.
