@@ -13,7 +13,7 @@ constexpr int largest_followed = 64;  // in nodes; a chain of `x = x * x` would 
 ThreadValues::ThreadValues(const Kernel& kernel, int64_t warp_lanes)
     : thread_(kernel.thread_vars[0]),
       threads_(kernel.threads[0]),
-      lanes_(warp_lanes),
+      lanes_(warp_lanes == 1 ? 32 : warp_lanes),  // a CPU imitates warps of 32
       escaped_(effects_of(kernel.body).escapes) {}
 
 void ThreadValues::learn(const Stmt& stmt) {
@@ -59,7 +59,7 @@ Expr ThreadValues::resolved(const Expr& expr, bool exact) const {
   return rewrite(expr, [&](const Expr& part) {
     if (part->op != Op::shuffle && part->op != Op::warp_uniform) return known(part);
     const Expr& value = part->args[part->op == Op::shuffle ? 1 : 0];
-    if (lanes_ == 1 || threads_ % lanes_ != 0 || !is_of_thread(value)) return part;
+    if (threads_ % lanes_ != 0 || !is_of_thread(value)) return part;
     const Expr in_first_lane = substitute(value, {{thread_, thread_ / lanes_ * lanes_}});
     return holds_everywhere(equal(value, in_first_lane), make_bool(true), {{thread_, 0, threads_}}) ? value : part;
   });

@@ -161,7 +161,8 @@ Expr Builder::new_index(const std::string& name, const Expr& extent) {
 Expr Builder::open_for(const std::string& name, const Expr& start, const Expr& stop, const Expr& step, LoopKind kind,
                        Attrs attrs) {
   const auto bound = [&](const Expr& value, const char* role) {
-    const Expr index = as_index(value, "a loop bound");
+    const bool passes_int32 = value->type == dtype::u32 && known().range(cast(dtype::i64, value)).high > INT32_MAX;
+    const Expr index = as_index(passes_int32 ? cast(dtype::i64, value) : value, "a loop bound");
     return is_stable(index) ? index : let(name + role, index);
   };
   const Expr first = bound(start, "_start"), last = bound(stop, "_stop"), stride = bound(step, "_step");

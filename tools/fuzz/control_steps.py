@@ -42,6 +42,8 @@ class ControlSteps(TileSteps):
             if not stages:
                 header = f"w{variable} = T.alloc_var('int32', 0)\nwhile w{variable} < {trips[3:]}:"
                 header += f"\n    {variable} = w{variable}\n    w{variable} += 1"
+        if self.room.series >= 5 and stages in (0, 2) and self.chance(0.4):  # the compiler may choose two
+            header, stages = header.replace(f", num_stages={stages}", ""), 2
         self.loops.append((variable, most, stages))
         with self.nested(header, f"for {variable} in range({trips}):"):
             yield
@@ -110,6 +112,33 @@ class ControlSteps(TileSteps):
                     kernel = self.parallel(total.shape, f"{total.name}[i, j] -= {peak.name}[i]")
                     self.assign(kernel, total, f"{total.name} - {peak.name}[:, None]")
                 then(multiply(weights, early or load(n, d), total))
+
+    def prepared_product(self):
+        """A loop of products whose operands the threads compute from what each trip loads."""
+        if self.loops:
+            return
+        m, (n, k) = min(self.pick([64, 128]), self.room.longest_side), map(self.pick, [self.sizes] * 2)
+        dtype, total = self.pick(OPERAND_TYPES[:-2]), self.fill(self.new_tile((m, n), "float32", "fragment"))
+
+        def operand(shape, scope):
+            tile, way = self.new_tile(shape, dtype, scope), self.random.randrange(4)
+            if way < 2:
+                return self.load(tile, is_negated=way == 1)
+            raw = self.load(self.new_tile(shape, self.pick([dtype, "int8"]), "shared"))
+            self.unseen.remove(raw)
+            if way == 2:
+                return self.assign(self.parallel(shape, f"{tile.name}[i, j] = -{raw.name}[i, j]"), tile, f"-{raw.name}")
+            self.unseen.append(raw)
+            return self.compute(tile)
+
+        with self.looping(self.pick([1, 2, 2, 2, 3])):
+            for _ in range(self.pick([1, 1, 2])):
+                a, b = operand((m, k), self.pick(["shared", "fragment"])), operand((n, k), "shared")
+                if self.chance(0.15):
+                    self.any_step()
+                self.unseen = [tile for tile in self.unseen if tile not in (a, b)]
+                kernel = f"T.gemm({a.name}, {b.name}, {total.name}, transpose_B=True)"
+                self.assign(kernel, total, f"product({a.name}, {b.name}.T, {total.name})")
 
     def condition_on_data(self):
         """One that all threads agree on, in the kernel and in NumPy."""

@@ -24,7 +24,7 @@ from program import shrink
 PATIENCE_SECONDS = 60
 
 
-def failure_of(program, place):
+def failure_of(program, place, on_compiled=lambda: None):
     """What went wrong when `program` ran at this place of the test suite's; empty if nothing did."""
     import tilelang
 
@@ -35,6 +35,7 @@ def failure_of(program, place):
     try:
         exec(compile(source, path, "exec"), names)
         kernel = place.compile(names["main"], pass_configs=dict.fromkeys(program.switches, True))
+        on_compiled()
         place.run(kernel, *arrays.values(), program.n)
     except Exception as error:
         return f"{type(error).__name__}: {error}".replace(path, "line")
@@ -60,7 +61,9 @@ def serve(connection):
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             program, name = connection.recv()
-            connection.send(failure_of(program, next(place for place in PLACES if place.name == name)))
+            place = next(place for place in PLACES if place.name == name)
+            connection.send(["compiling"])
+            connection.send(failure_of(program, place, lambda: connection.send(["running"])))
 
 
 class Worker:
@@ -77,11 +80,13 @@ class Worker:
             self.process.start()
             theirs.close()
         self.connection.send((program, place))
-        try:
-            failure = self.connection.recv() if self.connection.poll(self.patience) else "hang"
-        except (EOFError, ConnectionError):
-            failure = "crash"
-        if failure in ("hang", "crash") or (failure and not place.startswith(("sim", "cpu"))):
+        failure = ["starting"]
+        while isinstance(failure, list):  # the worker names each phase as it enters it
+            try:
+                failure = self.connection.recv() if self.connection.poll(self.patience) else f"hang while {failure[0]}"
+            except (EOFError, ConnectionError):
+                failure = f"crash while {failure[0]}"
+        if failure.startswith(("hang", "crash")) or (failure and not place.startswith(("sim", "cpu"))):
             self.process.kill()
             self.process = None
         return failure
@@ -101,7 +106,7 @@ def main():
     parser.add_argument("--journal", type=Path, help="a file of results, one a line")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=np.inf, help="start nothing after this time")
-    parser.add_argument("--patience", type=float, default=PATIENCE_SECONDS, help="seconds after which a program hangs")
+    parser.add_argument("--patience", type=float, default=PATIENCE_SECONDS, help="seconds to compile, and to run")
     parser.add_argument(
         "--shrink", action="store_true", help="print a short program for the first failure of each kind"
     )

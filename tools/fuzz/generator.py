@@ -40,6 +40,8 @@ class Generator(AsyncSteps, IndirectSteps):
             weights |= {self.through_view: 1.5, self.through_locals: 1, self.shared_atomics: 1, self.gemm_part: 2}
             weights |= {self.scheduled_loop: 2, self.async_load: 2, self.tma_load: 2, self.tma_store: 1.5}
             weights |= {self.async_gemm: 2, self.gemm_on_view: 2, self.slide: 1.5}
+        if self.room.series >= 5:
+            weights |= {self.prepared_product: 14 if self.is_regular else 3}
         self.random.choices(list(weights), list(weights.values()))[0]()
 
     def program(self):

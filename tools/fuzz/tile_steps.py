@@ -17,7 +17,7 @@ class TileSteps(Draft):
             self.new_tile(tuple(self.sizes[: rank or 2]))
         )
 
-    def load(self, tile=None):
+    def load(self, tile=None, is_negated=False):
         tile = tile or self.new_tile(self.shape(), scope=self.pick(["shared", "shared", "fragment"]))
         block = self.pick([("b", self.blocks), *zip("xy", self.grid, strict=True)][: 3 if self.grid[1] > 1 else 1])
         movers = [block, *((variable, trips) for variable, trips, _ in self.loops)]
@@ -33,12 +33,13 @@ class TileSteps(Draft):
                 corner[axis] = f"{table.name}[{variable}] * {sides[axis]}"
         tensor = self.new_tensor("A", extents, tile.dtype if self.chance(0.85) else self.pick(TYPES))
         kernel = f"T.copy({tensor.name}[{', '.join(corner)}], {tile.name})"
-        if self.chance(0.15):
+        sign = "-" * is_negated
+        if is_negated or self.chance(0.15):
             kernel = self.parallel(
-                tile.shape, f"{self.element(tile)} = {self.tensor_element(tensor, corner, len(tile.shape))}"
+                tile.shape, f"{self.element(tile)} = {sign}{self.tensor_element(tensor, corner, len(tile.shape))}"
             )
         return self.assign(
-            kernel, tile, f"load({tensor.name}, [{', '.join(f'int({at})' for at in corner)}], {tile.shape})"
+            kernel, tile, f"{sign}load({tensor.name}, [{', '.join(f'int({at})' for at in corner)}], {tile.shape})"
         )
 
     def reload(self):

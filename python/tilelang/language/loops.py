@@ -74,24 +74,32 @@ def vectorized(start: Any, stop: Any = None, *, annotations: dict[str, Any] | No
     return _counted("vectorized", start, stop)
 
 
+class _Unsaid(int):
+    """A default that can be told from the same number given on purpose."""
+
+
 def Pipelined(
     start: Any,
     stop: Any = None,
-    num_stages: int = 0,
+    num_stages: int = _Unsaid(0),
     order: list[int] | None = None,
     stage: list[int] | None = None,
     sync: Any = None,
     group: Any = None,
     annotations: dict[str, Any] | None = None,
 ) -> Loop:
-    """Computes what `serial` does, while copies into shared memory run up to `num_stages` iterations ahead."""
+    """Computes what `serial` does, while copies into shared memory run up to `num_stages` iterations ahead.
+
+    With 0, none does. Without it, the compiler may choose stages where they take nothing from other blocks.
+    """
     stages = static_int(num_stages, "num_stages")
     if stages < 0:
         raise KernelValueError(f"num_stages cannot be negative, but is {stages}")
     order, stage = ([int(entry) for entry in entries] if entries else None for entries in (order, stage))
     if order and stage and len(order) != len(stage):
         raise KernelValueError(f"order has {len(order)} entries, but stage has {len(stage)}")
-    return _counted("pipelined", start, stop, stages=stages, order=order, stage=stage)
+    asked = None if isinstance(num_stages, _Unsaid) else stages
+    return _counted("pipelined", start, stop, stages=asked, order=order, stage=stage)
 
 
 def Parallel(

@@ -301,13 +301,13 @@ Code Emitter::division(const Expr& expr) {
 
 Code Emitter::cast(DType to, const Expr& value) {
   const DType from = value->type;
+  if (is_narrow_float(to) && !from.is_float())
+    return {format("tw_to_{}({})", type_tag(to), text(cast_op(dtype::f32, value)))};
   Code operand = code(value);
   if (from == to) return operand;
   if (is_narrow_float(from)) return {format("tw_from_{}({})", type_tag(from), operand.text)};
   if (is_narrow_float(to)) {
-    const std::string single = from == dtype::f64 ? format("tw_round_to_odd({})", operand.text)
-                               : from.is_float()  ? operand.text
-                                                  : converted("float", operand).text;
+    const std::string single = from == dtype::f64 ? format("tw_round_to_odd({})", operand.text) : operand.text;
     return {format("tw_to_{}({})", type_tag(to), single)};
   }
   if (to == dtype::handle || from == dtype::handle) return converted(type(to), converted("long long", operand));

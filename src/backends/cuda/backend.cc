@@ -23,6 +23,7 @@ constexpr Pass passes[] = {
     {"ContainForeignCalls", gpu::contain_foreign_calls},
     {"NormalizeThreadBranches", gpu::normalize_thread_branches},
     {"ExpandClusterCopies", expand_cluster_copies},
+    {"ChooseStages", choose_stages},
     {"PrepareTiles", gpu::prepare_tiles},
     {"PutLoopsInStep", gpu::put_loops_in_step},
     {"AddThreads", add_threads},

@@ -64,6 +64,41 @@ def test_an_operand_that_the_threads_prepare(on_gpu, rng, gathers):
         assert body.rindex("&raw[") < body.rindex("tw_mbarrier_wait")
 
 
+def decayed_products(blocks, rows, **stages):
+    @T.prim_func
+    def main(
+        X: T.Tensor((blocks, rows, 32), "float16"),
+        Gate: T.Tensor((rows, 3, 32), "float32"),
+        Y: T.Tensor((blocks, 32, 32), "float32"),
+    ):
+        with T.Kernel(blocks, threads=64) as block:
+            x, gated = (T.alloc_shared((16, 32), "float16") for _ in range(2))
+            y = T.alloc_fragment((32, 32), "float32")
+            T.clear(y)
+            for k in T.Pipelined(T.ceildiv(rows, 16), **stages):
+                T.copy(X[block, k * 16, 0], x)
+                for i, j in T.Parallel(16, 32):
+                    gated[i, j] = x[i, j] * Gate[k * 16 + i, block % 3, j] + Gate[0, 0, j]
+                T.gemm(x, gated, y, transpose_A=True)
+            T.copy(y, Y[block, :, :])
+
+    return main
+
+
+@pytest.mark.parametrize("rows", [80, 71])
+def test_a_small_grid_gets_stages_for_all_its_loads(on_gpu, rng, rows):
+    x, gate = small(rng, 4, rows, 32), small(rng, rows, 3, 32, dtype="float32")
+    kernel = on_gpu.compile(decayed_products(4, rows), out_idx=2)
+    gated = x * gate[:, np.arange(4) % 3].transpose(1, 0, 2) + gate[0, 0]
+    assert_array_equal(on_gpu.run(kernel, x, gate), x.transpose(0, 2, 1) @ gated)
+    assert "Gate_tile" in kernel_body(decayed_products(4, rows))
+
+
+def test_no_stages_are_chosen_for_a_large_grid_or_against_the_source():
+    for program in decayed_products(500, 80), decayed_products(4, 80, num_stages=0):
+        assert "Gate_tile" not in kernel_body(program)
+
+
 @pytest.mark.parametrize(("trips", "unrolled"), [(32, True), (36, False)])
 def test_a_long_gathering_loop_keeps_several_loads_in_flight(on_gpu, rng, trips, unrolled):
     @T.prim_func

@@ -181,3 +181,22 @@ def test_no_load_runs_ahead_of_a_flag(on_hopper, rng, poll):
     kernel = on_hopper.compile(main, out_idx=3)
     assert (kernel(a, a, flag) == 128).all()
     assert "__restrict__" not in kernel.get_kernel_source(), "which lets the device compiler load early too"
+
+
+@pytest.mark.parametrize("start", [-40, -3, 0, 5, 50])
+def test_an_explicit_store_at_a_row_from_memory(on_hopper, rng, start):
+    """The TMA faults on a store that starts before its tensor."""
+
+    @T.prim_func
+    def main(A: T.Tensor((32, 64), "float16"), Start: T.Tensor((1,), "int32"), B: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            tile, row = T.alloc_shared((32, 64), "float16"), Start[0]
+            T.copy(A, tile)
+            T.tma_copy(tile, B[row : row + 32, :])
+            T.tma_store_wait(0)
+
+    a, b = rng.standard_normal((32, 64)).astype(np.float16), np.zeros((64, 64), np.float16)
+    on_hopper.run(on_hopper.compile(main), a, np.array([start], np.int32), b)
+    padded = np.zeros((192, 64), np.float16)
+    padded[64 + start : 96 + start] = a
+    np.testing.assert_array_equal(b, padded[64:128])

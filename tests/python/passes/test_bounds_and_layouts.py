@@ -123,6 +123,21 @@ def test_nested_parallel_loops_with_dependent_extents(on, rng):
     np.testing.assert_array_equal(x, expected)
 
 
+@pytest.mark.parametrize("start", [3, 2**31 - 2, 2**32 - 9])
+def test_unsigned_loop_bounds_pass_the_largest_int32(on, start):
+    @T.prim_func
+    def main(Bounds: T.Tensor((2,), "uint32"), Y: T.Tensor((2,), "int64")):
+        with T.Kernel(1, threads=1):
+            for i in T.serial(Bounds[0], Bounds[1]):
+                Y[0] += i
+            for i in T.serial(0, Bounds[1], 2**28):
+                Y[1] += i
+
+    y = np.zeros(2, np.int64)
+    on.run(on.compile(main), np.array([start, start + 5], np.uint32), y)
+    assert y.tolist() == [sum(range(start, start + 5)), sum(range(0, start + 5, 2**28))]
+
+
 @pytest.mark.parametrize("window", [2**31 - 1, 2**31 - 4, 3])
 def test_a_comparison_gains_no_overflow(on, window):
     @T.prim_func

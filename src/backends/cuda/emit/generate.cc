@@ -209,7 +209,10 @@ class Cuda final : public Dialect {
     }
     switch (op) {
       case Op::shuffle: return shuffle(expr, emitter);
-
+      case Op::cast:
+        if (const DType from = expr->args[0]->type; expr->type == f32 && from.is_integer() && from.bits <= 16)
+          return Code{format("tw_from_short({})", emitter.text(expr->args[0]))};
+        break;
       case Op::check:
         return Code{format("tw_check({}, {})", emitter.text(expr->args[0]),
                            string_literal(failure_message(expr, emitter.span())))};

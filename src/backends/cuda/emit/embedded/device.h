@@ -20,6 +20,10 @@ TW_FN tw_bf16 tw_to_bf16(float x) {
   return (tw_bf16)result;
 }
 
+// An integer of up to 16 bits, as the low digits of 1.5 * 2^23. The conversion from such a type runs at an eighth of
+// the rate of these two additions.
+TW_FN float tw_from_short(int x) { return __fadd_rn(__int_as_float(x + 0x4b400000), -12582912.0f); }
+
 TW_FN unsigned tw_pack_f16(float low, float high) {
   unsigned pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
