@@ -63,7 +63,8 @@ def main():
     if options.upstream:
         import upstream_contests
 
-        rows = upstream_contests.run(*(path.resolve() for path in options.upstream), options.only, options.keep)
+        checkout, site = (path.resolve() for path in options.upstream)
+        rows = upstream_contests.run(checkout, site, options.only, options.keep, options.sustained)
 
     import compile_times
     import cpu_contests

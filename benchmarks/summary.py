@@ -6,8 +6,8 @@ import statistics
 from collections import defaultdict
 
 
-def ratio(row: dict) -> float:
-    rival, *ours = row["burst"].values()
+def ratio(row: dict, mode: str = "burst") -> float:
+    rival, *ours = row[mode].values()
     return rival / min(ours)
 
 
@@ -26,6 +26,9 @@ def print_means(rows: list[dict]) -> None:
     for title, members in groups(rows).items():
         ratios = [ratio(row) for row in members]
         line = f"{title}: mean {statistics.geometric_mean(ratios):.3f}x of {len(ratios)}, lowest {min(ratios):.3f}x"
+        if "sustained" in members[0]:
+            ratios = [ratio(row, "sustained") for row in members]
+            line += f"; sustained {statistics.geometric_mean(ratios):.3f}x, lowest {min(ratios):.3f}x"
         if "compile_seconds" in members[0]:
             quicker = [row["compile_seconds"]["TileLang"] / row["compile_seconds"]["ours"] for row in members]
             line += f"; compiles {statistics.geometric_mean(quicker):.1f}x quicker"

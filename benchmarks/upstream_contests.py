@@ -33,9 +33,9 @@ class Side:
         except EOFError:
             return {"error": "the process died"}
 
-    def seconds(self):
-        time.sleep(REST_SECONDS)
-        self.pipe.send(True)
+    def seconds(self, mode):
+        time.sleep(REST_SECONDS if mode == "burst" else 0)
+        self.pipe.send(mode)
         return self.answer(time.monotonic() + PATIENCE_SECONDS)
 
 
@@ -50,21 +50,26 @@ def difference(ours, theirs):
     return float(max(np.linalg.norm(a - b) / (np.linalg.norm(b) + 1e-30) for a, b in pairs))
 
 
-def compare(name, sides):
+def compare(name, sides, modes, earlier):
+    """`earlier` keeps each side's results with the default settings, to show which side another setting upset."""
     row = {"name": name}
     for who, side in sides.items():
         if "error" in side.report:
             print(f"{name:44} fails under {who}: {side.report['error'].strip().splitlines()[-1][:120]}", flush=True)
             return {**row, "error": {who: side.report["error"]}}
     row["difference"] = difference(*(side.report["results"] for side in sides.values()))
-    samples = {who: [] for who in sides}
-    for _ in range(ROUNDS):
-        for who in random.sample(list(sides), len(sides)):
-            samples[who].append(sides[who].seconds())
-            if isinstance(samples[who][-1], dict):
-                sides[who].report = samples[who][-1]
-                return compare(name, sides)
-    row["burst"] = {who: statistics.median(values) for who, values in samples.items()}
+    results = {who: side.report["results"] for who, side in sides.items()}
+    defaults = earlier.setdefault(name.partition(" [")[0], results)
+    row["difference_from_default"] = {who: difference(results[who], defaults[who]) for who in sides}
+    for mode in modes:
+        samples = {who: [] for who in sides}
+        for _ in range(ROUNDS if mode == "burst" else ROUNDS // 3):
+            for who in random.sample(list(sides), len(sides)):
+                samples[who].append(sides[who].seconds(mode))
+                if isinstance(samples[who][-1], dict):
+                    sides[who].report = samples[who][-1]
+                    return compare(name, sides, modes, earlier)
+        row[mode] = {who: statistics.median(values) for who, values in samples.items()}
     for figure in ("compile_seconds", "peak_kib"):
         row[figure] = {who: side.report[figure] for who, side in sides.items()}
     (theirs, ours), compiles = row["burst"].values(), row["compile_seconds"]
@@ -76,11 +81,11 @@ def compare(name, sides):
     return row
 
 
-def run(checkout: Path, site: Path, only: str, keep: Path | None):
+def run(checkout: Path, site: Path, only: str, keep: Path | None, sustained: bool = False):
     """This process must not have started CUDA, since it forks."""
     chosen = [(name + mode, *row, configs) for mode, configs in MODES.items() for name, row in ROWS.items()]
     chosen = [entry for entry in chosen if re.search(only, "upstream " + entry[0])]
-    rows = []
+    rows, earlier, modes = [], {}, ("burst", "sustained") if sustained else ("burst",)
     for first in range(0, len(chosen), AT_ONCE):
         batch = {
             name: {
@@ -94,7 +99,7 @@ def run(checkout: Path, site: Path, only: str, keep: Path | None):
         try:
             for side in everyone:
                 side.report = side.answer(deadline)
-            rows += [compare("upstream " + name, sides) for name, sides in batch.items()]
+            rows += [compare("upstream " + name, sides, modes, earlier) for name, sides in batch.items()]
         finally:
             for side in everyone:
                 side.process.kill()

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from race import BURST_SECONDS, cpu_seconds, wait_for_gpu
+from race import BURST_SECONDS, SUSTAINED_SECONDS, cpu_seconds, wait_for_gpu
 
 SAMPLE = 1 << 15  # elements of each tensor that the two sides compare
 SLEEP_CYCLES_PER_SECOND = 4e9  # twice any clock rate
@@ -78,11 +78,14 @@ class Hooks:
         return [x[:: x.numel() // SAMPLE | 1].float().cpu().numpy() for x in flat]
 
 
-def device_seconds(launch, repeats: int) -> float:
-    """The launches queue up behind a sleeping kernel, so neither side's time on the host counts."""
+def device_seconds(launch, repeats: int, least: float = 0) -> float:
+    """The launches queue up behind a sleeping kernel, so neither side's time on the host counts.
+
+    It sleeps less, or not at all, if each launch is known to keep the device busy for `least` seconds.
+    """
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    host_seconds = cpu_seconds(launch, 2)
-    torch.cuda._sleep(int(SLEEP_CYCLES_PER_SECOND * (host_seconds + 2e-5) * (repeats + 1)))
+    lead = max(cpu_seconds(launch, 2) + 2e-5 - least / 2, 0)
+    torch.cuda._sleep(int(SLEEP_CYCLES_PER_SECOND * lead * (repeats + 1)))
     launch()
     start.record()
     for _ in range(repeats):
@@ -123,10 +126,11 @@ def serve(
             keep.write_text("\n".join(notes), encoding="utf-8")
         peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
         parent.send({"results": results, "compile_seconds": hooks.compile_seconds, "peak_kib": peak})
-        repeats = 0
-        while parent.recv():
-            repeats = repeats or min(max(1, round(BURST_SECONDS / device_seconds(launch, 2))), 50)
-            parent.send(device_seconds(launch, repeats))
+        seconds = 0.0
+        while mode := parent.recv():
+            seconds = seconds or device_seconds(launch, 2)
+            length, most, least = (SUSTAINED_SECONDS, 400, seconds) if mode == "sustained" else (BURST_SECONDS, 50, 0)
+            parent.send(device_seconds(launch, min(max(1, round(length / seconds)), most), least))
     except Exception:
         parent.send({"error": traceback.format_exc()})
     os._exit(0)
