@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analysis/liveness.h"
+#include "analysis/trips.h"
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/passes.h"
 #include "backends/cuda/tma.h"
@@ -73,6 +74,9 @@ Expr stored_region(const Parallel& loop, const Store& store, const Analyzer& kno
   return next == 2 && !uses_bindings ? make_region(store.buffer, starts, extents) : Expr();
 }
 
+// TMA stores land in any order, even those of one thread, unless it waits like this between them.
+Stmt wait_until_landed(Span span) { return make_call(span, Op::bulk_wait, {make_int(0)}); }
+
 class Stager {
  public:
   Stager(const Kernel& kernel, Tma& tma, PassContext& context, bool through_panels)
@@ -111,9 +115,9 @@ class Stager {
     });
   }
 
-  // Nothing waits for a TMA store to land, so nothing later may touch its tensor, nor a later trip the same place.
+  // Only a later trip of the same store waits for a TMA store to land, so nothing else may touch its tensor afterwards.
   // Additions may land in any order among themselves.
-  bool may_land_late(const Stmt& stmt, const Expr& region, const Exprs& loop_vars, bool adds) const {
+  bool may_land_late(const Stmt& stmt, const Expr& region, const Block& loops, bool adds) const {
     if (adds) {
       const Block others = rewrite(kernel_.body, [](const Stmt& other) {
         const bool is_addition =
@@ -122,12 +126,13 @@ class Stager {
       });
       return !effects_of(others).touches(region->buffer) && !tma_.addresses().may_overlap(region->buffer);
     }
-    const bool moves_on = std::ranges::all_of(loop_vars, [&](const Expr& var) { return var && uses(region, var); });
+    const bool moves_on = std::ranges::all_of(
+        loops, [&](const Stmt& loop) { return loop.as<For>() != nullptr && uses(region, loop.as<For>()->var); });
     return moves_on && !liveness_.is_touched_after(stmt, storage(region->buffer)) &&
            !tma_.addresses().may_overlap(region->buffer) && !has_rival(stmt, storage(region->buffer));
   }
 
-  Block visit(const Block& block, Analyzer known, const Exprs& loop_vars) {
+  Block visit(const Block& block, Analyzer known, const Block& loops) {
     Block result;
     std::vector<size_t> merged;
     for (size_t i = 0; i < block.size(); known.learn(block[i++])) {
@@ -135,17 +140,17 @@ class Stager {
       std::optional<Block> replacement;
       if (std::ranges::count(merged, i) != 0) continue;
       if (stmt.as<Parallel>() != nullptr) {
-        if (through_panels_) replacement = store_accumulator(block, i, known, loop_vars, merged);
+        if (through_panels_) replacement = store_accumulator(block, i, known, loops, merged);
       } else if (is_copy_between(call_of(stmt, Op::copy), Scope::shared, Scope::global)) {
-        replacement = store_tile(stmt, call_of(stmt, Op::copy), {}, known, loop_vars);
+        replacement = store_tile(stmt, call_of(stmt, Op::copy), {}, known, loops);
       } else if (const Expr add = call_of(stmt, Op::atomic_tile);
                  is_plain_addition(add) && add->args[1]->op == Op::region) {
-        replacement = add_tile(stmt, add, known, loop_vars);
+        replacement = add_tile(stmt, add, known, loops);
       } else {
-        Exprs inner_vars = loop_vars;
-        if (stmt.as<If>() == nullptr) inner_vars.push_back(stmt.as<For>() != nullptr ? stmt.as<For>()->var : Expr());
+        Block inner_loops = loops;
+        if (is_loop(stmt)) inner_loops.push_back(stmt);
         replacement = {
-            map_blocks(stmt, [&](const Block& inner) { return visit(inner, known.inside(stmt, inner), inner_vars); })};
+            map_blocks(stmt, [&](const Block& inner) { return visit(inner, known.inside(stmt, inner), inner_loops); })};
       }
       append(result, replacement.value_or(Block{stmt}));
     }
@@ -154,27 +159,29 @@ class Stager {
 
   // The thread that starts a TMA store waits until the tile has been read. In a loop that holds up the next trip, while
   // the threads' own additions of four floats are not waited for.
-  std::optional<Block> add_tile(const Stmt& stmt, const Expr& add, const Analyzer& known, const Exprs& loop_vars) {
-    if (!loop_vars.empty() && add->args[0]->buffer->type == dtype::f32 && !add->attrs.flag("use_tma")) {
+  std::optional<Block> add_tile(const Stmt& stmt, const Expr& add, const Analyzer& known, const Block& loops) {
+    if (!loops.empty() && add->args[0]->buffer->type == dtype::f32 && !add->attrs.flag("use_tma")) {
       context_.declined(stmt.span(), "copy", "not TMA: each trip would wait for it; use_tma=True insists");
       return std::nullopt;
     }
     return store_tile(stmt, make_op(Op::copy, dtype::none, {add->args[1], add->args[0]}), {{"reduce", "add"}}, known,
-                      loop_vars);
+                      loops);
   }
 
   std::optional<Block> store_tile(const Stmt& stmt, const Expr& copy, const Attrs& attrs, const Analyzer& known,
-                                  const Exprs& loop_vars) {
+                                  const Block& loops) {
     const Span span = stmt.span();
-    if (region_bytes(copy->args[0]) < smallest_bulk_bytes ||
-        !may_land_late(stmt, copy->args[1], loop_vars, !attrs.empty()))
+    if (region_bytes(copy->args[0]) < smallest_bulk_bytes || !may_land_late(stmt, copy->args[1], loops, !attrs.empty()))
       return std::nullopt;
     if (const std::string obstacle = tma_.obstacle(copy, known, context_); !obstacle.empty()) {
       context_.declined(span, "copy", "not TMA: " + obstacle);
       return std::nullopt;
     }
     context_.chose(span, "copy", "TMA store");
-    Block body = tma_.issue(span, copy->args[0], copy->args[1], {}, attrs);
+    Block body;
+    if (attrs.empty() && how_trips_meet(copy->args[1], loops, known) != Meeting::never)
+      body.push_back(wait_until_landed(span));
+    append(body, tma_.issue(span, copy->args[0], copy->args[1], {}, attrs));
     body.push_back(make_call(span, Op::bulk_commit));
     body.push_back(make_call(span, Op::bulk_wait, {make_int(0)}, {{"read", 1}}));
     return guarded(span, is_leader(kernel_, threads_at(kernel_, known)), body);
@@ -196,7 +203,7 @@ class Stager {
     return next;
   }
 
-  std::optional<Block> store_accumulator(const Block& block, size_t i, const Analyzer& known, const Exprs& loop_vars,
+  std::optional<Block> store_accumulator(const Block& block, size_t i, const Analyzer& known, const Block& loops,
                                          std::vector<size_t>& merged) {
     const Parallel& loop = *block[i].as<Parallel>();
     const auto is_let = [](const Stmt& stmt) { return stmt.as<Let>() != nullptr; };
@@ -217,14 +224,20 @@ class Stager {
     if (!region || region->buffer->scope != Scope::global ||
         (write->attrs.empty() && effects_of(loop.body).reads.has(region->buffer)))
       return std::nullopt;
-    if (!may_land_late(block[storing], region, loop_vars, !write->attrs.empty())) return std::nullopt;
-    std::optional<Block> result = through_panels(block[i].span(), loop, region, *warps, known);
+    if (!may_land_late(block[storing], region, loops, !write->attrs.empty())) return std::nullopt;
+    const Meeting meeting = write->attrs.empty() ? how_trips_meet(region, loops, known) : Meeting::never;
+    if (meeting == Meeting::in_part) {
+      context_.declined(block[i].span(), "copy", "not staged for TMA: another warp may store there in a later trip");
+      return std::nullopt;
+    }
+    std::optional<Block> result =
+        through_panels(block[i].span(), loop, region, *warps, meeting == Meeting::as_a_whole, known);
     if (result && storing != i) merged.push_back(storing);
     return result;
   }
 
   std::optional<Block> through_panels(Span span, const Parallel& loop, const Expr& region, const WarpGrid& warps,
-                                      const Analyzer& known) {
+                                      bool may_repeat, const Analyzer& known) {
     const Ints shape = *as_ints(loop.extents);
     const DType type = region->buffer->type;
     const int64_t count = warps.rows * warps.columns, columns = shape[1] / warps.columns;
@@ -289,7 +302,7 @@ class Stager {
       const Expr warp = warp_index(kernel_) - warps.threads.first / warp_threads;
       Block send = tma_.issue(span, source(warp, step), destination(warp, step), {}, last_write(loop)->attrs);
       send.push_back(make_call(span, Op::bulk_commit));
-      return Block{make_stmt(span, If{equal(step, 0), wait(0), wait(1)}),
+      return Block{make_stmt(span, If{equal(step, 0), may_repeat ? Block{wait_until_landed(span)} : wait(0), wait(1)}),
                    make_call(span, Op::sync_warp),
                    make_parallel(span, layout.shape, fill, {layout_attr(layout)}),
                    make_call(span, Op::fence_proxy_async),

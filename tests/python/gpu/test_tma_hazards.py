@@ -200,3 +200,45 @@ def test_an_explicit_store_at_a_row_from_memory(on_hopper, rng, start):
     padded = np.zeros((192, 64), np.float16)
     padded[64 + start : 96 + start] = a
     np.testing.assert_array_equal(b, padded[64:128])
+
+
+ROWS = {
+    "apart": lambda k, j, shift: k * 128 + j * 64,
+    "backwards": lambda k, j, shift: 448 - k * 128 - j * 64,
+    "halved": lambda k, j, shift: k // 2 * 128 + j * 64,
+    "alternating": lambda k, j, shift: k % 2 * 128 + j * 64,
+    "summed": lambda k, j, shift: (k + j) * 64,
+    "overlapping": lambda k, j, shift: k * 64 + j * 32,
+    "shifted": lambda k, j, shift: k * 128 + j * 64 + shift,
+}
+
+
+@pytest.mark.parametrize("from_registers", [False, True])
+@pytest.mark.parametrize("rows", ROWS)
+def test_a_later_trip_stores_over_an_earlier_one(on_gpu, rng, rows, from_registers):
+    """TMA stores land in any order, even those of one thread."""
+
+    @T.prim_func
+    def main(A: T.Tensor((4, 2, 64, 64), "float16"), Shift: T.Tensor((4,), "int32"), B: T.Tensor((512, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            tile, square = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            for k in T.serial(4):
+                shift = T.max(Shift[k], 0)
+                for j in T.serial(2):
+                    T.copy(A[k, j, 0, 0], tile)
+                    if from_registers:
+                        T.gemm(tile, tile, square, clear_accum=True)
+                        T.copy(square, B[ROWS[rows](k, j, shift), 0])
+                    else:
+                        T.copy(tile, B[ROWS[rows](k, j, shift), 0])
+
+    a, shifts = rng.integers(-3, 4, (4, 2, 64, 64)).astype(np.float16), np.array([100, 24, 8, 0], np.int32)
+    b, expected = np.zeros((2, 512, 64), np.float16)
+    kernel = on_gpu.compile(main)
+    on_gpu.run(kernel, a, shifts, b)
+    for k, j in np.ndindex(4, 2):
+        row = ROWS[rows](k, j, shifts[k])
+        expected[row : row + 64] = a[k, j] @ a[k, j] if from_registers else a[k, j]
+    np.testing.assert_array_equal(b, expected)
+    if rows in ("apart", "backwards"):
+        assert "tw_bulk_wait<0>()" not in kernel.get_kernel_source(), "trips that cannot meet need not wait"
