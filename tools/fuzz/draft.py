@@ -20,13 +20,14 @@ class Room:
     most_arguments: int = 1000
     has_amd_forms: bool = False
     has_async_copies: bool = True
+    wide_types: tuple = ("int16", "int64", "float64")
     is_hopper: bool = False
     series: int = 0  # later ones draw more kinds of step
 
 
 ROOMS = {
     "hip": Room(24 << 10, 64, has_amd_forms=True, has_async_copies=False),
-    "metal": Room(10 << 10, 48, most_arguments=31, has_async_copies=False),
+    "metal": Room(10 << 10, 48, most_arguments=31, has_async_copies=False, wide_types=("int16", "int64")),
 }
 
 
@@ -49,6 +50,9 @@ class Draft:
             size if size <= room.longest_side else self.pick([16, 32, room.longest_side]) for size in self.sizes
         ]
         self.grid = self.pick([(1, 1), (2, 1), (3, 1), (6, 1), (9, 1), (2, 2), (3, 2), (2, 5)])
+        self.types = TYPES + list(room.wide_types) * (room.series >= 6)
+        if room.series >= 6 and self.chance(0.4):
+            self.grid = self.pick([(2, 4), (3, 4), (5, 2), (3, 3), (2, 6)])
         self.blocks, self.n = math.prod(self.grid), self.pick([0, 1, 2, 3, 5])
         self.tensors, self.tiles, self.steps = [], [], []
         self.live = []  # tiles that hold values here
@@ -79,7 +83,7 @@ class Draft:
         return tuple(self.pick(self.sizes) for _ in range(self.pick([1, 2, 2, 2, 2, 2])))
 
     def new_tile(self, shape, dtype=None, scope=None):
-        dtype, scope = dtype or self.pick(TYPES), scope or self.pick(["shared", "fragment"])
+        dtype, scope = dtype or self.pick(self.types), scope or self.pick(["shared", "fragment"])
         size = math.prod(shape) * numpy_type(dtype).itemsize * max([1, *(stages for _, _, stages in self.loops)])
         if scope == "shared" and self.shared_bytes + size > self.room.shared_bytes:
             scope = "fragment"

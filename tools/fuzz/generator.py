@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from async_steps import AsyncSteps
 from draft import ROOMS, Room
+from grid_steps import GridSteps
 from indirect_steps import IndirectSteps
 from program import Program
 
@@ -15,7 +16,7 @@ SERIES_SEEDS = 10_000  # new kinds of step start a series, so that lower seeds k
 WALKS = ["", "", "", "", "row", "column", "persistent"]
 
 
-class Generator(AsyncSteps, IndirectSteps):
+class Generator(AsyncSteps, IndirectSteps, GridSteps):
     def any_step(self):
         weights = {self.load: 4, self.reload: 1, self.store: 1, self.fill: 1, self.copy: 3, self.copy_part: 1}
         weights |= {self.transpose: 1, self.compute: 5, self.gemm: 4, self.reduce: 3, self.scan: 1}
@@ -42,12 +43,16 @@ class Generator(AsyncSteps, IndirectSteps):
             weights |= {self.async_gemm: 2, self.gemm_on_view: 2, self.slide: 1.5}
         if self.room.series >= 5:
             weights |= {self.prepared_product: 14 if self.is_regular else 3}
+        if self.room.series >= 6:
+            weights |= {self.formula_values: 4, self.formula_gather: 12, self.formula_scatter: 8}
+            weights |= {self.formula_corner: 4, self.three_axes: 4, self.tiled_product: 20, self.overwrite: 4}
         self.random.choices(list(weights), list(weights.values()))[0]()
 
     def program(self):
-        for _ in range(self.pick([1, 2, 3, 4, 6, 8])):
+        for _ in range(self.pick([1, 1, 2, 3, 4] if self.room.series >= 6 else [1, 2, 3, 4, 6, 8])):
             self.any_step()
-        for tile in [tile for tile in self.live if tile in self.unseen or self.chance(0.1)] or [None]:
+        fallback = [None] * (self.room.series < 6 or not any(tensor.name[0] == "O" for tensor in self.tensors))
+        for tile in [tile for tile in self.live if tile in self.unseen or self.chance(0.1)] or fallback:
             self.store(tile)
         switches = self.random.sample(SWITCHES, self.pick([0, 0, 0, 1, 1, 2]))
         return Program(
@@ -60,6 +65,7 @@ class Generator(AsyncSteps, IndirectSteps):
             tuple(self.steps),
             tuple(switches),
             self.pick(WALKS) if self.room.series >= 3 else "",
+            self.room.series >= 6 and self.grid[1] % 2 == 0 and self.chance(0.5),
         )
 
 

@@ -38,6 +38,7 @@ class Tile:
     dtype: str
     scope: str  # "shared" or "fragment"
     layout: str = ""
+    keeps_layout: bool = False  # no step could need it in another
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Program:
     steps: tuple
     switches: tuple = field(default=())
     walk: str = ""  # the order of `T.use_swizzle`, or "persistent": two blocks share the grid's work
+    has_layers: bool = False  # the rows are launched in pairs, on a third axis
 
     def used(self, items, steps=None):
         words = set(re.findall(r"\w+", " ".join(line for step in steps or self.steps for line in step.lines("kernel"))))
@@ -97,12 +99,16 @@ class Program:
             body.insert(0, "tx = T.get_thread_binding()")
         columns, rows = self.grid
         body.insert(0, f"b = y * {columns} + x" if rows > 1 else "b = x")
+        body[:0] = ["y = 0"] * (rows == 1 and "y" in words and self.walk != "persistent")
         grid = f"{columns} + n - {self.n}" if self.is_grid_dynamic else str(columns)
         launch = (
             f"{grid}, {rows}, threads={self.threads}) as (x, y)"
             if rows > 1
             else f"{grid}, threads={self.threads}) as x"
         )
+        if self.has_layers and self.walk != "persistent":
+            launch = f"{grid}, 2, {rows // 2}, threads={self.threads}) as (x, odd, z)"
+            body.insert(0, "y = z * 2 + odd")
         if self.walk == "persistent":
             launch = f"2, threads={self.threads}) as worker"
             body = [f"for y, x in T.Persistent([{rows}, {columns}], 2, worker):", *(f"    {line}" for line in body)]
@@ -134,6 +140,7 @@ class Program:
         yield from (replace(self, steps=steps) for steps in without_one(self.steps) if steps)
         yield from (replace(self, switches=tuple(s for s in self.switches if s != gone)) for gone in self.switches)
         yield from [replace(self, is_grid_dynamic=False)] * self.is_grid_dynamic
+        yield from [replace(self, has_layers=False)] * self.has_layers
         yield from [replace(self, walk="")] * bool(self.walk)
         for tile in (tile for tile in self.used(self.tiles) if tile.layout):
             yield replace(self, tiles=tuple(replace(t, layout="") if t == tile else t for t in self.tiles))
@@ -148,7 +155,10 @@ class Program:
 
     def is_valid(self):
         # A change of layout takes a whole fragment through shared memory, so large ones may rightly be refused.
-        if any(math.prod(tile.shape) > 128 * 128 for tile in self.used(self.tiles) if tile.scope == "fragment"):
+        fragments = [tile for tile in self.used(self.tiles) if tile.scope == "fragment" and not tile.keeps_layout]
+        if any(
+            math.prod(tile.shape) * max(reference.numpy_type(tile.dtype).itemsize, 4) > 64 << 10 for tile in fragments
+        ):
             return False
         if any(1 in tile.shape for tile in self.used(self.tiles)):  # steps take parts of at least 2
             return False

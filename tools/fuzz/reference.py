@@ -4,6 +4,8 @@ All values are whole numbers held in float64, and small enough that any order of
 nothing has written is NaN. A program that leaves these bounds is invalid, and is no test of the compiler.
 """
 
+from types import SimpleNamespace
+
 import ml_dtypes
 import numpy as np
 
@@ -23,7 +25,8 @@ def exact(values, limit=2**24):
 
 
 def cast(values, dtype):
-    limits = {"int8": 128, "float16": 60000, "float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2fnuz": 57344}
+    limits = {"int8": 128, "int16": 2**15, "float16": 60000}
+    limits |= {"float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2fnuz": 57344}
     return (
         exact(np.asarray(values), limits.get(dtype, 2**24)).astype(np.float32).astype(numpy_type(dtype)).astype(float)
     )
@@ -78,3 +81,35 @@ def scan(kind, values, axis, reverse):
     exact(np.abs(values).sum(axis))
     turned = (lambda x: np.flip(x, axis)) if reverse else (lambda x: x)
     return turned((np.add if kind == "cumsum" else np.maximum).accumulate(turned(values), axis))
+
+
+def contains(tensor, rows, columns):
+    """Which of these places a tensor has. An index that is negative throughout might count from the end."""
+    if np.max(rows) < 0 or np.max(columns) < 0:
+        raise Invalid
+    return (rows >= 0) & (rows < tensor.shape[0]) & (columns >= 0) & (columns < tensor.shape[1])
+
+
+def gather(tensor, rows, columns):
+    return np.where(contains(tensor, rows, columns), tensor[rows % tensor.shape[0], columns % tensor.shape[1]], 0)
+
+
+def scatter(tensor, rows, columns, values, condition):
+    rows, columns, values = np.broadcast_arrays(rows, columns, exact(values))
+    chosen = contains(tensor, rows, columns) & condition
+    tensor[rows[chosen], columns[chosen]] = values[chosen]
+
+
+# The language's functions of whole numbers, under its names.
+whole = SimpleNamespace(
+    min=np.minimum,
+    max=np.maximum,
+    abs=np.abs,
+    if_then_else=np.where,
+    truncmod=np.fmod,
+    truncdiv=lambda a, b: (a - np.fmod(a, b)) // b,
+    ceildiv=lambda a, b: -(-a // b),
+    int32=np.int64,
+    int64=np.int64,
+    float32=float,
+)

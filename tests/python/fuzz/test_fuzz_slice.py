@@ -20,7 +20,7 @@ def fuzz(monkeypatch):
 @pytest.mark.fits
 @pytest.mark.filterwarnings("ignore:tl.disable_tma_lower is deprecated")
 def test_generated_programs_match_their_references(on, fuzz):
-    seeds = [seed + 30_000 * (seed % 2) for seed in SEEDS.get(on.name, range(22, 30))]  # half with every kind of step
+    seeds = [seed + 30_000 * (seed % 3) for seed in SEEDS.get(on.name, range(22, 30))]  # from three series
     failures = {seed: fuzz.failure_of(fuzz.generate(seed, on.name), on) for seed in seeds}
     assert not {seed: failure for seed, failure in failures.items() if failure}
 
