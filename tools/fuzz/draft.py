@@ -103,8 +103,10 @@ class Draft:
     def fragment_layout(self, shape):
         """Runs of elements, dealt to the threads in turn."""
         copies, run = self.pick([1, 1, 1, 2]), self.pick([1, 1, 2, 4, 8])
-        threads, indices = self.threads // copies, ", ".join("ij"[: len(shape)])
+        threads, indices = self.threads // copies, ", ".join("ijk"[: len(shape)])
         at = "i" if len(shape) == 1 else self.pick([f"(i * {shape[1]} + j)"] * 2 + [f"(j * {shape[0]} + i)"])
+        if len(shape) == 3:
+            at = self.pick([f"({at} * {shape[2]} + k)", f"(k * {shape[0] * shape[1]} + {at})"])
         thread, slot = f"{at} // {run} % {threads}", f"{at} // {run * threads} * {run} + {at} % {run}"
         if copies > 1:
             indices, thread = f"{indices}, copy", self.pick([f"{thread} * 2 + copy", f"{thread} + copy * {threads}"])
