@@ -10,7 +10,14 @@
 namespace tw::cuda {
 namespace {
 
-constexpr int64_t longest_side = 256, most_boxes = 64;
+constexpr int64_t longest_side = 256, most_boxes = 64, far_outside = -(int64_t{1} << 30);
+
+// Whether an index keeps its meaning as a coordinate, which is an int32.
+Expr is_coordinate(const Expr& index) {
+  if (index->type.bits < 32 || index->type == dtype::i32) return make_bool(true);
+  const Expr is_not_above = less_equal(index, std::numeric_limits<int32_t>::max());
+  return index->type.is_signed() ? logical_and(less_equal(far_outside, index), is_not_above) : is_not_above;
+}
 
 // A copy cut into boxes of rows x columns. Other axes are stepped through, one box each.
 struct Boxes {
@@ -174,8 +181,14 @@ Block Tma::issue(Span span, const Expr& source, const Expr& destination, const E
     Exprs args{map, element_region(shared->buffer, boxes.corner(shared, boxes.shared_axes, number))};
     if (!stores) args.push_back(barrier);
     const Exprs corner = boxes.corner(global, boxes.global_axes, number);
-    for (const size_t axis : axes) args.push_back(make_cast(dtype::i32, corner[axis]));
-    result.push_back(make_call(span, stores ? Op::tma_store : Op::tma_load, args, attrs));
+    // A box that no coordinate reaches is outside the tensor. Its load must still fill the tile and tell the barrier.
+    Expr is_reached = make_bool(true);
+    for (const size_t axis : axes) {
+      const Expr at = make_cast(dtype::i32, corner[axis]), fits = is_coordinate(corner[axis]);
+      args.push_back(stores ? at : make_select(fits, at, make_int(far_outside)));
+      if (stores) is_reached = logical_and(is_reached, fits);
+    }
+    append(result, guarded(span, is_reached, {make_call(span, stores ? Op::tma_store : Op::tma_load, args, attrs)}));
   }
   return result;
 }
