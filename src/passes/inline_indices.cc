@@ -6,6 +6,7 @@
 #include "arith/analyzer.h"
 #include "ir/visit.h"
 #include "passes/common.h"
+#include "passes/far_corners.h"
 #include "passes/long_axes.h"
 
 namespace tw {
@@ -124,7 +125,7 @@ Function inline_indices(const Function& fn, PassContext& context) {
       rewrite_exprs(widen_long_axes(fn), [&](const Expr& expr) { return expr->op == Op::warp_lanes ? lanes : expr; });
   Function result = fn;
   result.body = flatten_parallel(Inliner(body).block(body));
-  return result;
+  return limit_far_corners(result);
 }
 
 }  // namespace tw

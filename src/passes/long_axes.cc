@@ -22,6 +22,11 @@ bool is_arithmetic(const Expr& expr) {
                              Op::max, Op::shift_left, Op::shift_right, Op::select});
 }
 
+// A uint32 index is traced as an int32, which spans any axis but a long one.
+Expr before_narrowing(const Expr& index) {
+  return index->op == Op::cast && index->args[0]->type == dtype::u32 ? index->args[0] : index;
+}
+
 class Widener {
  public:
   explicit Widener(const Block& body) {
@@ -77,7 +82,7 @@ Block widen_long_axes(const Function& fn) {
     const Exprs& shape = access->buffer->shape;
     if (std::ranges::none_of(shape, is_long)) return access;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (is_long(shape[axis])) indices[axis] = widener.wide(indices[axis]);
+      if (is_long(shape[axis])) indices[axis] = widener.wide(before_narrowing(indices[axis]));
     }
     if (access->op != Op::region) return with_args(access, std::move(indices));
     return with_args(access, make_region(access->buffer, std::move(indices), region_extents(access))->args);

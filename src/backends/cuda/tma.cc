@@ -14,9 +14,8 @@ constexpr int64_t longest_side = 256, most_boxes = 64, far_outside = -(int64_t{1
 
 // Whether an index keeps its meaning as a coordinate, which is an int32.
 Expr is_coordinate(const Expr& index) {
-  if (index->type.bits < 32 || index->type == dtype::i32) return make_bool(true);
-  const Expr is_not_above = less_equal(index, std::numeric_limits<int32_t>::max());
-  return index->type.is_signed() ? logical_and(less_equal(far_outside, index), is_not_above) : is_not_above;
+  if (index->type != dtype::i64) return make_bool(true);
+  return logical_and(less_equal(far_outside, index), less_equal(index, INT32_MAX));
 }
 
 // A copy cut into boxes of rows x columns. Other axes are stepped through, one box each.

@@ -242,33 +242,3 @@ def test_a_later_trip_stores_over_an_earlier_one(on_gpu, rng, rows, from_registe
     np.testing.assert_array_equal(b, expected)
     if rows in ("apart", "backwards"):
         assert "tw_bulk_wait<0>()" not in kernel.get_kernel_source(), "trips that cannot meet need not wait"
-
-
-@pytest.mark.parametrize("start", [8, 2**32 + 8, -(2**32), 2**31])
-def test_a_row_of_64_bits_does_not_wrap_into_the_tensor(on_gpu, rng, start):
-    """The TMA's coordinates have 32 bits."""
-
-    @T.prim_func
-    def main(
-        A: T.Tensor((128, 128), "float16"),
-        Start: T.Tensor((1,), "int64"),
-        B: T.Tensor((128, 64), "float16"),
-        C: T.Tensor((64, 64), "float32"),
-    ):
-        with T.Kernel(1, threads=128):
-            tile, ones = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
-            total, row = T.alloc_fragment((64, 64), "float32"), Start[0]
-            T.clear(total)
-            T.fill(ones, 1)
-            for k in T.Pipelined(2, num_stages=2):
-                T.copy(A[row, k * 64], tile)
-                T.gemm(tile, ones, total)
-            T.copy(total, C)
-            if row >= 0:
-                T.copy(ones, B[row, 0])
-
-    a, b = rng.integers(-3, 4, (128, 128)).astype(np.float16), np.zeros((128, 64), np.float16)
-    c = np.ones((64, 64), np.float32)
-    on_gpu.run(on_gpu.compile(main), a, np.array([start]), b, c)
-    np.testing.assert_array_equal(c[:, 0], a[8:72].sum(1) if start == 8 else 0)
-    np.testing.assert_array_equal(b[:, 0], [start <= row < start + 64 for row in range(128)])

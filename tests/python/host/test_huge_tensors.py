@@ -200,3 +200,18 @@ def test_every_element_on_a_card(gpu, torch, length):
     for first in range(0, len(a), 2**28):
         last = min(first + 2**28, len(a))
         assert torch.equal(b[first:last], a[len(a) - last : len(a) - first].flip(0) + 1)
+
+
+def test_a_uint32_index_spans_a_long_axis(host, rng):
+    @T.prim_func
+    def gather(A: T.Tensor((2**32 + 100,), "int8"), At: T.Tensor((3,), "uint32"), B: T.Tensor((3, 65), "int8")):
+        with T.Kernel(3, threads=32) as block:
+            T.copy(A[At[block]], B[block, :64])
+            B[block, 64] = A[At[block]]
+
+    a, starts = sparse((2**32 + 100,), "int8"), [7, 2**31 + 7, 2**32 - 7]
+    tiles = rng.integers(1, 90, (3, 64))
+    for start, tile in zip(starts, tiles, strict=True):
+        a[start : start + 64] = tile
+    b = host.compile(gather, out_idx=2)(a, np.array(starts, "uint32"))
+    np.testing.assert_array_equal(b, np.hstack([tiles, tiles[:, :1]]))
