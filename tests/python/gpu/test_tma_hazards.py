@@ -242,3 +242,26 @@ def test_a_later_trip_stores_over_an_earlier_one(on_gpu, rng, rows, from_registe
     np.testing.assert_array_equal(b, expected)
     if rows in ("apart", "backwards"):
         assert "tw_bulk_wait<0>()" not in kernel.get_kernel_source(), "trips that cannot meet need not wait"
+
+
+def test_no_load_runs_ahead_of_a_store_under_another_name(on, rng):
+    @T.prim_func
+    def main(A: T.Tensor((5, 64, 64), "float16"), Same: T.Tensor((5, 64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            tile, square = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.annotate_restrict_buffers(A, Same)
+            for k in T.Pipelined(4, num_stages=3):
+                T.copy(A[k, 0, 0], tile)
+                T.gemm(tile, tile, square, clear_accum=True)
+                for i, j in T.Parallel(64, 64):
+                    Same[k + 1, i, j] = T.clamp(square[i, j], -2, 2)
+                T.sync_threads()
+
+    import torch
+
+    expected = rng.integers(-2, 3, (5, 64, 64)).astype(np.float16)
+    a = torch.tensor(expected, device=on.device)
+    on.compile(main)(a, a)
+    for k in range(4):
+        expected[k + 1] = np.clip(expected[k] @ expected[k], -2, 2)
+    np.testing.assert_array_equal(a.cpu(), expected)
