@@ -29,6 +29,7 @@ struct Options {
   bool loop_rotation = true;
   bool mask_skipping = true;
   bool persistent_blocks = true;
+  bool prefetch = true;
 };
 
 }  // namespace tw

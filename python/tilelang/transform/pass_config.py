@@ -58,6 +58,7 @@ class PassConfigKey(str, enum.Enum):
     TW_DISABLE_LOOP_ROTATION = "tw.disable_loop_rotation"
     TW_DISABLE_MASK_SKIPPING = "tw.disable_mask_skipping"
     TW_DISABLE_PERSISTENT_BLOCKS = "tw.disable_persistent_blocks"
+    TW_DISABLE_PREFETCH = "tw.disable_prefetch"
 
     # Accepted and ignored: hints for passes that this compiler does not have.
     TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
@@ -141,6 +142,7 @@ _SWITCHES = {
     _Key.TW_DISABLE_LOOP_ROTATION: ("loop_rotation", False),
     _Key.TW_DISABLE_MASK_SKIPPING: ("mask_skipping", False),
     _Key.TW_DISABLE_PERSISTENT_BLOCKS: ("persistent_blocks", False),
+    _Key.TW_DISABLE_PREFETCH: ("prefetch", False),
 }
 
 

@@ -25,6 +25,7 @@ Backend backend() {
       {"serialize_threads", serialize_threads},
       {"lower_parallel_loops", lower_parallel_loops},
       {"simplify", simplify},
+      {"prefetch_rows", prefetch_rows},
       {"place_in_workspace", place_in_workspace},
   };
   return {passes, generate};

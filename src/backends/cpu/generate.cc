@@ -45,6 +45,8 @@ constexpr Spelling cpu_spellings[] = {
     {Op::ieee_rsqrt, "(1 / __builtin_sqrt($0))", f64},
     {Op::exp10, "__builtin_powf(10, $0)", f32},
     {Op::exp10, "__builtin_pow(10, $0)", f64},
+    {Op::prefetch, "__builtin_prefetch(&0, 1)", dtype::none, "write"},
+    {Op::prefetch, "__builtin_prefetch(&0)"},
 };
 
 constexpr std::pair<Op, std::string_view> rounded_ops[] = {

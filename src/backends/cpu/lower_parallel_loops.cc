@@ -11,15 +11,6 @@
 namespace tw::cpu {
 namespace {
 
-Exprs bound_in(const Block& body) {
-  Exprs vars;
-  walk(body, [&](const Stmt& stmt) {
-    if (const auto* let = stmt.as<Let>()) vars.push_back(let->var);
-    if (const auto* inner = stmt.as<For>()) vars.push_back(inner->var);
-  });
-  return vars;
-}
-
 // The step of `index` from one iteration to the next, if it is a constant.
 std::optional<int64_t> step_of(const Expr& index, const For& loop, const Exprs& inner_vars, const Analyzer& known) {
   const bool reads_memory =

@@ -29,6 +29,10 @@ Function serialize_threads(const Function& fn, PassContext& context);
 // Leaves: no Parallel loop. A loop is `vectorized` only if its iterations may run in the lanes of a vector.
 Function lower_parallel_loops(const Function& fn, PassContext& context);
 
+// Needs: no simplification after it, since it names elements past the end of the grid. Leaves: prefetches in the first
+// long loop of arithmetic, for the rows that loops of the same shape load and store.
+Function prefetch_rows(const Function& fn, PassContext& context);
+
 // Leaves: [offset_bytes] on each buffer that is too large for the stack, and [shared_bytes] on each kernel.
 Function place_in_workspace(const Function& fn, PassContext& context);
 

@@ -1,6 +1,7 @@
 // The workspace is used as a stack: a buffer's place is free again at the end of its block.
 #include <algorithm>
 
+#include "backends/cpu/loops.h"
 #include "backends/cpu/passes.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
@@ -8,7 +9,6 @@
 namespace tw::cpu {
 namespace {
 
-constexpr int64_t line_bytes = 64;
 // Up to here a buffer is a C array, which the compiler can keep in registers and tell apart from all others.
 constexpr int64_t most_stack_bytes = 1024;
 

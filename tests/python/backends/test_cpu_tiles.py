@@ -1,5 +1,7 @@
 """The CPU target's own lowerings: the GEMM micro-kernel, reductions, scans and SIMD loops."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -202,3 +204,53 @@ def test_dividing_by_a_tiles_padding_is_harmless(rng):
     x, y = rng.integers(1, 99, (2, 20), "int32")
     on_cpu(main)(x, y)
     assert_array_equal(y, 1000 // x + 1000 % x)
+
+
+def exponentials(rows, width, tile=(1, 1000), dtype="float32", gathered=False, step=1):
+    """Each block takes one tile through memory of its own, which leaves three separate loops."""
+
+    @T.prim_func
+    def main(
+        X: T.StridedTensor((rows, width), (width * step, step), dtype),
+        Order: T.Tensor((rows,), "int32"),
+        Y: T.Tensor((rows, width), dtype),
+    ):
+        with T.Kernel(T.ceildiv(width, tile[1]), T.ceildiv(rows, tile[0])) as (column, row):
+            x = T.alloc_fragment(tile, "float32")
+            first = Order[row] if gathered else row * tile[0]
+            T.copy(X[first, column * tile[1]], x)
+            for i, j in T.Parallel(*tile):
+                x[i, j] = T.exp(x[i, j] + T.float32(j) / 1000)
+            T.copy(x, Y[row * tile[0], column * tile[1]])
+
+    return main
+
+
+@pytest.mark.parametrize(
+    ("settings", "prefetched"),
+    [
+        ({}, "X Y"),
+        ({"tile": (4, 512)}, "X Y"),
+        ({"tile": (2, 777), "dtype": "float16"}, "X Y"),
+        ({"rows": T.dynamic("rows", "int64"), "tile": (3, 300)}, "X Y"),
+        ({"gathered": True}, "Y"),
+        ({"step": 2}, "Y"),
+        ({"tile": (4, 64)}, ""),
+        ({"tile": (64, 1000)}, ""),
+    ],
+)
+def test_rows_are_prefetched_under_long_arithmetic(places, rng, settings, prefetched):
+    func = exponentials(**{"rows": 37, "width": 2500, **settings})
+    step, tile = settings.get("step", 1), settings.get("tile", (1, 1000))
+    x = rng.standard_normal((37, 2500 * step)).astype(settings.get("dtype", "float32"))[:, ::step]
+    order = rng.permutation(37).astype("int32") if "gathered" in settings else np.arange(37, dtype="int32")
+    expected = np.exp(x[order] + np.arange(2500) % tile[1] / 1000)
+    for disabled in (False, True):
+        kernel = places["cpu"].compile(
+            func, pass_configs={"tw.disable_prefetch": disabled, "tw.verify_each_pass": True}
+        )
+        y = np.zeros(x.shape, x.dtype)
+        places["cpu"].run(kernel, x, order, y)
+        assert_allclose(y, expected, rtol=8 * np.finfo(x.dtype).eps)
+        names = re.findall(r"__builtin_prefetch\(\W*(\w+)", kernel.get_kernel_source())
+        assert names == ([] if disabled else prefetched.split())
