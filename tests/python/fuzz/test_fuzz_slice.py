@@ -9,6 +9,13 @@ import tilelang
 from tilelang.engine import callback
 
 SEEDS = {"cpu": range(4), "sim": range(4, 16), "sim80": range(16, 22), "cuda": range(4, 16), "cuda80": range(16, 22)}
+ONCE_FAILED = {
+    "sim": [10141, 30368, 30770, 30863, 30982, 40004, 40130, 60112, 61226],
+    "sim80": [677, 30577, 31406, 40039, 40223, 60732],
+    "simhip": [452, 20168, 30202],
+    "simhip90a": [60861],
+    "simmetal": [5, 91, 187, 189, 719],
+}
 
 
 @pytest.fixture
@@ -23,6 +30,13 @@ def test_generated_programs_match_their_references(on, fuzz):
     seeds = [seed + 30_000 * (seed % 3) for seed in SEEDS.get(on.name, range(22, 30))]  # from three series
     failures = {seed: fuzz.failure_of(fuzz.generate(seed, on.name), on) for seed in seeds}
     assert not {seed: failure for seed, failure in failures.items() if failure}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:tl.disable_tma_lower is deprecated")
+@pytest.mark.parametrize(("name", "seed"), [(name, seed) for name, seeds in ONCE_FAILED.items() for seed in seeds])
+def test_a_seed_that_once_failed(places, fuzz, name, seed):
+    assert not fuzz.failure_of(fuzz.generate(seed, name), places[name])
 
 
 PLANTED = {
