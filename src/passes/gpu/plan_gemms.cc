@@ -12,16 +12,34 @@ namespace {
 enum Policy : uint8_t { square, full_row, full_column };
 
 Block multiply_in_loops(Span span, const Gemm& gemm) {
-  return {make_parallel(span, {gemm.m, gemm.n}, [&](const Exprs& at) {
-    Block body = guarded(span, gemm.clear, {make_store(span, gemm.c, at, make_constant(0, gemm.c->type))});
-    body.push_back(make_loop(span, "k", make_int(gemm.k), LoopKind::serial, [&](const Expr& k) {
-      const auto factor = [&](const GemmOperand& operand, const Expr& row) {
-        return make_cast(gemm.c->type, make_load(operand.buffer(), operand.element(row, k)));
-      };
-      return Block{make_store(span, gemm.c, at, make_load(gemm.c, at) + factor(gemm.a, at[0]) * factor(gemm.b, at[1]))};
-    }));
-    return body;
-  })};
+  const auto clear = [&](const Exprs& at) {
+    return Block{make_store(span, gemm.c, at, make_constant(0, gemm.c->type))};
+  };
+  const auto add_term = [&](const Exprs& at, const Expr& k) {
+    const auto factor = [&](const GemmOperand& operand, const Expr& row) {
+      return make_cast(gemm.c->type, make_load(operand.buffer(), operand.element(row, k)));
+    };
+    return Block{make_store(span, gemm.c, at, make_load(gemm.c, at) + factor(gemm.a, at[0]) * factor(gemm.b, at[1]))};
+  };
+  const Ints tile{gemm.m, gemm.n};
+  if (gemm.a.in_registers() || gemm.b.in_registers()) {
+    // One parallel loop, so that an operand moves between threads at most once.
+    return {make_parallel(span, tile, [&](const Exprs& at) {
+      Block body = guarded(span, gemm.clear, clear(at));
+      body.push_back(
+          make_loop(span, "k", make_int(gemm.k), LoopKind::serial, [&](const Expr& k) { return add_term(at, k); }));
+      return body;
+    })};
+  }
+  // With K outside, a thread's sums share their loads, and the device's compiler need not unroll K to find that out.
+  Block result = guarded(span, gemm.clear, {make_parallel(span, tile, clear)});
+  const int64_t run = std::gcd(gemm.k, gemm.a.buffer()->type.bits == 64 ? 2 : 4);  // neighbours that load as one
+  result.push_back(make_loop(span, "k", make_int(gemm.k / run), LoopKind::serial, [&](const Expr& k) {
+    return Block{make_unrolled(span, "term", run, [&](const Expr& term) {
+      return Block{make_parallel(span, tile, [&](const Exprs& at) { return add_term(at, k * run + term); })};
+    })};
+  }));
+  return result;
 }
 
 }  // namespace
