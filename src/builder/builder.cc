@@ -209,13 +209,15 @@ Buffer Builder::alloc(std::string name, DType type, Scope scope, const Exprs& sh
   if (scope == Scope::global && in_kernel())
     throw UserError(span_, "the global buffer {} must be allocated outside T.Kernel", name);
   Buffer buffer = add_buffer({std::move(name), type, scope, sizes(shape)}, {}, std::move(attrs));
-  if (scope != Scope::global) size_bytes(buffer);  // refuses a shape that is not static
+  // Refuses a tile whose shape is not static, and a size that would wrap.
+  if (scope != Scope::global || as_ints(buffer->shape)) size_bytes(buffer);
   return buffer;
 }
 
 Buffer Builder::view(std::string name, const Buffer& source, DType type, const Exprs& shape) {
   check_buffer(source);
   const Exprs extents = sizes(shape);
+  if (as_ints(extents)) size_bytes(make_buffer(name, type, source->scope, extents));  // refuses a size that would wrap
   const Expr had = size_bits(source->shape, source->type), has = size_bits(extents, type);
   if (!proves(equal(had, has))) {
     const auto shown = [&](const Expr& bits) { return as_index(simplify(bits), "a size"); };

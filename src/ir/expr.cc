@@ -153,7 +153,9 @@ Ints static_shape(const Buffer& buffer) {
   return *std::move(shape);
 }
 
-int64_t size_bytes(const Buffer& buffer) { return (product(static_shape(buffer)) * buffer->type.total_bits() + 7) / 8; }
+int64_t size_bytes(const Buffer& buffer) {
+  return ceil_div(product({product(static_shape(buffer)), buffer->type.total_bits()}), 8);
+}
 
 int64_t product(const Ints& values) {
   int64_t result = 1;

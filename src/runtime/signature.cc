@@ -423,7 +423,7 @@ Signature::Signature(const Function& fn, Settings settings) : name_(fn.name), se
       param.sizes.push_back(prepare_size(buffer->strides[axis], axis, true));
     }
     if (const std::optional<Ints> shape = as_ints(buffer->shape); shape && buffer->strides.empty()) {
-      param.static_bits = round_up(product(*shape) * type.total_bits(), 8);
+      param.static_bits = product({size_bytes(buffer), 8});
     }
     for (size_t slot = 0; slot < inputs_.size(); ++slot) {
       const auto has_it = [&](const Size& size) { return std::ranges::count(size.symbols, slot) > 0; };

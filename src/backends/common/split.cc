@@ -6,6 +6,7 @@
 
 #include "analysis/effects.h"
 #include "analysis/signals.h"
+#include "backends/common/size_checks.h"
 #include "ir/visit.h"
 #include "support/error.h"
 
@@ -172,6 +173,10 @@ bool makes_tensors_from_pointers(const Function& fn) {
   });
 }
 
+bool is_scratch(const Alloc& alloc) {
+  return alloc.buffer->scope == Scope::global && !alloc.buffer->base && !alloc.pointer;
+}
+
 bool is_pointer(const KernelParam& param) {
   return param.var && param.var->type == dtype::handle && param.argument->op != Op::tensor_map;
 }
@@ -215,7 +220,13 @@ SplitFunction split_kernels(const Function& fn) {
   SplitFunction split;
   note_foreign_code(fn, split);
   const bool follows_pointers = makes_tensors_from_pointers(fn);
+  const SizeChecks sizes(fn);
   split.host = rewrite_with_facts(fn, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
+    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && is_scratch(*alloc)) {
+      Block checked = sizes.before_allocation(alloc->buffer, stmt.span());
+      checked.push_back(stmt);
+      return checked;
+    }
     const auto* kernel = stmt.as<Kernel>();
     if (kernel == nullptr) return std::nullopt;
     DeviceKernel device{.span = stmt.span(), .kernel = *kernel, .known = known.inside(stmt, kernel->body)};
@@ -226,7 +237,9 @@ SplitFunction split_kernels(const Function& fn) {
       device.name = split.names.take(fn.name + "_kernel");
       find_params(fn, device);
     }
-    return Block{launch_of(split.kernels.emplace_back(std::move(device)), follows_pointers)};
+    Block checked = sizes.before_launch(device);
+    checked.push_back(launch_of(split.kernels.emplace_back(std::move(device)), follows_pointers));
+    return checked;
   });
   return split;
 }

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tilelang.language as T
 from quickstart import matmul
+from tilelang.errors import CompileError
 
 ROWS, COLUMNS = 2**16 + 64, 2**16  # above 2**32 elements, so an unsigned offset would wrap too
 FIRSTS = [0, 2**15 - 8, 2**15 + 16, ROWS - 64]
@@ -215,3 +216,80 @@ def test_a_uint32_index_spans_a_long_axis(host, rng):
         a[start : start + 64] = tile
     b = host.compile(gather, out_idx=2)(a, np.array(starts, "uint32"))
     np.testing.assert_array_equal(b, np.hstack([tiles, tiles[:, :1]]))
+
+
+def sized_by_a_product(what, kind):
+    """Each form adds one to the last of m * n elements, of which it is told by another kind of size."""
+    m, n = T.dynamic("m", kind), T.dynamic("n", kind)
+
+    @T.prim_func
+    def main(A: T.Tensor((m, n), "int8"), B: T.Tensor((m * n if what == "output" else 1,), "int8")):
+        count = m * n
+        if what == "scratch":
+            S = T.alloc_global((count,), "int8")
+        with T.Kernel(T.ceildiv(count, 2**24) if what == "grid" else 1, threads=1) as block:
+            if what == "scratch":
+                S[count - 1] = A[m - 1, n - 1] + 1
+                B[0] = S[count - 1]
+            elif what == "output":
+                B[count - 1] = A[m - 1, n - 1] + 1
+            elif what == "grid":
+                if block == (T.int64(m) * n - 1) // 2**24:
+                    B[0] = A[m - 1, n - 1] + 1
+            else:
+                flat = T.reshape(A, (count,)) if what == "view" else T.Tensor((count,), "int8", A.data)
+                B[0] = flat[count - A[0, 0] - 1] + 1
+
+    return main
+
+
+@pytest.mark.parametrize("what", ["output", "scratch", "grid", "view", "pointer"])
+def test_a_size_that_wraps_is_refused(host, what):
+    small, huge = np.zeros((3, 5), "int8"), sparse((ROWS, COLUMNS), "int8")
+    small[-1, -1] = huge[-1, -1] = 6
+    kernel = host.compile(sized_by_a_product(what, "int32"), out_idx=1)
+    assert kernel(small)[-1] == 7
+    with pytest.raises(ValueError, match=r"m \* n.* does not fit in int32.*int64.*test_huge_tensors.py"):
+        kernel(huge)
+    if host.name == "cpu":
+        assert host.compile(sized_by_a_product(what, "int64"), out_idx=1)(huge)[-1] == 7
+
+
+def test_a_long_view_of_int32_symbols_takes_an_int64_index(host):
+    m, n = T.dynamic("m"), T.dynamic("n")
+
+    @T.prim_func
+    def main(A: T.Tensor((m, n), "int8"), at: T.int64, B: T.Tensor((1,), "int8")):
+        with T.Kernel(1, threads=1):
+            B[0] = T.reshape(A, (m * n,))[at]
+
+    a = sparse((ROWS, COLUMNS), "int8")
+    a[-1, -1] = 6
+    assert host.compile(main, out_idx=2)(a, a.size - 1)[0] == 6
+
+
+def test_scratch_that_int64_cannot_count_is_refused(on):
+    @T.prim_func
+    def main(A: T.Tensor((1,), "float32"), n: T.int64):
+        S = T.alloc_global((n,), "float32")
+        with T.Kernel(1, threads=1):
+            S[n // 2] = 3
+            A[0] = S[n // 2]
+
+    kernel, a = on.compile(main), np.zeros(1, "float32")
+    on.run(kernel, a, 1000)
+    assert a[0] == 3
+    with pytest.raises(ValueError, match="S is too large"):
+        on.run(kernel, a, 2**62 + 1)
+
+
+@pytest.mark.parametrize("what", ["tile", "view", "scratch"])
+def test_a_static_size_that_wraps_is_refused(what):
+    size = 2**59 + 8  # in bits, as many as 8 elements modulo 2**64
+    with pytest.raises(CompileError, match="(?s)overflows.*test_huge_tensors.py"):
+
+        @T.prim_func
+        def main(A: T.Tensor((8,), "float32")):
+            T.alloc_global((size if what == "scratch" else 8,), "float32")
+            with T.Kernel(1):
+                T.view(T.alloc_shared((size if what == "tile" else 8,), "float32"), (size if what == "view" else 8,))

@@ -1,0 +1,149 @@
+// Sums and products are right modulo the type's range, so only the whole of each is checked, and not its terms. It is
+// computed again in float64, which is exact up to 2^53 and near enough beyond.
+#include "backends/common/size_checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "analysis/effects.h"
+#include "ir/text.h"
+#include "support/format.h"
+
+namespace tw {
+namespace {
+
+bool can_wrap(const Expr& expr) {
+  const bool scales = expr->op == Op::shift_left && as_int(expr->args[1]);
+  return expr->type.is_signed() && (expr->op == Op::add || expr->op == Op::sub || expr->op == Op::mul || scales);
+}
+
+// Whether a wrapped operand gives a wrong size. A remainder or a mask may be of a hash, which is meant to wrap.
+bool passes_on(const Expr& expr) {
+  static constexpr Op ops[] = {Op::floordiv, Op::truncdiv, Op::shift_right, Op::min, Op::max, Op::cast};
+  return expr->type.is_integer() && std::ranges::count(ops, expr->op) != 0;
+}
+
+// Adds the operands that are no sums or products to `leaves`.
+Expr as_real(const Expr& expr, Exprs& leaves) {
+  if (!can_wrap(expr)) {
+    leaves.push_back(expr);
+    return make_cast(dtype::f64, expr);
+  }
+  const Expr left = as_real(expr->args[0], leaves);
+  if (expr->op != Op::shift_left) return make_op(expr->op, dtype::f64, {left, as_real(expr->args[1], leaves)});
+  return make_op(Op::mul, dtype::f64, {left, make_float(std::exp2(expr->args[1]->integer), dtype::f64)});
+}
+
+Stmt check_range(Span span, const Expr& real, int bits, const std::string& failure) {
+  const Expr fits = less(make_op(Op::abs, dtype::f64, {real}), make_float(std::ldexp(1, bits - 1), dtype::f64));
+  return make_call(span, Op::check, {fits}, {{"message", failure}});
+}
+
+Stmt check_part(Span span, const Expr& part, const std::string& owner) {
+  Exprs leaves;
+  return check_range(span, as_real(part, leaves), part->type.bits,
+                     format("{}, in the size of {}, does not fit in {}{}", part, owner, part->type,
+                            part->type.bits < 64 ? R"(: make its symbols int64, as in T.dynamic("n", "int64"))" : ""));
+}
+
+// Views count by themselves too, and so does a tensor that is reached only through a tensor map.
+std::vector<Buffer> tensors_of(const DeviceKernel& device) {
+  std::vector<Buffer> tensors;
+  const auto add = [&](const Buffer& buffer) {
+    if (!buffer || buffer->scope != Scope::global) return;
+    for (const Buffer& tensor : {buffer, storage(buffer)}) {
+      if (std::ranges::count(tensors, tensor) == 0) tensors.push_back(tensor);
+    }
+  };
+  walk_accesses(device.kernel.body, [&](const Expr& access, Access, Op) { add(access->buffer); });
+  for (const KernelParam& param : device.params) walk(param.argument, [&](const Expr& part) { add(part->buffer); });
+  return tensors;
+}
+
+}  // namespace
+
+SizeChecks::SizeChecks(const Function& fn) : params_(fn.params) {
+  walk(fn.body, [&](const Stmt& stmt) {
+    const auto* let = stmt.as<Let>();
+    if (let == nullptr) return;
+    const auto [entry, is_first] = values_.try_emplace(let->var, let->value);
+    if (!is_first || !is_stable(let->value)) entry->second = {};
+  });
+}
+
+Exprs SizeChecks::parts_that_can_wrap(const Expr& size) const {
+  Exprs parts;
+  std::unordered_set<Expr> seen;
+  for (Exprs pending{size}; !pending.empty();) {
+    const Expr expr = pending.back();
+    pending.pop_back();
+    if (!expr || !seen.insert(expr).second) continue;
+    if (const auto named = values_.find(expr); named != values_.end()) pending.push_back(named->second);
+    if (passes_on(expr)) pending.insert(pending.end(), expr->args.begin(), expr->args.end());
+    if (!can_wrap(expr)) continue;
+    parts.push_back(expr);
+    as_real(expr, pending);
+  }
+  return parts;
+}
+
+void SizeChecks::add_with_origins(const Expr& value, Exprs& vars) const {
+  walk(value, [&](const Expr& part) {
+    if (part->op != Op::var || std::ranges::count(vars, part) != 0) return;
+    vars.push_back(part);
+    if (const auto named = values_.find(part); named != values_.end() && named->second) {
+      add_with_origins(named->second, vars);
+    }
+  });
+}
+
+Block SizeChecks::before_launch(const DeviceKernel& device) const {
+  Block checks;
+  Exprs checked, known;
+  const auto add = [&](const Expr& part, const std::string& owner) {
+    if (std::ranges::any_of(checked, [&](const Expr& old) { return same(old, part); })) return;
+    checked.push_back(part);
+    checks.push_back(check_part(device.span, part, owner));
+  };
+  for (const Expr& extent : device.kernel.grid) {
+    add_with_origins(extent, known);
+    for (const Expr& part : parts_that_can_wrap(extent)) add(part, "the grid");
+  }
+  // Any other symbol may have no value on the host.
+  for (const KernelParam& param : device.params) add_with_origins(param.argument, known);
+  const auto is_unknown = [&](const Expr& expr) {
+    if (expr->op == Op::var) return std::ranges::count(known, expr) == 0;
+    return !can_wrap(expr) && !passes_on(expr) && !as_int(expr);
+  };
+  // The size of a view matters only where the kernel computes it in that type. Beside an int64 index, it is widened.
+  const auto is_computed = [&](const Expr& part) {
+    const Expr simple = device.known.simplify(part);
+    return contains_expr(device.kernel.body, [&](const Expr& expr) { return same(expr, part) || same(expr, simple); });
+  };
+  for (const Buffer& tensor : tensors_of(device)) {
+    const bool is_parameter = std::ranges::count(params_, tensor, &Param::buffer) != 0;
+    for (const Exprs* sizes : {&tensor->shape, &tensor->strides}) {
+      for (const Expr& size : *sizes) {
+        for (const Expr& part : parts_that_can_wrap(size)) {
+          if (!contains(part, is_unknown) && (is_parameter || is_computed(part))) add(part, tensor->name);
+        }
+      }
+    }
+  }
+  return checks;
+}
+
+Block SizeChecks::before_allocation(const Buffer& scratch, Span span) const {
+  if (as_ints(scratch->shape)) return {};  // the builder has checked it
+  Block checks;
+  Expr bits = make_float(scratch->type.total_bits(), dtype::f64);
+  for (const Expr& extent : scratch->shape) {
+    for (const Expr& part : parts_that_can_wrap(extent)) checks.push_back(check_part(span, part, scratch->name));
+    bits = make_op(Op::mul, dtype::f64, {bits, make_cast(dtype::f64, extent)});
+  }
+  checks.push_back(check_range(span, bits, 63, format("{} is too large to allocate", scratch->name)));
+  return checks;
+}
+
+}  // namespace tw
