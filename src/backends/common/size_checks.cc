@@ -40,11 +40,32 @@ Stmt check_range(Span span, const Expr& real, int bits, const std::string& failu
   return make_call(span, Op::check, {fits}, {{"message", failure}});
 }
 
-Stmt check_part(Span span, const Expr& part, const std::string& owner) {
+Stmt check_part(Span span, const Expr& part, const std::string& place) {
   Exprs leaves;
   return check_range(span, as_real(part, leaves), part->type.bits,
-                     format("{}, in the size of {}, does not fit in {}{}", part, owner, part->type,
+                     format("{}, in {}, does not fit in {}{}", part, place, part->type,
                             part->type.bits < 64 ? R"(: make its symbols int64, as in T.dynamic("n", "int64"))" : ""));
+}
+
+// Whether a kernel's arithmetic is worth a check at each call: it is no hash, and more than a size and a margin.
+bool may_grow_large(const Expr& part) {
+  const int64_t huge = int64_t{1} << (part->type.bits * 3 / 4);
+  const bool has_margin = part->op != Op::mul && part->op != Op::shift_left && part->args[0]->op == Op::var;
+  return part->type.bits == 32 && !(has_margin && as_int(part->args[1])) &&
+         !contains(part, [&](const Expr& term) { return std::abs(as_int(term).value_or(0)) >= huge; });
+}
+
+bool is_made_of(const Expr& part, const Exprs& vars) {
+  return !contains(part, [&](const Expr& expr) {
+    if (expr->op == Op::var) return std::ranges::count(vars, expr) == 0;
+    return !can_wrap(expr) && !passes_on(expr) && !as_int(expr);
+  });
+}
+
+Exprs sizes_of(const Buffer& tensor) {
+  Exprs sizes = tensor->shape;
+  sizes.insert(sizes.end(), tensor->strides.begin(), tensor->strides.end());
+  return sizes;
 }
 
 // Views count by themselves too, and so does a tensor that is reached only through a tensor map.
@@ -72,7 +93,7 @@ SizeChecks::SizeChecks(const Function& fn) : params_(fn.params) {
   });
 }
 
-Exprs SizeChecks::parts_that_can_wrap(const Expr& size) const {
+Exprs SizeChecks::parts_that_can_wrap(const Expr& size, const Exprs* vars) const {
   Exprs parts;
   std::unordered_set<Expr> seen;
   for (Exprs pending{size}; !pending.empty();) {
@@ -80,10 +101,12 @@ Exprs SizeChecks::parts_that_can_wrap(const Expr& size) const {
     pending.pop_back();
     if (!expr || !seen.insert(expr).second) continue;
     if (const auto named = values_.find(expr); named != values_.end()) pending.push_back(named->second);
-    if (passes_on(expr)) pending.insert(pending.end(), expr->args.begin(), expr->args.end());
-    if (!can_wrap(expr)) continue;
-    parts.push_back(expr);
-    as_real(expr, pending);
+    if (can_wrap(expr) && (vars == nullptr || is_made_of(expr, *vars))) {
+      parts.push_back(expr);
+      as_real(expr, pending);
+    } else if (can_wrap(expr) || passes_on(expr)) {
+      pending.insert(pending.end(), expr->args.begin(), expr->args.end());
+    }
   }
   return parts;
 }
@@ -100,37 +123,43 @@ void SizeChecks::add_with_origins(const Expr& value, Exprs& vars) const {
 
 Block SizeChecks::before_launch(const DeviceKernel& device) const {
   Block checks;
-  Exprs checked, known;
-  const auto add = [&](const Expr& part, const std::string& owner) {
+  Exprs checked, known, symbols;
+  const auto add = [&](Span span, const Expr& part, const std::string& place) {
     if (std::ranges::any_of(checked, [&](const Expr& old) { return same(old, part); })) return;
     checked.push_back(part);
-    checks.push_back(check_part(device.span, part, owner));
+    checks.push_back(check_part(span, part, place));
   };
   for (const Expr& extent : device.kernel.grid) {
     add_with_origins(extent, known);
-    for (const Expr& part : parts_that_can_wrap(extent)) add(part, "the grid");
+    for (const Expr& part : parts_that_can_wrap(extent)) add(device.span, part, "the size of the grid");
   }
   // Any other symbol may have no value on the host.
   for (const KernelParam& param : device.params) add_with_origins(param.argument, known);
-  const auto is_unknown = [&](const Expr& expr) {
-    if (expr->op == Op::var) return std::ranges::count(known, expr) == 0;
-    return !can_wrap(expr) && !passes_on(expr) && !as_int(expr);
-  };
-  // The size of a view matters only where the kernel computes it in that type. Beside an int64 index, it is widened.
-  const auto is_computed = [&](const Expr& part) {
-    const Expr simple = device.known.simplify(part);
-    return contains_expr(device.kernel.body, [&](const Expr& expr) { return same(expr, part) || same(expr, simple); });
-  };
   for (const Buffer& tensor : tensors_of(device)) {
+    // A view's size counts only in its guards, and beside an int64 index those are widened.
     const bool is_parameter = std::ranges::count(params_, tensor, &Param::buffer) != 0;
-    for (const Exprs* sizes : {&tensor->shape, &tensor->strides}) {
-      for (const Expr& size : *sizes) {
-        for (const Expr& part : parts_that_can_wrap(size)) {
-          if (!contains(part, is_unknown) && (is_parameter || is_computed(part))) add(part, tensor->name);
-        }
+    for (const Expr& size : sizes_of(tensor)) {
+      add_with_origins(size, symbols);
+      for (const Expr& part : is_parameter ? parts_that_can_wrap(size, &known) : Exprs{}) {
+        add(device.span, part, "the size of " + tensor->name);
       }
     }
   }
+  std::erase_if(symbols, [&](const Expr& symbol) { return std::ranges::count(known, symbol) == 0; });
+  if (symbols.empty()) return checks;
+  walk(device.kernel.body, [&](const Stmt& stmt) {
+    const auto add_bound = [&](const Expr& bound) {
+      for (const Expr& part : parts_that_can_wrap(bound, &symbols)) {
+        if (may_grow_large(part)) add(stmt.span(), part, "a bound of a loop or an index");
+      }
+    };
+    if (const auto* loop = stmt.as<For>()) add_bound(loop->extent);
+    for_each_operand(stmt, [&](const Expr& operand) {
+      walk(operand, [&](const Expr& expr) {
+        if (expr->op == Op::lt || expr->op == Op::le) std::ranges::for_each(expr->args, add_bound);
+      });
+    });
+  });
   return checks;
 }
 
@@ -139,7 +168,9 @@ Block SizeChecks::before_allocation(const Buffer& scratch, Span span) const {
   Block checks;
   Expr bits = make_float(scratch->type.total_bits(), dtype::f64);
   for (const Expr& extent : scratch->shape) {
-    for (const Expr& part : parts_that_can_wrap(extent)) checks.push_back(check_part(span, part, scratch->name));
+    for (const Expr& part : parts_that_can_wrap(extent)) {
+      checks.push_back(check_part(span, part, "the size of " + scratch->name));
+    }
     bits = make_op(Op::mul, dtype::f64, {bits, make_cast(dtype::f64, extent)});
   }
   checks.push_back(check_range(span, bits, 63, format("{} is too large to allocate", scratch->name)));

@@ -1,5 +1,5 @@
 // The host's checks that sizes have not wrapped. A wrapped size would give a tensor less memory than its kernels use, a
-// guard the wrong bound, or a grid too few blocks.
+// guard or a loop the wrong bound, or a grid too few blocks.
 #pragma once
 
 #include "backends/common/split.h"
@@ -11,14 +11,14 @@ class SizeChecks {
  public:
   explicit SizeChecks(const Function& fn);
 
-  // Of its grid, and of the shapes and strides of the tensors that it uses.
+  // Of its grid, of the shapes and strides of its tensors, and of its bounds that are computed from those.
   Block before_launch(const DeviceKernel& device) const;
   // Of its shape, and that int64 can count its bits.
   Block before_allocation(const Buffer& scratch, Span span) const;
 
  private:
-  // The sums and products that `size` is made from, also through names.
-  Exprs parts_that_can_wrap(const Expr& size) const;
+  // The sums and products that `size` is made from, also through names. With `vars`, those that use no others.
+  Exprs parts_that_can_wrap(const Expr& size, const Exprs* vars = nullptr) const;
   void add_with_origins(const Expr& value, Exprs& vars) const;
 
   std::vector<Param> params_;

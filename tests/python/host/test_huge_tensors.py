@@ -236,6 +236,13 @@ def sized_by_a_product(what, kind):
             elif what == "grid":
                 if block == (T.int64(m) * n - 1) // 2**24:
                     B[0] = A[m - 1, n - 1] + 1
+            elif what == "loop":
+                for step in T.serial(T.ceildiv(count - block, 2**20)):
+                    if step == (T.int64(m) * n - 1) // 2**20:
+                        B[0] = A[m - 1, n - 1] + 1
+            elif what == "condition":
+                if A[0, 0] + 2**22 * (m // 16 % 300) < count:
+                    B[0] = A[m - 1, n - 1] + 1
             else:
                 flat = T.reshape(A, (count,)) if what == "view" else T.Tensor((count,), "int8", A.data)
                 B[0] = flat[count - A[0, 0] - 1] + 1
@@ -243,7 +250,7 @@ def sized_by_a_product(what, kind):
     return main
 
 
-@pytest.mark.parametrize("what", ["output", "scratch", "grid", "view", "pointer"])
+@pytest.mark.parametrize("what", ["output", "scratch", "grid", "loop", "condition", "view", "pointer"])
 def test_a_size_that_wraps_is_refused(host, what):
     small, huge = np.zeros((3, 5), "int8"), sparse((ROWS, COLUMNS), "int8")
     small[-1, -1] = huge[-1, -1] = 6
