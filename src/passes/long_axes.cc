@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/reach.h"
 #include "arith/analyzer.h"
 #include "ir/visit.h"
 
@@ -12,6 +13,19 @@ bool is_among(Op op, std::initializer_list<Op> ops) { return std::ranges::count(
 
 bool is_long(const Expr& extent) {
   return extent->type == dtype::i64 && as_int(extent).value_or(INT64_MAX) > INT32_MAX;
+}
+
+bool is_huge(const Buffer& buffer) {
+  double elements = 1;
+  for (const Expr& extent : buffer->shape) elements *= static_cast<double>(as_int(extent).value_or(1));
+  return elements > INT32_MAX || std::ranges::any_of(buffer->shape, is_long);
+}
+
+// Sums and products are right modulo 2^32 whatever their operands lost. These are not.
+bool shows_wrapping(const Expr& expr) {
+  if (expr->op == Op::cast) return expr->type.bits == 64 || expr->type.is_float();
+  return is_among(expr->op, {Op::floordiv, Op::floormod, Op::truncdiv, Op::truncmod, Op::shift_right, Op::min, Op::max,
+                             Op::lt, Op::le, Op::eq, Op::ne});
 }
 
 // Whether it means the same in int64, as long as nothing overflows.
@@ -41,11 +55,21 @@ class Widener {
     if (const auto twin = twins_.find(expr); twin != twins_.end()) {
       return twin->second ? twin->second : twin->second = make_var(expr->text + "_wide", dtype::i64);
     }
+    if (const auto before = narrowed_.find(expr); before != narrowed_.end()) return before->second;
     if (!is_arithmetic(expr)) return make_cast(dtype::i64, expr);
     if (expr->op == Op::cast) return wide(expr->args[0]);
     Exprs args = expr->args;
     for (size_t i = expr->op == Op::select ? 1 : 0; i < args.size(); ++i) args[i] = wide(args[i]);
     return make_op(expr->op, dtype::i64, std::move(args), expr->attrs);
+  }
+
+  // A comparison, a conversion, or an op such as a division, with its operands in int64.
+  Expr with_wide_operands(const Expr& expr) {
+    if (expr->op == Op::cast) return make_cast(expr->type, wide(expr->args[0]));
+    if (expr->type.is_bool()) return with_args(expr, {wide(expr->args[0]), wide(expr->args[1])});
+    const Expr exact = wide(expr), narrow = make_cast(expr->type, exact);
+    narrowed_[narrow] = exact;
+    return narrow;
   }
 
   // Binds each int64 twin that has been asked for, beside its variable. Later ones ask for earlier ones.
@@ -62,19 +86,23 @@ class Widener {
   }
 
  private:
-  Substitution twins_;  // of the variables that name arithmetic; null until one is needed
+  Substitution twins_;     // of the variables that name arithmetic; null until one is needed
+  Substitution narrowed_;  // our own casts to int32, and their operands
 };
 
 }  // namespace
 
 Block widen_long_axes(const Function& fn) {
   Exprs extents;
+  bool has_huge_tensor = false;
   const auto note = [&](const Buffer& buffer) {
-    if (buffer) std::ranges::copy_if(buffer->shape, std::back_inserter(extents), is_long);
+    if (!buffer) return;
+    std::ranges::copy_if(buffer->shape, std::back_inserter(extents), is_long);
+    has_huge_tensor = has_huge_tensor || is_huge(buffer);
   };
   for (const Param& param : fn.params) note(param.buffer);
   walk(fn.body, [&](const Stmt& stmt) { note(stmt.as<Alloc>() != nullptr ? stmt.as<Alloc>()->buffer : nullptr); });
-  if (extents.empty()) return fn.body;
+  if (!has_huge_tensor) return fn.body;
 
   Widener widener(fn.body);
   const Block indexed = rewrite_accesses(fn.body, [&](const Expr& access, bool /*stored*/) {
@@ -94,10 +122,18 @@ Block widen_long_axes(const Function& fn) {
              });
     });
   };
-  return widener.with_twins(rewrite_exprs(indexed, [&](const Expr& expr) {
+  const Block compared = rewrite_exprs(indexed, [&](const Expr& expr) {
     if (!is_among(expr->op, {Op::lt, Op::le, Op::eq, Op::ne, Op::min, Op::max, Op::sub})) return expr;
     if (expr->args[0]->type != dtype::i64 || !is_about_an_extent(expr)) return expr;
     return with_args(expr, {widener.wide(expr->args[0]), widener.wide(expr->args[1])});
+  });
+  Reach reach(fn);
+  return widener.with_twins(rewrite_exprs(compared, [&](const Expr& expr) {
+    const auto outgrows = [&](const Expr& arg) { return reach.outgrows_int32(arg); };
+    if (!shows_wrapping(expr) || std::ranges::none_of(expr->args, outgrows)) return expr;
+    const Expr exact = widener.with_wide_operands(expr);
+    if (exact->type == dtype::i32) reach.equate(exact, expr);
+    return exact;
   }));
 }
 

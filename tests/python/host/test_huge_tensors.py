@@ -300,3 +300,49 @@ def test_a_static_size_that_wraps_is_refused(what):
             T.alloc_global((size if what == "scratch" else 8,), "float32")
             with T.Kernel(1):
                 T.view(T.alloc_shared((size if what == "tile" else 8,), "float32"), (size if what == "view" else 8,))
+
+
+@pytest.mark.parametrize("rows", [70_000, T.dynamic("rows", "int64")], ids=["static", "dynamic"])
+@pytest.mark.parametrize("step", [1_000_003, 2**25 + 6])
+def test_a_count_of_elements_is_cut_into_short_indices(host, rng, rows, step):
+    columns, group = 65_500, 100_003
+    a, scales = sparse((70_000, columns), "int8"), rng.integers(1, 100, 70_000 * columns // group, "int32")
+    counts = np.arange(a.size // step // 32 * 32) * step
+    a.reshape(-1)[counts] = rng.integers(1, 100, counts.size)
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((rows, columns), "int8"), S: T.Tensor(scales.shape, "int32"), B: T.Tensor((6, counts.size), "int64")
+    ):
+        with T.Kernel(rows * columns // step // 32, threads=32) as block:
+            for i in T.Parallel(32):
+                at = block * 32 + i
+                count = at * step
+                row = count // columns
+                B[0, at] = A[count // columns, count % columns]
+                B[1, at] = A[row, count - row * columns] * S[count // group]
+                B[2, at] = count
+                B[3, at] = T.if_then_else(count < 2_000_000_000, 1, 2)
+                B[4, at] = (count >> 3) % 1000
+                B[5, at] = (count * 1103515245 + 12345) >> 16  # a hash still wraps
+
+    values, hashes = a.reshape(-1)[counts], (counts * 1103515245 + 12345).astype("int32") >> 16
+    scaled = values * np.append(scales, 0)[counts // group]
+    expected = [values, scaled, counts, 1 + (counts >= 2e9), (counts >> 3) % 1000, hashes]
+    np.testing.assert_array_equal(host.compile(main, out_idx=2)(a, scales), expected)
+
+
+def test_a_flat_count_on_a_card(gpu, torch):
+    rows, columns = 70_000, 65_500
+
+    @T.prim_func
+    def shift(A: T.Tensor((rows, columns), "int8"), Bias: T.Tensor((columns,), "int8")):
+        with T.Kernel(T.ceildiv(rows * columns, 4096), threads=256) as block:
+            for i in T.Parallel(4096):
+                count = block * 4096 + i
+                A[count // columns, count % columns] += Bias[count % columns]
+
+    a = torch.zeros(rows, columns, device="cuda", dtype=torch.int8)
+    bias = torch.randint(1, 100, (columns,), device="cuda", dtype=torch.int8)
+    gpu.compile(shift)(a, bias)
+    assert torch.equal(a.amin(0), bias) and torch.equal(a.amax(0), bias)
