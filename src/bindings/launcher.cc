@@ -113,6 +113,8 @@ void bind_vendor(nb::module_& m, const std::string& prefix, const typename OnDev
 // Tells apart values that are equal: 1, 1.0 and True; 0.0 and -0.0; tuples of these.
 nb::object kind_of(nb::handle value) {
   if (PyFloat_CheckExact(value.ptr()) && std::signbit(PyFloat_AS_DOUBLE(value.ptr()))) return nb::none();
+  if (std::string_view(Py_TYPE(value.ptr())->tp_name).starts_with("numpy.float"))
+    return nb::make_tuple(value.type(), std::signbit(PyFloat_AsDouble(value.ptr())));
   if (!PyTuple_CheckExact(value.ptr())) return nb::borrow(value.type());
   nb::list kinds;
   for (const nb::handle item : nb::borrow<nb::tuple>(value)) kinds.append(kind_of(item));

@@ -14,7 +14,8 @@ struct TensorClass {
   nb::handle type;
   Protocol protocol = Protocol::none;
   const dlpack::ExchangeApi* api = nullptr;
-  nb::handle framework;  // see tilelang.utils.frameworks.py
+  nb::handle is_negated;  // torch's method, if the class has it
+  nb::handle framework;   // see tilelang.utils.frameworks.py
 };
 
 namespace {
@@ -50,6 +51,7 @@ const TensorClass& class_of(nb::handle object) {
     if (kind.type.is(type)) return kind;
   }
   TensorClass kind{.type = type.inc_ref(), .framework = frameworks().attr("framework_of")(type).release()};
+  if (nb::hasattr(type, "is_neg")) kind.is_negated = nb::getattr(type, "is_neg").release();
   const nb::object api = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(api.ptr(), "dlpack_exchange_api") != 0) {
     kind.api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(api.ptr(), "dlpack_exchange_api"));
@@ -78,6 +80,15 @@ const NumpyType& numpy_type(nb::handle dtype) {
   }
   const int64_t bytes = std::max<int64_t>(nb::cast<int64_t>(dtype.attr("itemsize")), 1);
   return known.emplace_back(NumpyType{dtype.inc_ref(), runtime::dlpack_type_named(name), bytes, name});
+}
+
+// DLPack has no sign for torch's `z.conj().imag`, whose memory holds the opposite values. The elements of such a view
+// are never neighbours, which spares most tensors the call.
+bool is_negated(nb::handle object, const TensorClass& kind, const dlpack::Tensor& tensor) {
+  const int last = tensor.rank - 1;
+  const bool has_neighbours =
+      last >= 0 && tensor.shape[last] > 1 && (tensor.strides == nullptr || tensor.strides[last] == 1);
+  return kind.is_negated && !has_neighbours && kind.is_negated(object).ptr() == Py_True;
 }
 
 nb::object to_tuple(std::span<const int64_t> values) {
@@ -134,6 +145,9 @@ void PythonCaller::read_memory(nb::handle object, runtime::Argument& argument) {
   if (first_ == nullptr) first_ = &kind;
   try {
     read_tensor(object, kind, argument);
+    if (is_negated(object, kind, argument.tensor)) {
+      argument = {.kind = Kind::other, .type_name = "a negated view; pass its resolve_neg()"};
+    }
   } catch (const nb::python_error& error) {  // a sparse or a meta tensor, say; the signature names its parameter
     if (!error.matches(PyExc_RuntimeError) && !error.matches(PyExc_BufferError)) throw;
     const std::string_view reason = nb::borrow<nb::str>(kept_.emplace_back(nb::str(error.value()))).c_str();

@@ -73,8 +73,8 @@ def _frozen(value: Any) -> Any:
         return dict, tuple((_frozen(key), _frozen(item)) for key, item in value.items())
     if isinstance(value, (set, frozenset)):
         return set, frozenset(map(_frozen, value))
-    if isinstance(value, float):
-        return float, value.hex()  # -0.0 is not 0.0, and NaN is itself
+    if isinstance(value, float) or type(value).__name__ in ("float16", "float32"):
+        return type(value), float(value).hex()  # -0.0 is not 0.0, and NaN is itself
     hash(value)
     return type(value), value
 

@@ -47,6 +47,7 @@ def test_arguments_that_are_equal_but_not_the_same_get_their_own_kernels(tmp_pat
         return scale()
 
     values = [0, 0.0, -0.0, False, (1, 2), (1.0, 2), ((True,),), ((1,),)]
+    values += [kind(zero) for kind in (np.float16, np.float32, np.float64) for zero in (0.0, -0.0)]
     for value in values * 2:
         make(value), make(value=value)
     assert traced == list(map(repr, values))

@@ -111,6 +111,18 @@ def test_a_tensor_without_plain_memory_is_refused_by_name():
             kernel(x, other)
 
 
+def test_a_negated_view_is_refused():
+    @T.prim_func
+    def main(A: T.StridedTensor((4,), (2,), "float32"), B: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            T.copy(A, B)
+
+    kernel, z = tilelang.compile(main, 1, target="cpu"), torch.randn(4, dtype=torch.complex64)
+    assert torch.equal(kernel(z.imag), z.imag)
+    with pytest.raises(ValueError, match="input A .* negated view"):
+        kernel(z.conj().imag)
+
+
 def test_one_graph_serves_every_length_of_a_dynamic_kernel(really):
     kernel, graphs = really.compile(scale(), out_idx=2), []
     compiled = torch.compile(
