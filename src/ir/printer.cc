@@ -152,7 +152,7 @@ class Printer {
   std::string name(const Buffer& buffer) { return name(buffer.get(), buffer->name); }
 
   std::string bind(const Expr& var) {
-    bound_.insert(var);
+    if (!names_.contains(var.get())) bound_.insert(var);  // one that was used before must be declared as free
     return expr(var);
   }
 
