@@ -10,6 +10,7 @@
 #include "ir/rounding.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "ir/visit.h"
 #include "passes/unused_tensors.h"
 #include "support/error.h"
 
@@ -69,6 +70,11 @@ void bind_expr(nb::module_& m) {
 void bind_buffer(nb::module_& m) {
   nb::class_<BufferHandle>(m, "Buffer")
       .def_prop_ro("name", [](const BufferHandle& b) { return b.buffer->name; })
+      .def("is_read_by",
+           [](const BufferHandle& b, const Expr& value) {
+             return contains(
+                 value, [&](const Expr& e) { return e->op == Op::load && storage(e->buffer) == storage(b.buffer); });
+           })
       .def_prop_ro("type", [](const BufferHandle& b) { return to_string(b.buffer->type); })
       .def_prop_ro("shape", [](const BufferHandle& b) { return b.buffer->shape; })
       .def_prop_ro("strides", [](const BufferHandle& b) { return strides_of(b.buffer); })

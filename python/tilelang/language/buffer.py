@@ -146,7 +146,7 @@ class BufferLoad(PrimExpr):
         lanes = DType(ir.type).lanes // self.buffer.dtype.lanes
         if lanes > 1 and self.buffer.scope() == "local.var":
             raise KernelTypeError(f"{self.buffer.name} holds one {self.buffer.dtype}, but is given {ir.type}")
-        current().stores += 1
+        current().stored.append(self.buffer)
         current().builder.store(self.span(lanes).bounds if lanes > 1 else self.ir, ir)
 
 

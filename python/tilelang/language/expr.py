@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from tilelang import _core
 from tilelang.errors import KernelTypeError, KernelValueError
+from tilelang.language.context import active
 from tilelang.language.dtypes import dtype as DType
 
 Ir = Any  # a _core.Expr
@@ -91,7 +93,15 @@ class PrimExpr(Operators):
         # Dictionaries and `in` compare their keys with ==, so that much must have an answer.
         if self.ir.op in ("eq", "ne"):
             left, right = self.ir.args
-            return left.same(right) == (self.ir.op == "eq")
+            answer = left.same(right) == (self.ir.op == "eq")
+            tracer, asker = active.tracer, sys._getframe(1)
+            is_ours = asker.f_globals.get("__name__", "").startswith("tilelang.")
+            if tracer and tracer.launch and not is_ours and not left.same(right):
+                tracer.warn(
+                    f"Python takes `{self}` to be {answer}, whatever its value when the kernel runs; compare single "
+                    "values, in the kernel's own `if` or in a @T.macro"
+                )
+            return answer
         raise KernelValueError(
             f"{self} is known only when the kernel runs, so ordinary Python cannot branch on it",
             hint="use T.min, T.max or T.if_then_else, or decorate the function that branches with @T.macro",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +24,16 @@ from tilelang.language.expr import (
 from tilelang.language.loops import Loop, serial
 from tilelang.language.tracer import Scope, Tracer
 
-_logger = logging.getLogger("tilelang")
+_MOST_WATCHED = 128
+
+
+def _expressions_in(collection: Any, depth: int = 3) -> Iterator[PrimExpr]:
+    """But for variables, which are meant to be read late."""
+    for item in collection.values() if isinstance(collection, dict) else collection:
+        if isinstance(item, (list, tuple, dict)) and depth > 1:
+            yield from _expressions_in(item, depth - 1)
+        elif isinstance(item, PrimExpr) and not isinstance(item, Variable):
+            yield item
 
 
 class Namespace:
@@ -35,12 +43,13 @@ class Namespace:
         """`references` are a macro's by-reference parameters; None for the function itself."""
         self.tracer, self.builder, self.file = tracer, tracer.builder, file
         self.references = references
-        self.depth, self.earlier_stores = len(tracer.scopes), tracer.stores
+        self.depth, self.earlier_stores = len(tracer.scopes), len(tracer.stored)
         self.scopes: dict[str, Scope] = {}  # where each name was last bound
         self.mortal: set[str] = set()  # names whose value ends with its scope
         self.numbers: dict[str, float] = {}  # names of Python numbers
         self.overwritten: set[str] = set()  # those that a run-time branch changed
         self.places: dict[str, Variable | BufferRegion] = {}  # names that store when assigned
+        self.collections: dict[str, int] = {}  # names of lists and the like, and how many stores they have seen
         self.loops: list[int | None] = []  # for a loop over Python values, the depth of scopes at its start
 
     def at(self, line: int, column: int, names: tuple[str, ...]) -> None:
@@ -52,13 +61,33 @@ class Namespace:
 
     # ---- Names ----
 
-    def _warn(self, problem: str, name: str) -> None:
-        _logger.warning("%s:%d: `%s` %s; use T.alloc_var", *self.tracer.place[:2], name, problem)
+    def _warn(self, problem: str, name: str, advice: str = "use T.alloc_var") -> None:
+        self.tracer.warn(f"`{name}` {problem}; {advice}")
+
+    def _warn_if_stale(self, name: str, collection: Any) -> None:
+        """Only a name takes a snapshot. An element in a list is loaded wherever it is used."""
+        first, self.collections[name] = self.collections[name], len(self.tracer.stored)
+        stored = {id(buffer): buffer for buffer in self.tracer.stored[first:]}
+        # A long one would be searched at each use, and is more likely a table of numbers.
+        for buffer in stored.values() if len(collection) <= _MOST_WATCHED else ():
+            if any(buffer.handle.is_read_by(item.ir) for item in _expressions_in(collection)):
+                del self.collections[name]
+                problem = f"holds loads of {buffer.name}, not their values, and {buffer.name} has been stored to since"
+                return self._warn(problem, name, "give each value a name, or keep them in a T.alloc_local")
+
+    def _warn_if_not_carried(self, name: str) -> None:
+        scope = self.scopes.get(name)
+        if name not in self.places and scope in self.tracer.scopes:
+            inner = self.tracer.scopes[self.tracer.scopes.index(scope) + 1 :]
+            if any(each.kind == "loop" for each in inner):
+                self._warn("is immutable, so this update is not carried round the loop", name)
 
     def use(self, name: str, value: Any) -> Any:
         if name in self.overwritten and not self.scopes[name].is_open:
             self.overwritten.discard(name)
             self._warn(f"is a Python number, so it is {value} whichever way the run-time branch went", name)
+        if name in self.collections:
+            self._warn_if_stale(name, value)
         if name in self.mortal and not self.scopes[name].is_open:
             raise CompileError(
                 f"{name} is used after the end of the {self.scopes[name].kind} that gave it its value",
@@ -97,6 +126,11 @@ class Namespace:
             return place
         return self.bind_index(name, value)
 
+    def rebind(self, name: str, value: Any) -> Any:
+        """Binds a name whose old value has been read in this loop."""
+        self._warn_if_not_carried(name)
+        return self.bind(name, value)
+
     def bind_index(self, name: str, value: Any) -> Any:
         """Binds `name` afresh, even if it names a variable."""
         value = self.snapshot(name, value)
@@ -117,6 +151,9 @@ class Namespace:
                 self.overwritten.add(name)
         self.scopes[name] = scope
         self.places.pop(name, None)
+        self.collections.pop(name, None)
+        if isinstance(value, (list, tuple, dict)):
+            self.collections[name] = len(self.tracer.stored)
         if isinstance(value, (Operators, Buffer)):
             self.mortal.add(name)
         else:
@@ -148,11 +185,8 @@ class Namespace:
         return self.bind_index(name, self.tracer.declare(name, annotation))
 
     def augment(self, name: str, op: str, old: Any, value: Any) -> Any:
-        scope = self.scopes.get(name)
-        if name not in self.places and scope in self.tracer.scopes and not isinstance(old, list):
-            inner = self.tracer.scopes[self.tracer.scopes.index(scope) + 1 :]
-            if any(each.kind == "loop" for each in inner):
-                self._warn("is immutable, so this update is not carried round the loop", name)
+        if not isinstance(old, list):
+            self._warn_if_not_carried(name)
         return self.bind(name, getattr(operator, op)(old, value))
 
     def augment_item(self, container: Any, key: Any, op: str, value: Any) -> None:
@@ -177,7 +211,7 @@ class Namespace:
             return tuple(map(self.result, value))
         value = BufferLoad.of(value.buffer, value.ir) if isinstance(value, Variable) else value
         # A macro that stores may be called again before its result is used, as in `draw(state) - draw(state)`.
-        has_stored = self.tracer.stores != self.earlier_stores and len(self.tracer.scopes) == self.depth
+        has_stored = len(self.tracer.stored) != self.earlier_stores and len(self.tracer.scopes) == self.depth
         return (
             self.snapshot("result", value)
             if has_stored and isinstance(value, PrimExpr) and value.ir.type != "void"

@@ -14,7 +14,9 @@ The namespace decides from the values whether a statement is ordinary Python or 
 from __future__ import annotations
 
 import ast
+import contextlib
 import weakref
+from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -28,6 +30,7 @@ _OPERATORS = {
     ast.BitOr: "ior", ast.BitXor: "ixor", ast.MatMult: "imatmul", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt",
     ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Is: "is_", ast.IsNot: "is_not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
+_COLLECTIONS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp)
 _LOAD, _STORE = ast.Load(), ast.Store()
 
 
@@ -54,7 +57,8 @@ class _Rewriter:
     def __init__(self, code: CodeType, lines: list[str]) -> None:
         self.file, self.lines = code.co_filename, lines
         self.bound: list[str] = []  # every name assigned so far
-        self.suspect: set[str] = set()  # those last assigned in a block that has ended, whose value may have too
+        self.suspect: set[str] = set()  # those that may be stale: collections, and names from a block that has ended
+        self.loops: list[tuple[set[str], set[str]]] = []  # for each open one: names assigned; names read before that
         self.temporaries = 0
         self.place: dict[str, int] = {}
 
@@ -113,16 +117,23 @@ class _Rewriter:
         return type(node)(**fields, **{place: getattr(node, place) for place in node._attributes})
 
     def expr_Name(self, node: ast.Name) -> ast.expr:
-        is_read = isinstance(node.ctx, ast.Load) and node.id in self.suspect
-        return self.call("use", node.id, node) if is_read else node
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        for assigned, read in self.loops:
+            if node.id not in assigned:
+                read.add(node.id)
+        return self.call("use", node.id, node) if node.id in self.suspect else node
 
     def with_own_names(self, node: Any) -> ast.expr:
         """A lambda or a comprehension, whose variables hide the kernel's."""
         headers = [node.args] if isinstance(node, ast.Lambda) else [each.target for each in node.generators]
         own = {getattr(part, "arg", None) or getattr(part, "id", None) for h in headers for part in ast.walk(h)}
         outer, self.suspect = self.suspect, self.suspect - own
+        unread = [own - read for _, read in self.loops]
         result = self.copy(node)
         self.suspect = outer
+        for (_, read), names in zip(self.loops, unread, strict=True):
+            read -= names
         return result
 
     expr_Lambda = expr_ListComp = expr_SetComp = expr_DictComp = expr_GeneratorExp = with_own_names
@@ -146,15 +157,24 @@ class _Rewriter:
         return self.call("compare", operators, self.expr(node.left), *map(self.later, node.comparators))
 
     def expr_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
-        self.bound.append(node.target.id)
+        self.note_bound(node.target.id)
         return self.node(ast.NamedExpr, node.target, self.call("bind", node.target.id, self.expr(node.value)))
 
     # ---- Assignments ----
 
+    def note_bound(self, name: str) -> None:
+        self.bound.append(name)
+        for assigned, _ in self.loops:
+            assigned.add(name)
+
     def assign(self, target: Any, value: ast.expr, method: str = "bind") -> list[ast.stmt]:
         if isinstance(target, ast.Name):
-            self.bound.append(target.id)
+            self.note_bound(target.id)
             self.suspect.discard(target.id)
+            if isinstance(value, _COLLECTIONS):
+                self.suspect.add(target.id)
+            if method == "bind" and any(target.id in read for _, read in self.loops):
+                method = "rebind"
             return [self.set(target.id, self.call(method, target.id, value))]
         if isinstance(target, ast.Subscript):
             return [self.node(ast.Assign, [self.copy(target)], value)]
@@ -192,8 +212,9 @@ class _Rewriter:
         head, target, op = self.at(node), node.target, _OPERATORS[type(node.op)]
         if isinstance(target, ast.Name):
             old = self.expr(self.name(target.id))
-            self.bound.append(target.id)
-            return [head, self.set(target.id, self.call("augment", target.id, op, old, self.expr(node.value)))]
+            value = self.expr(node.value)
+            self.note_bound(target.id)
+            return [head, self.set(target.id, self.call("augment", target.id, op, old, value))]
         if not isinstance(target, ast.Subscript):
             raise self.refuse(target, "assignment to an attribute")
         key = self.node(ast.Subscript, self.name(NAMESPACE), self.expr(target.slice), _LOAD)
@@ -213,6 +234,12 @@ class _Rewriter:
         self.suspect.update(self.bound[first_bound:])
         return result
 
+    @contextlib.contextmanager
+    def loop(self) -> Iterator[None]:
+        self.loops.append((set(), set()))
+        yield
+        self.loops.pop()
+
     def stmt_Expr(self, node: ast.Expr) -> list[ast.stmt]:
         return [self.at(node), self.do("evaluate", self.expr(node.value))]
 
@@ -231,7 +258,8 @@ class _Rewriter:
         if isinstance(node.iter, ast.Call) and isinstance(items, ast.Call):
             items.func = self.call("loop_function", items.func)
         loop = self.call("iterate", items, _names_in(node.target))
-        body = self.block(node.body, node.target, item)
+        with self.loop():
+            body = self.block(node.body, node.target, item)
         return [head, self.node(ast.For, self.name(item, _STORE), loop, body, [])]
 
     def stmt_While(self, node: ast.While) -> list[ast.stmt]:
@@ -241,8 +269,9 @@ class _Rewriter:
         has_exit = isinstance(node.test, ast.Constant) and any(
             isinstance(part, ast.Break) or getattr(part, "attr", None) == "loop_break" for part in ast.walk(node)
         )
-        loop = self.call("repeat_while", self.later(node.test), has_exit)
-        return [head, self.node(ast.For, self.name(self.temporary(), _STORE), loop, self.block(node.body), [])]
+        with self.loop():
+            loop = self.call("repeat_while", self.later(node.test), has_exit)
+            return [head, self.node(ast.For, self.name(self.temporary(), _STORE), loop, self.block(node.body), [])]
 
     def stmt_Break(self, node: ast.stmt) -> list[ast.stmt]:
         op = "break_loop" if isinstance(node, ast.Break) else "continue_loop"

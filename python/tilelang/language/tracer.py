@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -76,7 +77,7 @@ class Tracer:
         self.compile_flags: list[str] = []
         self.frames: list[Any] = []  # the open T.If and T.attr statements
         self.calls: list[Place] = []  # of the macros that have not returned
-        self.stores = 0  # of elements, so far
+        self.stored: list[Buffer] = []  # for each store of an element so far
         self.move_to(place, ())
 
     @contextlib.contextmanager
@@ -102,6 +103,10 @@ class Tracer:
         """Starts a statement that assigns to `names`."""
         self.place, self.names = place, names
         self.builder.at(*place)
+
+    def warn(self, text: str) -> None:
+        """Of a likely mistake in the current statement."""
+        logging.getLogger("tilelang").warning("%s:%d: %s", *self.place[:2], text)
 
     def take_name(self, otherwise: str) -> str:
         """The next name that the statement assigns to."""

@@ -329,10 +329,72 @@ def test_persistent_workers_take_tiles_in_order(on, column_major):
     assert [by_scheduler[tile] for tile in order] == list(range(1, 16))
 
 
-def test_python_numbers_that_ignore_run_time_control_flow_warn(monkeypatch):
-    warnings = []
-    monkeypatch.setattr(tilelang.logger, "warning", lambda text, *args: warnings.append(text % args))
+@pytest.fixture
+def warnings(monkeypatch):
+    texts = []
+    monkeypatch.setattr(tilelang.logger, "warning", lambda text, *args: texts.append(text % args))
+    return texts
 
+
+def test_names_that_are_not_carried_round_a_loop_warn(warnings):
+    @T.prim_func
+    def main(X: T.Tensor((8,), "int32"), Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1):
+            peak, source, target, fresh, j = X[0], X, Y, X[1], X[2]
+            total = T.alloc_var("int32")
+            Y[fresh] = j
+            for i in T.serial(4):
+                peak = T.max(peak, X[i])
+                target[i] = source[i] + peak
+                source, target = target, source
+                fresh = X[i]
+                fresh = fresh + sum([X[j] for j in (0, 1)])
+                j = i * 2
+                i = i + j
+                total = total + fresh
+            unrolled = X[0]
+            for step in [1, 2]:
+                unrolled = unrolled + step
+
+    assert [text.split("`")[1] for text in warnings] == ["peak", "source", "target"]
+    assert all("not carried round the loop" in text for text in warnings)
+
+
+def test_loads_in_a_list_warn_once_their_buffer_has_changed(warnings):
+    @T.prim_func
+    def main(X: T.Tensor((8,), "int32"), Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1):
+            first, count = X[0], T.alloc_var("int32")
+            pair = [X[k] * 2 for k in (0, 1)]
+            kept = (first, count, X.shape[0])
+            Y[0] = pair[0]
+            X[0] = pair[0] + pair[1]
+            assert not warnings
+            X[1] = pair[0] - pair[1]
+            count = 3
+            X[2] = kept[0] + kept[1] + pair[0]
+
+    assert len(warnings) == 1 and "`pair` holds loads of X" in warnings[0]
+
+
+def test_an_equality_that_python_decides_warns(warnings):
+    def weight(index):
+        return 2 if index == 0 else 1
+
+    @T.prim_func
+    def main(Y: T.Tensor((8, 8), "int32")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(8, 8):
+                Y[i, j] = weight(i) + weight(0) + {i: 3, j: 4}[j]
+                if (j, i) == (1, 1):
+                    Y[i, j] = 0
+                if i == 2 and j in (3, 4) and (i, j) == (i, j):
+                    Y[i, j] = 1
+
+    assert [text.split("`")[1] for text in warnings] == ["i == 0", "j == 1"]
+
+
+def test_python_numbers_that_ignore_run_time_control_flow_warn(warnings):
     @T.prim_func
     def main(Y: T.Tensor((8,), "int32")):
         with T.Kernel(1):
