@@ -21,7 +21,7 @@ def outcome(name):
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # each thread's stack counts
     run = subprocess.run([sys.executable, PROGRAM, name, *TARGETS], capture_output=True, text=True, env=environment)
     assert run.returncode == 0 and run.stdout, run.stderr[-3000:]
-    return json.loads(run.stdout)
+    return json.loads(run.stdout.splitlines()[-1])  # warnings come before it
 
 
 @pytest.mark.parametrize(
