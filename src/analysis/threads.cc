@@ -50,7 +50,7 @@ bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known) {
   return earliest_end <= latest_start;
 }
 
-Divergence::Divergence(const Kernel& kernel) {
+Divergence::Divergence(const Kernel& kernel, bool fragments_vary) : fragments_vary_(fragments_vary) {
   for (int axis = 0; axis < 3; ++axis) {
     if (kernel.threads[axis] > 1) vars_.insert(kernel.thread_vars[axis]);
   }
@@ -60,7 +60,7 @@ Divergence::Divergence(const Kernel& kernel) {
 bool Divergence::varies(const Expr& expr) const {
   return contains(expr, [&](const Expr& part) {
     if (part->op == Op::var) return vars_.contains(part);
-    if (part->buffer) return buffers_.has(part->buffer);
+    if (part->buffer) return buffers_.has(part->buffer) || (fragments_vary_ && part->buffer->scope == Scope::fragment);
     return part->op == Op::call_pure_extern ||
            (info(part->op).effect != Effect::pure && part->op != Op::sync_vote && part->op != Op::multiprocessor_count);
   });

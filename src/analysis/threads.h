@@ -27,7 +27,8 @@ bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known);
 // Variables and local buffers whose values may differ between the threads of a block.
 class Divergence {
  public:
-  explicit Divergence(const Kernel& kernel);
+  // A fragment has one value for all threads, but that cannot be seen once it has become their registers.
+  explicit Divergence(const Kernel& kernel, bool fragments_vary = false);
   bool varies(const Expr& expr) const;
   // Whether threads that enter this branch or loop together may part inside it.
   bool splits(const Stmt& stmt) const;
@@ -38,6 +39,7 @@ class Divergence {
 
   std::unordered_set<Expr> vars_;
   BufferSet buffers_;
+  bool fragments_vary_;
   bool grew_ = true;
 };
 

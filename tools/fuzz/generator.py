@@ -8,6 +8,7 @@ from draft import ROOMS, Room
 from grid_steps import GridSteps
 from indirect_steps import IndirectSteps
 from program import Program
+from scalar_steps import ScalarSteps
 
 SWITCHES = [f"tl.disable_{name}" for name in ("warp_specialized", "tma_lower", "wgmma", "shared_memory_reuse")]
 SWITCHES += [f"tw.disable_{name}" for name in ("staged_epilogue", "rasterization", "loop_rotation", "mask_skipping")]
@@ -16,7 +17,7 @@ SERIES_SEEDS = 10_000  # new kinds of step start a series, so that lower seeds k
 WALKS = ["", "", "", "", "row", "column", "persistent"]
 
 
-class Generator(AsyncSteps, IndirectSteps, GridSteps):
+class Generator(AsyncSteps, IndirectSteps, GridSteps, ScalarSteps):
     def any_step(self):
         weights = {self.load: 4, self.reload: 1, self.store: 1, self.fill: 1, self.copy: 3, self.copy_part: 1}
         weights |= {self.transpose: 1, self.compute: 5, self.gemm: 4, self.reduce: 3, self.scan: 1}
@@ -46,6 +47,8 @@ class Generator(AsyncSteps, IndirectSteps, GridSteps):
         if self.room.series >= 6:
             weights |= {self.formula_values: 4, self.formula_gather: 12, self.formula_scatter: 8}
             weights |= {self.formula_corner: 4, self.three_axes: 4, self.tiled_product: 20, self.overwrite: 4}
+        if self.room.series >= 7:
+            weights |= {self.scalar_code: 45}
         self.random.choices(list(weights), list(weights.values()))[0]()
 
     def program(self):

@@ -27,7 +27,7 @@ namespace {
 // Index patterns repeat, so the first trips of each loop stand for the rest.
 constexpr int64_t trips_tried = 64, points_tried = 256;
 // Likewise these values stand for each variable that all threads agree on.
-constexpr int64_t values_tried[] = {1, 2};
+constexpr int64_t values_tried[] = {0, 1, 2};
 
 // `conditions`, and what holds besides in one of the blocks of `stmt`.
 Exprs inside(Exprs conditions, const Stmt& stmt, const Block& block) {
@@ -138,20 +138,29 @@ class HandOvers {
     return axis + 1 < access->args.size() || access->type.lanes == access->buffer->type.lanes;
   }
 
-  // Axes whose indices are not formulas are taken to agree, unless both accesses are the very same.
+  // Axes whose indices are not formulas are taken to agree, unless both accesses are the very same and such an index
+  // differs between threads.
   bool may_meet(const SharedAccess& a, const SharedAccess& b, int64_t value) const {
     if (storage(a.access->buffer) != storage(b.access->buffer)) return false;
     const Exprs first = first_element(a.access), second = first_element(b.access);
     Exprs known_first, known_second;
+    bool is_own = false;
     for (size_t axis = 0; a.access->buffer == b.access->buffer && axis < first.size(); ++axis) {
       const Expr x = without_uniform_terms(first[axis], a.loop_vars, value);
       const Expr y = without_uniform_terms(second[axis], b.loop_vars, value);
-      if (!is_formula(x, a.loop_vars) || !is_formula(y, b.loop_vars)) continue;
-      if (!is_one_wide(a.access, axis) || !is_one_wide(b.access, axis)) continue;
+      // Two indices that all threads agree on are equal for some values of their variables, if not for those tried.
+      const bool may_be_equal = (x != first[axis] || y != second[axis]) && !divergence_.varies(first[axis]) &&
+                                !divergence_.varies(second[axis]) &&
+                                !Analyzer().proves(not_equal(first[axis], second[axis]));
+      if (may_be_equal || !is_formula(x, a.loop_vars) || !is_formula(y, b.loop_vars) || !is_one_wide(a.access, axis) ||
+          !is_one_wide(b.access, axis)) {
+        is_own = is_own || divergence_.varies(first[axis]);
+        continue;
+      }
       known_first.push_back(x);
       known_second.push_back(y);
     }
-    if (known_first.size() < first.size() && same(a.access, b.access)) return false;
+    if (is_own && same(a.access, b.access)) return false;
     const std::map<Ints, int64_t> writers = owners(a, known_first, value);
     return std::ranges::any_of(owners(b, known_second, value), [&](const auto& entry) {
       const auto writer = writers.find(entry.first);
@@ -178,7 +187,8 @@ Stmt assign(Span span, const Expr& variable, const Expr& value) {
 
 class Stepper {
  public:
-  Stepper(const Kernel& kernel, PassContext& context) : kernel_(kernel), context_(context), divergence_(kernel) {}
+  Stepper(const Kernel& kernel, PassContext& context)
+      : kernel_(kernel), context_(context), divergence_(kernel), once_lowered_(kernel, true) {}
 
   // Parts each store from its reads, where those may be of what another thread stores.
   Block read_first(const Block& block, const Exprs& conditions) const {
@@ -188,10 +198,15 @@ class Stepper {
       const auto is_own_buffer = [&](const Expr& part) {
         return part->buffer && storage(part->buffer) == storage(store->buffer);
       };
-      if (store != nullptr && store->buffer->scope == Scope::shared && contains(store->value, is_own_buffer) &&
+      const auto reads_own_buffer = [&](const Expr& operand) { return contains(operand, is_own_buffer); };
+      if (store != nullptr && store->buffer->scope == Scope::shared &&
+          (reads_own_buffer(store->value) || std::ranges::any_of(store->indices, reads_own_buffer)) &&
           HandOvers(kernel_, divergence_, {0, kernel_.threads[0]}).found_in(stmt, conditions)) {
-        const Expr value = add_variable(out, stmt.span(), store->buffer->name + "_next", store->value);
-        out.push_back(make_stmt(stmt.span(), Store{store->buffer, store->indices, value}));
+        const Stmt parted = map_operands(stmt, [&](const Expr& operand) {
+          return reads_own_buffer(operand) ? add_variable(out, stmt.span(), store->buffer->name + "_next", operand)
+                                           : operand;
+        });
+        out.push_back(parted);
       } else {
         out.push_back(is_collective(stmt) ? stmt : map_blocks(stmt, [&](const Block& inner) {
           return read_first(inner, inside(conditions, stmt, inner));
@@ -206,7 +221,7 @@ class Stepper {
     Block out;
     for (const Stmt& stmt : block) {
       const bool has_loop = !is_collective(stmt) && any_stmt({stmt}, [](const Stmt& part) { return is_loop(part); });
-      if (has_loop && (!divergence_.splits(stmt) || has_collective({stmt}) || is_for_warps(stmt, threads))) {
+      if (has_loop && (!once_lowered_.splits(stmt) || has_collective({stmt}) || is_for_warps(stmt, threads))) {
         out.push_back(map_blocks(stmt, [&](const Block& inner) {
           const auto* branch = stmt.as<If>();
           const std::optional<ThreadRange> some =
@@ -314,9 +329,17 @@ class Stepper {
   const Kernel& kernel_;
   PassContext& context_;
   Divergence divergence_;
+  Divergence once_lowered_;  // as the pass that inserts barriers will see it
 };
 
 }  // namespace
+
+Block put_in_step(const Block& block, const Kernel& kernel, ThreadRange threads, PassContext& context) {
+  Kernel whole = kernel;
+  const Block parted = Stepper(kernel, context).read_first(block, {});
+  append(whole.body, parted);  // so that its new variables are judged too
+  return Stepper(whole, context).together(parted, threads);
+}
 
 Function put_loops_in_step(const Function& fn, PassContext& context) {
   if (!context.options.automatic_barriers) return fn;

@@ -72,6 +72,10 @@ class Placer {
           .hint("copy the value into a T.alloc_var at the end of each iteration");
     }
     return through_shared(own.front(), foreign, [&](const Stmt& staged) {
+      // Threads now update one copy, so none may run ahead of the others.
+      if (with_blocks && effects.writes.meets(foreign)) {
+        return put_in_step({staged}, kernel_, threads_at(kernel_, known), context_);
+      }
       std::vector<Block> blocks;
       for_each_block(with_blocks ? staged : stmt, [&](const Block& inner) { blocks.push_back(inner); });
       auto next = blocks.begin();

@@ -1,0 +1,94 @@
+"""Ordinary statements on the elements of a tile. Every thread runs them, and they take effect once."""
+
+import numpy as np
+import pytest
+import tilelang.language as T
+
+SHAPE = (8, 32)
+
+
+def update(tile):
+    tile[3, 5] += 1
+
+
+def scan(tile):
+    for j in T.serial(1, 32):
+        tile[2, j] += tile[2, j - 1]
+
+
+def sort(tile):
+    for i in T.serial(1, 6):
+        for j in T.serial(i):
+            if tile[1, i - j] < tile[1, i - j - 1]:
+                tile[1, i - j], tile[1, i - j - 1] = tile[1, i - j - 1], tile[1, i - j]
+
+
+def count(tile):
+    for j in T.serial(32):
+        tile[0, tile[7, j] % 4] += 1
+
+
+def index_itself(tile):
+    tile[0, tile[0, 0] % 2] = 7
+
+
+def meet_on_one_trip(tile):
+    for j in T.serial(tile[7, 0] % 4 + 5):
+        tile[0, 4] = tile[0, j] - 1
+
+
+def stop_at_a_value(tile):
+    for j in T.serial(32):
+        if tile[6, j] > 7:
+            break
+        tile[0, 0] += tile[6, j]
+
+
+def expected_after(statements, tile):
+    """The same statements, as plain Python on an array."""
+    tile = tile.copy()
+    python = type("T", (), {"serial": range})
+    type(statements)(statements.__code__, {"T": python})(tile)
+    return tile
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_fragment, T.alloc_shared], ids=["fragment", "shared"])
+@pytest.mark.parametrize("statements", [update, scan, sort, count, index_itself, meet_on_one_trip, stop_at_a_value])
+def test_statements_take_effect_once(on, rng, statements, allocate):
+    traced = T.macro(statements)
+
+    @T.prim_func
+    def main(A: T.Tensor(SHAPE, "int32")):
+        with T.Kernel(1, threads=128):
+            tile = allocate(SHAPE, "int32")
+            T.copy(A, tile)
+            traced(tile)
+            T.copy(tile, A)
+
+    a = rng.integers(0, 9, SHAPE, "int32")
+    a[0, 0], a[6, 0] = 4, 3
+    expected = expected_after(statements, a)
+    assert (expected != a).any()
+    on.run(on.compile(main), a)
+    np.testing.assert_array_equal(a, expected)
+
+
+def test_a_fragment_ends_a_loop_that_updates_shared_memory(on, rng):
+    @T.prim_func
+    def main(A: T.Tensor(SHAPE, "int32"), B: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=128):
+            limits, sums = T.alloc_fragment((4,), "int32"), T.alloc_shared(SHAPE, "int32")
+            T.copy(A, sums)
+            for j in T.serial(4):
+                limits[j] = B[j]
+            for j in T.serial(4):
+                sums[0, 0] += sums[1, j]
+                if limits[j] > 0:
+                    break
+            T.copy(sums, A)
+
+    a = rng.integers(1, 9, SHAPE, "int32")
+    expected = a.copy()
+    expected[0, 0] += a[1, :3].sum()
+    on.run(on.compile(main), a, np.array([0, 0, 1, 0], "int32"))
+    np.testing.assert_array_equal(a, expected)
