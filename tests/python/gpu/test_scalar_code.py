@@ -52,15 +52,17 @@ def expected_after(statements, tile):
     return tile
 
 
-@pytest.mark.parametrize("allocate", [T.alloc_fragment, T.alloc_shared], ids=["fragment", "shared"])
+@pytest.mark.parametrize("kind", ["fragment", "shared", "viewed fragment"])
 @pytest.mark.parametrize("statements", [update, scan, sort, count, index_itself, meet_on_one_trip, stop_at_a_value])
-def test_statements_take_effect_once(on, rng, statements, allocate):
+def test_statements_take_effect_once(on, rng, statements, kind):
     traced = T.macro(statements)
 
     @T.prim_func
     def main(A: T.Tensor(SHAPE, "int32")):
         with T.Kernel(1, threads=128):
-            tile = allocate(SHAPE, "int32")
+            tile = (T.alloc_shared if kind == "shared" else T.alloc_fragment)(SHAPE, "int32")
+            if kind == "viewed fragment":  # which moves it to shared memory
+                T.clear(T.view(tile, (8, 64), "int16"))
             T.copy(A, tile)
             traced(tile)
             T.copy(tile, A)
