@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
 #include "analysis/threads.h"
 #include "arith/enumerate.h"
@@ -176,6 +177,34 @@ std::vector<Remark> races_in(const Function& fn,
   return found;
 }
 
+// Whether `value` is made from `element`, so that storing it there twice differs from doing so once.
+bool builds_on(const Expr& value, const Expr& element, const std::unordered_map<Expr, Expr>& names) {
+  if (value->op == Op::min || value->op == Op::max) return false;
+  if (const auto named = names.find(value); named != names.end()) return same(named->second, element);
+  return same(value, element) ||
+         std::ranges::any_of(value->args, [&](const Expr& arg) { return builds_on(arg, element, names); });
+}
+
+// Every thread runs `block`.
+void note_repeated_updates(const Block& block, const Divergence& divergence, std::unordered_map<Expr, Expr>& names,
+                           std::vector<Remark>& found) {
+  for (const Stmt& stmt : block) {
+    if (const auto* let = stmt.as<Let>()) names[let->var] = let->value;
+    if (const auto* store = stmt.as<Store>(); store != nullptr && store->buffer->scope == Scope::global) {
+      const Expr element = make_load(store->buffer, store->indices, store->value->type.lanes);
+      if (divergence.varies(element) || !builds_on(store->value, element, names)) continue;
+      found.push_back({stmt.span(), "race",
+                       format("data race: every thread of the block makes this update of {}; put it under "
+                              "`if T.get_thread_binding() == 0`, or in a T.Parallel",
+                              store->buffer->name)});
+    } else if (!divergence.splits(stmt)) {
+      for_each_block(stmt, [&](const Block& inner) { note_repeated_updates(inner, divergence, names, found); });
+    } else if (has_op({stmt}, Op::thread_return)) {
+      return;
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Remark> find_parallel_races(const Function& fn) {
@@ -199,6 +228,19 @@ std::vector<Remark> find_fragment_races(const Function& fn) {
     };
     return reads.empty() ? std::nullopt : RaceFinder(loop, indices, is_judged).run();
   });
+}
+
+std::vector<Remark> find_repeated_updates(const Function& fn, const Target& target) {
+  std::vector<Remark> found;
+  walk(fn.body, [&](const Stmt& stmt) {
+    const auto* kernel = stmt.as<Kernel>();
+    if (kernel == nullptr || !target.is_gpu() ||
+        kernel->threads[0] * kernel->threads[1] * kernel->threads[2] <= target.warp_lanes)
+      return;
+    std::unordered_map<Expr, Expr> names;
+    note_repeated_updates(kernel->body, Divergence(*kernel), names, found);
+  });
+  return found;
 }
 
 std::vector<Remark> find_unproved_indices(const Function& fn) {

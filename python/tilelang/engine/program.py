@@ -142,6 +142,7 @@ class Program:
         by_default = is_truthy(os.environ.get("TILELANG_ENABLE_DATA_RACE_CHECK"))
         if not configs.get(PassConfigKey.TL_DISABLE_DATA_RACE_CHECK.value):
             yield from _core.find_fragment_races(self.ir)
+            yield from _core.find_repeated_updates(self.ir, self.native_target)
         if not configs.get(PassConfigKey.TL_DISABLE_DATA_RACE_CHECK.value, not by_default):
             yield from _core.find_parallel_races(self.ir)
         if not configs.get(PassConfigKey.TL_DISABLE_OUT_OF_BOUND_WARNING.value, True):
