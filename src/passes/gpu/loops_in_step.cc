@@ -174,17 +174,6 @@ class HandOvers {
   std::vector<SharedAccess> accesses_;
 };
 
-// A scalar in each thread, or in shared memory.
-Expr add_variable(Block& out, Span span, const std::string& name, const Expr& start, Scope scope = Scope::local) {
-  const Buffer buffer = add_temporary(out, span, name, start->type, scope, {1});
-  out.push_back(make_store(span, buffer, {make_int(0)}, start));
-  return make_load(buffer, {make_int(0)});
-}
-
-Stmt assign(Span span, const Expr& variable, const Expr& value) {
-  return make_store(span, variable->buffer, variable->args, value);
-}
-
 class Stepper {
  public:
   Stepper(const Kernel& kernel, PassContext& context)
@@ -244,11 +233,6 @@ class Stepper {
   }
 
  private:
-  // The flags that the jumps of the innermost loop clear.
-  struct Jumps {
-    Expr running, in_trip;
-  };
-
   // Whether a branch only picks runs of threads that can hold a barrier among themselves.
   bool is_for_warps(const Stmt& stmt, ThreadRange threads) const {
     const auto* branch = stmt.as<If>();
@@ -276,7 +260,7 @@ class Stepper {
   }
 
   // The same statements for the threads that are `active`, with all threads passing between them.
-  Block in_step(Block block, const Expr& active, const Jumps& jumps) const {
+  Block in_step(Block block, const Expr& active, const LoopFlags& jumps) const {
     Block out;
     for (size_t i = 0; i < block.size(); ++i) {
       const Stmt stmt = block[i];
@@ -286,7 +270,6 @@ class Stepper {
         append(out, guarded(span, active, {assign(span, variable, value)}));
         return variable;
       };
-      const bool breaks = static_cast<bool>(call_of(stmt, Op::break_loop));
       if (const auto* let = stmt.as<Let>()) {
         block = substitute(block, {{let->var, kept(let->var->text, let->value)}});
       } else if (const auto* branch = stmt.as<If>()) {
@@ -300,10 +283,8 @@ class Stepper {
                            substitute(counted->body, {{counted->var, trip}}), active));
       } else if (const auto* repeat = stmt.as<While>()) {
         append(out, rounds(span, {}, repeat->condition, repeat->body, active));
-      } else if (jumps.running && (breaks || call_of(stmt, Op::continue_loop))) {
-        Block clear{assign(span, jumps.in_trip, make_bool(false))};
-        if (breaks) clear.push_back(assign(span, jumps.running, make_bool(false)));
-        append(out, guarded(span, active, clear));
+      } else if (jumps.running && (call_of(stmt, Op::break_loop) || call_of(stmt, Op::continue_loop))) {
+        append(out, guarded(span, active, jumps.cleared_by(stmt)));
       } else {
         append(out, stmt.as<Alloc>() != nullptr ? Block{stmt} : guarded(span, active, {stmt}));
       }

@@ -40,6 +40,22 @@ Buffer add_temporary(Block& block, Span span, std::string name, DType type, Scop
   return buffer;
 }
 
+Expr add_variable(Block& out, Span span, const std::string& name, const Expr& start, Scope scope) {
+  const Buffer buffer = add_temporary(out, span, name, start->type, scope, {1});
+  out.push_back(make_store(span, buffer, {make_int(0)}, start));
+  return make_load(buffer, {make_int(0)});
+}
+
+Stmt assign(Span span, const Expr& variable, const Expr& value) {
+  return make_store(span, variable->buffer, variable->args, value);
+}
+
+Block LoopFlags::cleared_by(const Stmt& jump) const {
+  Block result{assign(jump.span(), in_trip, make_bool(false))};
+  if (call_of(jump, Op::break_loop)) result.push_back(assign(jump.span(), running, make_bool(false)));
+  return result;
+}
+
 Buffer add_fragment(Block& block, Span span, std::string name, DType type, const Fragment& layout) {
   return add_temporary(block, span, std::move(name), type, Scope::fragment, layout.shape, {layout_attr(layout)});
 }

@@ -22,7 +22,16 @@ inline Fragment layout_of(const Attrs& attrs) { return parse_fragment(attrs.text
 // Allocates a buffer of our own at the end of `block`.
 Buffer add_temporary(Block& block, Span span, std::string name, DType type, Scope scope, const Ints& shape,
                      Attrs attrs = {});
+// A scalar in each thread, or in shared memory.
+Expr add_variable(Block& out, Span span, const std::string& name, const Expr& start, Scope scope = Scope::local);
+Stmt assign(Span span, const Expr& variable, const Expr& value);
 Buffer add_fragment(Block& block, Span span, std::string name, DType type, const Fragment& layout);
+
+// The variables that stand for a loop's jumps where all threads go round it, and those that have left it sit out.
+struct LoopFlags {
+  Expr running, in_trip;
+  Block cleared_by(const Stmt& jump) const;
+};
 
 Stmt make_parallel(Span span, const Ints& extents, FunctionRef<Block(const Exprs&)> body, Attrs attrs = {});
 Stmt make_loop(Span span, std::string name, const Expr& extent, LoopKind kind, FunctionRef<Block(const Expr&)> body,

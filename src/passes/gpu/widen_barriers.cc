@@ -6,7 +6,7 @@
 //         a(k); barrier of 96; b(k)        barrier
 //                                          if tx < 96: b(k)
 //
-// So the control flow around such a barrier must be something that every thread can work out.
+// If the others cannot work out when such a loop ends, the workers tell them on each trip, through shared memory.
 #include <algorithm>
 
 #include "arith/enumerate.h"
@@ -34,7 +34,7 @@ class Widener {
   struct Workers {
     Expr condition = make_bool(true);
     bool exist = true;  // if not, a load on their behalf may be out of range
-    Expr at_loop;       // the condition at the top of the innermost loop that all pass through
+    LoopFlags flags;    // of the innermost loop, if it ends by a vote
   };
 
   Block visit(Block block, const Workers& workers) {
@@ -65,6 +65,9 @@ class Widener {
     return out;
   }
 
+  // The word that votes need, if there are any.
+  const Buffer& ballot() const { return ballot_; }
+
  private:
   // Whether the other threads can evaluate it too.
   bool is_open_to_all(const Expr& expr, const Workers& workers) const {
@@ -91,21 +94,67 @@ class Widener {
     const Span span = stmt.span();
     if (is_partial_barrier(stmt)) return out.push_back(make_call(span, Op::sync_threads));
     if (const auto* branch = stmt.as<If>()) return pass_through_branch(span, *branch, workers, out);
-    bool agreed = !call_of(stmt, Op::thread_return);
-    if (stmt.as<Eval>() != nullptr) {
-      agreed = agreed && workers.at_loop == workers.condition;
-    } else {
-      for_each_operand(stmt, [&](const Expr& operand) { agreed = agreed && is_agreed(operand, workers); });
-    }
-    if (!agreed) {
+    if (call_of(stmt, Op::thread_return)) {
       throw UserError(span,
-                      "some threads need a barrier around here, and on {} the whole block must reach it, but the "
-                      "other threads cannot follow this {}",
-                      target_.arch, stmt.as<Eval>() != nullptr ? "jump" : "loop")
-          .hint("move the branch on the thread index inside the loop, or compute what decides it before the branch");
+                      "some threads need a barrier around here, and on {} the whole block must reach it, so none may "
+                      "return",
+                      target_.arch)
+          .hint("put the rest of the kernel under an `if` instead");
     }
-    const Workers inside{workers.condition, workers.exist, workers.condition};
+    if (stmt.as<Eval>() != nullptr)
+      return append(
+          out, workers.flags.running ? guarded(span, workers.condition, workers.flags.cleared_by(stmt)) : Block{stmt});
+    bool agreed = true;
+    for_each_operand(stmt, [&](const Expr& operand) { agreed = agreed && is_agreed(operand, workers); });
+    for_each_block(stmt, [&](const Block& body) { agreed = agreed && jumps_together(body, workers, {}); });
+    if (!agreed) return go_round_by_vote(stmt, workers, out);
+    const Workers inside{workers.condition, workers.exist, {}};
     out.push_back(map_blocks(stmt, [&](const Block& body) { return visit(body, inside); }));
+  }
+
+  // Whether every thread can tell when the workers leave this loop body. Only they know the `hidden` names.
+  bool jumps_together(const Block& block, const Workers& workers, Exprs hidden) const {
+    const auto is_known = [&](const Expr& expr) { return is_agreed(expr, workers) && !uses_any(expr, hidden); };
+    return std::ranges::all_of(block, [&](const Stmt& stmt) {
+      if (const auto* let = stmt.as<Let>(); let != nullptr && !is_known(let->value)) hidden.push_back(let->var);
+      const auto* branch = stmt.as<If>();
+      return branch == nullptr || !effects_of(stmt).jumps ||
+             (is_known(branch->condition) && jumps_together(branch->then, workers, hidden) &&
+              jumps_together(branch->otherwise, workers, hidden));
+    });
+  }
+
+  // All threads go round for as long as any worker does.
+  void go_round_by_vote(const Stmt& stmt, const Workers& workers, Block& out) {
+    const Span span = stmt.span();
+    const Expr running = add_variable(out, span, "running", workers.condition);
+    Block step, body;
+    if (const auto* counted = stmt.as<For>()) {
+      const Expr trips = keep(span, "trips", counted->extent, workers, out);
+      const Expr trip = add_variable(out, span, "trip", make_int(-1, trips->type));
+      step = {assign(span, trip, trip + 1), assign(span, running, less(trip, trips))};
+      body = substitute(counted->body, {{counted->var, trip}});
+    } else {
+      step = {assign(span, running, stmt.as<While>()->condition)};
+      body = stmt.as<While>()->body;
+    }
+    Block round = guarded(span, running, step);
+    const Expr in_trip = add_variable(round, span, "in_trip", running), is_over = is_nobody(span, running, round);
+    append(round, guarded(span, is_over, {make_call(span, Op::break_loop)}));
+    append(round, visit(body, {in_trip, false, {running, in_trip}}));
+    out.push_back(make_stmt(span, While{make_bool(true), std::move(round)}));
+  }
+
+  // Whether `condition` is false in every thread.
+  Expr is_nobody(Span span, const Expr& condition, Block& out) {
+    if (!ballot_) ballot_ = make_buffer("anyone_running", dtype::i32, Scope::shared, {make_int(1)}, span);
+    const Expr anyone = make_load(ballot_, {make_int(0)});
+    Expr result = make_var("is_over", dtype::boolean);
+    const Stmt barrier = make_call(span, Op::sync_threads);
+    append(out, {assign(span, anyone, make_int(0)), barrier});
+    append(out, guarded(span, condition, {assign(span, anyone, make_int(1))}));
+    append(out, {barrier, make_stmt(span, Let{result, equal(anyone, 0)}), barrier});
+    return result;
   }
 
   void pass_through_branch(Span span, const If& branch, const Workers& workers, Block& out) {
@@ -122,7 +171,7 @@ class Widener {
     const bool is_range = depends_only_on(rest, {thread_});
     if (!is_range) rest = keep(span, "taken", rest, workers, out);
     const auto among = [&](const Expr& test) {
-      return Workers{logical_and(workers.condition, test), workers.exist && is_range, workers.at_loop};
+      return Workers{logical_and(workers.condition, test), workers.exist && is_range, workers.flags};
     };
     append(out, guarded(span, agreed, visit(branch.then, among(rest))));
     append(out, visit(branch.otherwise, among(logical_not(rest))));
@@ -132,6 +181,7 @@ class Widener {
   const Target& target_;
   Divergence divergence_;
   BufferSet written_;
+  Buffer ballot_;
 };
 
 }  // namespace
@@ -140,7 +190,21 @@ Function widen_barriers(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
     if (!any_stmt(kernel.body, &is_partial_barrier)) return kernel;
     Kernel result = kernel;
-    result.body = Widener(kernel, context.target).visit(kernel.body, {});
+    Widener widener(kernel, context.target);
+    result.body = widener.visit(kernel.body, {});
+    if (const Buffer& ballot = widener.ballot()) {
+      const int64_t offset = kernel.attrs.integer("shared_bytes"), bytes = offset + size_bytes(ballot);
+      if (bytes > context.target.shared_bytes_per_block) {
+        throw UserError(ballot->span,
+                        "with a word that tells all threads when this loop ends, the kernel needs {} bytes of shared "
+                        "memory, and {} has {}",
+                        bytes, context.target.arch, context.target.shared_bytes_per_block)
+            .hint("move the branch on the thread index inside the loop, or compute what decides it before the branch");
+      }
+      result.body.insert(result.body.begin(),
+                         make_stmt(ballot->span, Alloc{ballot, {}, {{"internal", 1}, {"offset_bytes", offset}}}));
+      result.attrs.set({"shared_bytes", bytes});
+    }
     return result;
   });
 }

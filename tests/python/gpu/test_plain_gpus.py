@@ -115,19 +115,46 @@ def test_tiles_under_a_thread_branch_share_the_blocks_barriers(plain, rng, split
     assert_array_equal(y, [(x[0] + x[2]).sum(1), x[0].sum(1)])
 
 
-def test_a_barrier_that_other_threads_cannot_reach_is_refused(plain):
+@pytest.mark.parametrize("split", [32, 128])
+def test_a_loop_that_only_some_threads_can_follow_shares_the_blocks_barriers(plain, rng, split):
+    @T.prim_func
+    def main(X: T.Tensor((8, 8), "float32"), Counts: T.Tensor((4,), "int32"), Y: T.Tensor((8, 8), "float32")):
+        with T.Kernel(1, threads=256):
+            tile, counts = T.alloc_shared((8, 8), "float32"), T.alloc_shared((4,), "int32")
+            total, rounds = T.alloc_fragment((8, 8), "float32"), T.alloc_var("int32", 0)
+            if T.get_thread_binding() < split:
+                T.copy(Counts, counts)
+                T.clear(total)
+                while rounds < 3:
+                    for k in T.serial(counts[rounds]):
+                        T.copy(X, tile)
+                        if counts[3] == k:
+                            continue
+                        for i, j in T.Parallel(8, 8):
+                            total[i, j] += tile[j, i] * k
+                        if counts[3] + 2 == k:
+                            break
+                    rounds += 1
+                T.copy(total, Y)
+
+    x, y = small(rng, 8, 8), small(rng, 8, 8)
+    plain.run(plain.compile(main), x, np.array([3, 0, 9, 1], "i4"), y)
+    assert_array_equal(y, x.T * (2 + 0 + 2 + 3))
+
+
+def test_a_return_beside_a_barrier_of_some_threads_is_refused(plain):
     @T.prim_func
     def main(X: T.Tensor((8, 8), "float32"), Y: T.Tensor((8, 8), "float32")):
         with T.Kernel(1, threads=256):
-            tile, rounds = T.alloc_shared((8, 8), "float32"), T.alloc_var("int32", 0)
+            tile = T.alloc_shared((8, 8), "float32")
             if T.get_thread_binding() < 128:
-                while rounds < 3:
-                    T.copy(X, tile)
-                    for i, j in T.Parallel(8, 8):
-                        Y[i, j] += tile[j, i]
-                    rounds += 1
+                T.copy(X, tile)
+                for i, j in T.Parallel(8, 8):
+                    Y[i, j] = tile[j, i]
+                T.thread_return()
+            Y[0, 0] = 1
 
-    with pytest.raises(CompileError, match=r"(?s)cannot follow this loop.*while rounds < 3"):
+    with pytest.raises(CompileError, match=r"(?s)none may return.*thread_return"):
         plain.compile(main)
 
 
