@@ -90,16 +90,7 @@ def test_hopper_hints_where_they_have_a_meaning(on, rng):
     assert_array_equal(c, [a @ a, a @ a.T])
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        "for",
-        "while",
-        "break",
-        "branch",
-        pytest.param("warps", marks=pytest.mark.refused(metal="whole block must reach")),
-    ],
-)
+@pytest.mark.parametrize("form", ["for", "while", "break", "branch", "warps"])
 def test_threads_exchange_in_a_loop_that_they_leave_at_different_times(on, rng, form):
     @T.macro
     def step(S, t, k):
