@@ -49,6 +49,8 @@ class Generator(AsyncSteps, IndirectSteps, GridSteps, ScalarSteps):
             weights |= {self.formula_corner: 4, self.three_axes: 4, self.tiled_product: 20, self.overwrite: 4}
         if self.room.series >= 7:
             weights |= {self.scalar_code: 45}
+        if self.room.series >= 8:
+            weights |= {self.row_code: 45}
         self.random.choices(list(weights), list(weights.values()))[0]()
 
     def program(self):

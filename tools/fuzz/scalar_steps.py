@@ -1,10 +1,12 @@
-"""Ordinary code on the elements of tiles, outside any T.Parallel. Every thread runs it, and it takes effect once."""
+"""Ordinary code on the elements of tiles. Every thread runs it and it takes effect once, or it runs once for each row."""
 
 from control_steps import ControlSteps
 from program import Step
 
 
 class ScalarSteps(ControlSteps):
+    row = None  # inside a T.Parallel, the index of the row that each iteration keeps to
+
     def scalar_code(self):
         tiles = [self.source(), self.source()]
         if any(tile.keeps_layout for tile in tiles):
@@ -12,9 +14,23 @@ class ScalarSteps(ControlSteps):
         self.steps += self.scalar_block(tiles, ["b", "n"], 2)
         self.unseen += [tile for tile in dict.fromkeys(tiles) if tile not in self.unseen]
 
+    def row_code(self):
+        first = self.source(2)
+        second = self.find(lambda tile: tile.shape[0] == first.shape[0]) or first
+        if first.keeps_layout or second.keeps_layout:
+            return
+        self.row, rows = "r", first.shape[0]
+        body = self.scalar_block([first, second], ["b", "r"], 2)
+        self.steps.append(Step(f"for r in T.Parallel({rows}):", f"for r in range({rows}):", tuple(body)))
+        self.row = None
+        self.unseen += [tile for tile in dict.fromkeys([first, second]) if tile not in self.unseen]
+
     def scalar_block(self, tiles, names, depth):
         kinds = [self.scalar_store] * 4 + [self.scalar_swap, self.scalar_name]
         kinds += [self.scalar_loop, self.scalar_loop, self.scalar_branch, self.scalar_search] * (depth > 0)
+        if self.room.series >= 8:
+            kinds += [self.scalar_variable] * 2 + [self.scalar_assign] * 3 * any(name[0] == "v" for name in names)
+            kinds += [self.scalar_while] * (depth > 0) + [self.scalar_spread] * 2 * (not self.row)
         names = list(names)
         return [self.pick(kinds)(tiles, names, depth) for _ in range(self.pick([1, 1, 2, 3]))]
 
@@ -29,6 +45,8 @@ class ScalarSteps(ControlSteps):
 
     def scalar_element(self, tile, tiles, names, may_load=True):
         indices = [self.scalar_index(tiles, names, size, may_load) for size in tile.shape]
+        if self.row:
+            indices[0] = self.row, self.row
         return tuple(f"{tile.name}[{', '.join(texts)}]" for texts in zip(*indices, strict=True))
 
     def scalar_value(self, tiles, names):
@@ -54,6 +72,28 @@ class ScalarSteps(ControlSteps):
         values, name = self.scalar_value(tiles, names), f"e{next(self.names)}"
         names.append(name)
         return Step(*(f"{name} = {value}" for value in values))
+
+    def scalar_variable(self, tiles, names, depth):
+        (value, number), name = self.scalar_value(tiles, names), f"v{next(self.names)}"
+        names.append(name)
+        return Step(f'{name} = T.alloc_var("int32", {value})', f"{name} = {number}")
+
+    def scalar_assign(self, tiles, names, _):
+        name, sign = self.pick([name for name in names if name[0] == "v"]), self.pick(["=", "+=", "-="])
+        return Step(*(f"{name} {sign} {value} % 5" for value in self.scalar_value(tiles, names)))
+
+    def scalar_spread(self, tiles, names, _):
+        """All threads work on a tile between scalar statements."""
+        tile, name = self.pick(tiles), self.pick(names[-2:])
+        kernel = self.parallel(tile.shape, f"{self.element(tile)} += {name} % 3")
+        return Step(kernel, f'{tile.name}[...] = cast({tile.name} + {name} % 3, "{tile.dtype}")')
+
+    def scalar_while(self, tiles, names, depth):
+        name, (value, number) = f"c{next(self.names)}", self.scalar_value(tiles, names)
+        starts = f'T.alloc_var("int32", {value} % 3)', f"{number} % 3"
+        headers = zip(starts, self.scalar_value(tiles, [*names, name]), strict=True)
+        texts = [f"{name} = {start}\nwhile {name} < 4:\n    {name} += 1 + {step} % 2" for start, step in headers]
+        return Step(*texts, tuple(self.scalar_block(tiles, [*names, name], depth - 1)))
 
     def scalar_loop(self, tiles, names, depth):
         name, (value, number) = f"t{next(self.names)}", self.scalar_value(tiles, names)

@@ -1,6 +1,7 @@
 // A Parallel loop becomes a nest of loops, the innermost for SIMD. That one gets a second version without its guards,
 // which runs when they hold at both of its ends.
 #include <algorithm>
+#include <unordered_map>
 
 #include "analysis/threads.h"
 #include "backends/cpu/loops.h"
@@ -19,6 +20,34 @@ std::optional<int64_t> step_of(const Expr& index, const For& loop, const Exprs& 
     return std::nullopt;
   const std::optional<Analyzer::Affine> form = known.affine(index, {loop.var});
   return form ? std::optional(form->coefficients[0]) : std::nullopt;
+}
+
+// Told that iterations are independent, GCC merges the strided accesses of one iteration, and moves them past any
+// access at a distance that it cannot work out. So those of a written buffer must be contiguous, or at fixed distances.
+bool keeps_order(const For& loop, const Exprs& inner_vars, const Analyzer& known) {
+  const BufferSet written = effects_of(loop.body).writes;
+  std::unordered_map<Buffer, Exprs> accesses;
+  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
+    if (written.has(access->buffer)) accesses[storage(access->buffer)].push_back(access);
+  });
+  const auto is_contiguous = [&](const Expr& access) {
+    return std::ranges::all_of(access->args, [&](const Expr& index) {
+      return step_of(index, loop, {}, known) == int64_t{&index == &access->args.back()};
+    });
+  };
+  const auto is_fixed_from = [&](const Expr& first, const Expr& index) {
+    const auto changes = [&](const Expr& part) { return part->buffer && written.has(part->buffer); };
+    return !contains(index, changes) && (!uses_any(index, inner_vars) || known.affine(index, inner_vars)) &&
+           (same(first, index) || (first->type == index->type && as_int(known.simplify(index - first))));
+  };
+  return std::ranges::all_of(accesses, [&](const auto& entry) {
+    const Expr& first = entry.second.front();
+    const auto is_alike = [&](const Expr& access) {
+      return access->buffer == first->buffer && std::ranges::equal(first->args, access->args, is_fixed_from);
+    };
+    return entry.second.size() == 1 || std::ranges::all_of(entry.second, is_alike) ||
+           std::ranges::all_of(entry.second, is_contiguous);
+  });
 }
 
 // Iterations are independent by the language's rules, but reducers and variables do get updated by several of them.
@@ -41,7 +70,7 @@ bool may_run_in_lanes(const For& loop, const Analyzer& known) {
                 return step_of(index, loop, inner_vars, known).value_or(0) != 0;
               });
   });
-  return is_safe;
+  return is_safe && keeps_order(loop, inner_vars, known);
 }
 
 // The comparisons that decide whether memory is touched, and that can change only once along the loop.
@@ -70,7 +99,7 @@ Block in_lanes(For loop, Span span, const Analyzer& known, PassContext& context)
   if (context.options.vectorize && loop.kind == LoopKind::serial && !is_int(loop.extent, 1)) {
     context.declined(span, "vector",
                      format("the loop over {} is not marked for SIMD: it has a call, a jump, an array of its own, or "
-                            "stores that may meet",
+                            "accesses that may meet",
                             loop.var->text));
   }
   const Stmt guarded_loop = make_stmt(span, loop);

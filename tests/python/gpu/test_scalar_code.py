@@ -94,3 +94,24 @@ def test_a_fragment_ends_a_loop_that_updates_shared_memory(on, rng):
     expected[0, 0] += a[1, :3].sum()
     on.run(on.compile(main), a, np.array([0, 0, 1, 0], "int32"))
     np.testing.assert_array_equal(a, expected)
+
+
+def test_the_statements_of_one_iteration_keep_their_order(on, rng):
+    @T.prim_func
+    def main(A: T.Tensor((2, 64, 2), "int32")):
+        with T.Kernel(2, threads=64) as b:
+            pairs = T.alloc_shared((64, 2), "int32")
+            T.copy(A[b, :, :], pairs)
+            for r in T.Parallel(64):
+                pairs[r, b % 2] += pairs[r, 0] % 4
+                pairs[r, 0] = pairs[r, pairs[r, 1] % 2] - 1
+            T.copy(pairs, A[b, :, :])
+
+    a = rng.integers(0, 9, (2, 64, 2), "int32")
+    expected = a.copy()
+    for b, r in np.ndindex(2, 64):
+        pair = expected[b, r]
+        pair[b] += pair[0] % 4
+        pair[0] = pair[pair[1] % 2] - 1
+    on.run(on.compile(main), a)
+    np.testing.assert_array_equal(a, expected)
