@@ -4,12 +4,18 @@
 
 #include "ir/rounding.h"
 #include "passes/gpu/passes.h"
+#include "passes/gpu/shared_memory.h"
 #include "support/error.h"
 
 namespace tw::gpu {
 namespace {
 
 enum Policy : uint8_t { square, full_row, full_column };
+
+Expr staged_in_shared(Block& block, Span span, const Buffer& fragment) {
+  return whole_region(
+      add_temporary(block, span, fragment->name + "_shared", fragment->type, Scope::shared, static_shape(fragment)));
+}
 
 Block multiply_in_loops(Span span, const Gemm& gemm) {
   const auto clear = [&](const Exprs& at) {
@@ -42,6 +48,21 @@ Block multiply_in_loops(Span span, const Gemm& gemm) {
   return result;
 }
 
+// An operand in registers would need whole rows in each thread, so it goes through shared memory if there is `room`.
+Block multiply_without_unit(Span span, const Expr& call, int64_t room) {
+  Block result;
+  Exprs args = call->args;
+  for (size_t i = 0; i < 2; ++i) {
+    const Buffer buffer = args[i]->buffer;
+    if (buffer->scope != Scope::fragment || size_bytes(buffer) > room) continue;
+    room -= size_bytes(buffer);
+    args[i] = staged_in_shared(result, span, buffer);
+    result.push_back(make_copy_loop(span, call->args[i], args[i]));
+  }
+  append(result, multiply_in_loops(span, Gemm(with_args(call, args))));
+  return result;
+}
+
 }  // namespace
 
 GemmPlanner::GemmPlanner(const Kernel& kernel, PassContext& context)
@@ -61,8 +82,11 @@ Kernel GemmPlanner::run(const Analyzer& outside) {
         const ThreadRange threads = threads_at(kernel_, known);
         std::optional<Attrs> plan = plan_for_groups(stmt.span(), gemm, threads, known);
         if (!plan) plan = plan_for_warps(stmt.span(), gemm, threads);
-        return plan ? with_layouts(stmt.span(), make_op(Op::gemm, dtype::none, call->args, *plan))
-                    : multiply_in_loops(stmt.span(), gemm);
+        if (plan) return with_layouts(stmt.span(), make_op(Op::gemm, dtype::none, call->args, *plan));
+        // Later passes may want shared memory too.
+        const int64_t room =
+            context_.target.shared_bytes_per_block / 2 - least_shared_bytes(kernel_, context_.options.shared_reuse);
+        return multiply_without_unit(stmt.span(), call, room);
       });
   Kernel result = kernel_;
   result.body = with_allocations(body, allocations_);
@@ -135,9 +159,8 @@ Block GemmPlanner::with_layouts(Span span, const Expr& call) {
       throw UserError(span, "T.wgmma_gemm needs {} in another layout than its other uses give it", buffer->name)
           .hint("accumulate into a fragment of its own, and copy it after the wait");
     }
-    args[i] = whole_region(layout ? add_fragment(before, span, buffer->name + "_mma", buffer->type, *layout)
-                                  : add_temporary(before, span, buffer->name + "_shared", buffer->type, Scope::shared,
-                                                  static_shape(buffer)));
+    args[i] = layout ? whole_region(add_fragment(before, span, buffer->name + "_mma", buffer->type, *layout))
+                     : staged_in_shared(before, span, buffer);
     before.push_back(make_copy_loop(span, call->args[i], args[i]));
     if (i == 2) after.push_back(make_copy_loop(span, args[i], call->args[i]));
   };
