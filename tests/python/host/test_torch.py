@@ -34,6 +34,11 @@ def test_outputs_are_torch_tensors(really):
 
 def test_launches_follow_the_current_stream(gpu):
     kernel, x, stream = gpu.compile(scale(), out_idx=2), torch.zeros(4096, device="cuda"), torch.cuda.Stream()
+    with torch.cuda.stream(stream):  # loading a kernel, or taking memory from the driver, may wait for the device
+        torch.cuda.synchronize()
+        torch.cuda._sleep(1)
+        x += 0
+        kernel(x, 1), kernel(x, 1)
     kernel(x, 1)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
