@@ -73,6 +73,7 @@ constexpr Spelling portable_spellings[] = {
     {Op::isfinite, "tw_is_finite($0)"},
     {Op::fast_rcp, "(1 / ($0))"},
     {Op::warp_uniform, "($0)"},
+    {Op::hidden, "($0)"},
     {Op::dp4a, "tw_dp4a($0, $1, $2)"},
 };
 

@@ -68,6 +68,7 @@ constexpr Pass passes[] = {
     {"ApplySwizzles", gpu::apply_swizzles},
     {"WritePrologue", write_prologue},
     {"Simplify", simplify},
+    {"AvoidNvrtcFaults", avoid_nvrtc_faults},
 };
 
 }  // namespace

@@ -54,4 +54,7 @@ Function split_roles(const Function& fn, PassContext& context);
 // Leaves: mbarriers initialised, and warp-uniform values computed, at the top of each kernel.
 Function write_prologue(const Function& fn, PassContext& context);
 
+// Runs last, since simplification would undo it. Leaves: neither of two forms that NVRTC is known to compile wrongly.
+Function avoid_nvrtc_faults(const Function& fn, PassContext& context);
+
 }  // namespace tw::cuda

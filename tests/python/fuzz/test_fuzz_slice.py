@@ -1,6 +1,7 @@
 """A few of the fuzzer's programs, and proof that it notices a fault and shrinks it."""
 
 import importlib
+import os
 import re
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tilelang.engine import callback
 SEEDS = {"cpu": range(4), "sim": range(4, 16), "sim80": range(16, 22), "cuda": range(4, 16), "cuda80": range(16, 22)}
 ONCE_FAILED = {
     "cpu": [81886],
+    "cuda": [50034, 70090],
     "sim": [10141, 30368, 30770, 30863, 30982, 40004, 40130, 60112, 61226, 70250, 72680],
     "sim80": [677, 30577, 31406, 40039, 40223, 60732, 70027, 70067, 70147, 70207],
     "simhip": [452, 20168, 30202, 70223, 75476],
@@ -37,6 +39,8 @@ def test_generated_programs_match_their_references(on, fuzz):
 @pytest.mark.filterwarnings("ignore:tl.disable_tma_lower is deprecated")
 @pytest.mark.parametrize(("name", "seed"), [(name, seed) for name, seeds in ONCE_FAILED.items() for seed in seeds])
 def test_a_seed_that_once_failed(places, fuzz, name, seed):
+    if name == "cuda" and name not in os.environ.get("TILEWRIGHT_TEST_ON", ""):
+        pytest.skip("needs a card")
     assert not fuzz.failure_of(fuzz.generate(seed, name), places[name])
 
 

@@ -72,6 +72,8 @@ constexpr Spelling cuda_spellings[] = {
     {Op::vote, "tw_match_all($0, $1)", any, "match_all"},
     {Op::active_mask, "__activemask()"},
     {Op::elect, "tw_elect()"},
+    {Op::hidden, "tw_hidden($0)", dtype::i32},
+    {Op::hidden, "tw_hidden64($0)", dtype::i64},
     {Op::warp_uniform, "__shfl_sync(~0u, $0, 0)", dtype::i32},
     {Op::warp_uniform, "__shfl_sync(~0u, $0, 0)", dtype::u32},
 

@@ -257,6 +257,16 @@ TW_FN void tw_pin(unsigned* registers) {
   for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
+TW_FN int tw_hidden(int x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
+TW_FN long long tw_hidden64(long long x) {
+  asm volatile("" : "+l"(x));
+  return x;
+}
+
 // ---- Roles, clusters, dependent launches ----
 
 template <int Count>

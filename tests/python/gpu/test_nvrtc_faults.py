@@ -1,0 +1,78 @@
+"""Forms that NVRTC 13.0 compiles wrongly. Only a card can show that, so the source is checked too."""
+
+import numpy as np
+import pytest
+import tilelang
+import tilelang.language as T
+
+
+def cuda_source(func):
+    return tilelang.lower(func, "cuda -arch=sm_90a").kernel_source
+
+
+def bubble(form, dtype):
+    @T.macro
+    def order(A, at):
+        if A[at + 33] < A[at + 32]:
+            A[at + 33], A[at + 32] = A[at + 32], A[at + 33]
+
+    @T.prim_func
+    def main(A: T.Tensor((96,), "int32"), count: dtype):
+        with T.Kernel(1, threads=1):
+            for i in T.serial(count):
+                if form == "difference":
+                    for j in T.serial(i + 1):
+                        order(A, i - j)
+                elif form == "step":
+                    for j in T.serial(i, -1, -1):
+                        order(A, j)
+                elif form == "rising":
+                    for j in T.serial(count):
+                        order(A, j + 40 - count)
+                else:
+                    j = T.alloc_var(dtype, i)
+                    while j >= 0:
+                        order(A, j)
+                        j -= 1
+
+    return main
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("form", ["difference", "step", "rising", "while"])
+def test_a_loop_that_compares_neighbours(on, rng, form, dtype):
+    a = rng.permutation(96).astype("int32")
+    expected = a.copy()
+    expected[32:73].sort()
+    on.run(on.compile(bubble(form, dtype)), a, 40)
+    np.testing.assert_array_equal(a, expected)
+    assert "tw_hidden" in cuda_source(bubble(form, dtype))
+
+
+def test_a_loop_on_one_element_at_a_time_keeps_its_indices():
+    @T.prim_func
+    def main(A: T.Tensor((96,), "int32"), count: T.int32):
+        with T.Kernel(1, threads=1):
+            for j in T.serial(count):
+                if A[j] < 0:
+                    A[j] = 0
+
+    assert "tw_hidden" not in cuda_source(main)
+
+
+@pytest.mark.parametrize("step", [2, 4])
+def test_a_trip_count_that_halves_a_negated_number(on, step):
+    @T.prim_func
+    def main(A: T.Tensor((5, 16), "int32")):
+        with T.Kernel(5, threads=32) as block:
+            for k in T.serial(block, 2 * step + 1, step):
+                T.sync_threads()
+                if T.get_thread_binding() == 0:
+                    A[block, k] += 1
+
+    a, expected = np.zeros((2, 5, 16), "int32")
+    for block in range(5):
+        expected[block, block : 2 * step + 1 : step] = 1
+    on.run(on.compile(main), a)
+    np.testing.assert_array_equal(a, expected)
+    assert "~((block - 1) >> " in cuda_source(main)
