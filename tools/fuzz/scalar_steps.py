@@ -1,4 +1,4 @@
-"""Ordinary code on the elements of tiles. Every thread runs it and it takes effect once, or it runs once for each row."""
+"""Ordinary code on the elements of tiles: in every thread, taking effect once, or once for each row."""
 
 from control_steps import ControlSteps
 from program import Step
