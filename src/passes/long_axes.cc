@@ -67,7 +67,7 @@ class Widener {
   Expr with_wide_operands(const Expr& expr) {
     if (expr->op == Op::cast) return make_cast(expr->type, wide(expr->args[0]));
     if (expr->type.is_bool()) return with_args(expr, {wide(expr->args[0]), wide(expr->args[1])});
-    const Expr exact = wide(expr), narrow = make_cast(expr->type, exact);
+    Expr exact = wide(expr), narrow = make_cast(expr->type, exact);
     narrowed_[narrow] = exact;
     return narrow;
   }
@@ -131,7 +131,7 @@ Block widen_long_axes(const Function& fn) {
   return widener.with_twins(rewrite_exprs(compared, [&](const Expr& expr) {
     const auto outgrows = [&](const Expr& arg) { return reach.outgrows_int32(arg); };
     if (!shows_wrapping(expr) || std::ranges::none_of(expr->args, outgrows)) return expr;
-    const Expr exact = widener.with_wide_operands(expr);
+    Expr exact = widener.with_wide_operands(expr);
     if (exact->type == dtype::i32) reach.equate(exact, expr);
     return exact;
   }));
