@@ -167,8 +167,7 @@ class Placer {
       context_.declined(span, "layout",
                         format("{} goes through shared memory here: other threads hold the elements", fragment->name));
       const Attrs attrs{layout_attr(layouts_.at(fragment))};
-      const Buffer copy = add_temporary(before, span, fragment->name + "_shared", fragment->type, Scope::shared,
-                                        static_shape(fragment));
+      const Buffer copy = add_shared_twin(before, span, fragment);
       if (!overwrites(stmt, fragment))
         before.push_back(make_copy_loop(span, whole_region(fragment), whole_region(copy), attrs));
       if (effects.writes.has(fragment))

@@ -12,11 +12,6 @@ namespace {
 
 enum Policy : uint8_t { square, full_row, full_column };
 
-Expr staged_in_shared(Block& block, Span span, const Buffer& fragment) {
-  return whole_region(
-      add_temporary(block, span, fragment->name + "_shared", fragment->type, Scope::shared, static_shape(fragment)));
-}
-
 Block multiply_in_loops(Span span, const Gemm& gemm) {
   const auto clear = [&](const Exprs& at) {
     return Block{make_store(span, gemm.c, at, make_constant(0, gemm.c->type))};
@@ -56,7 +51,7 @@ Block multiply_without_unit(Span span, const Expr& call, int64_t room) {
     const Buffer buffer = args[i]->buffer;
     if (buffer->scope != Scope::fragment || size_bytes(buffer) > room) continue;
     room -= size_bytes(buffer);
-    args[i] = staged_in_shared(result, span, buffer);
+    args[i] = whole_region(add_shared_twin(result, span, buffer));
     result.push_back(make_copy_loop(span, call->args[i], args[i]));
   }
   append(result, multiply_in_loops(span, Gemm(with_args(call, args))));
@@ -159,8 +154,8 @@ Block GemmPlanner::with_layouts(Span span, const Expr& call) {
       throw UserError(span, "T.wgmma_gemm needs {} in another layout than its other uses give it", buffer->name)
           .hint("accumulate into a fragment of its own, and copy it after the wait");
     }
-    args[i] = layout ? whole_region(add_fragment(before, span, buffer->name + "_mma", buffer->type, *layout))
-                     : staged_in_shared(before, span, buffer);
+    args[i] = whole_region(layout ? add_fragment(before, span, buffer->name + "_mma", buffer->type, *layout)
+                                  : add_shared_twin(before, span, buffer));
     before.push_back(make_copy_loop(span, call->args[i], args[i]));
     if (i == 2) after.push_back(make_copy_loop(span, args[i], call->args[i]));
   };

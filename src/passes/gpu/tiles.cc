@@ -40,6 +40,10 @@ Buffer add_temporary(Block& block, Span span, std::string name, DType type, Scop
   return buffer;
 }
 
+Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment) {
+  return add_temporary(block, span, fragment->name + "_shared", fragment->type, Scope::shared, static_shape(fragment));
+}
+
 Expr add_variable(Block& out, Span span, const std::string& name, const Expr& start, Scope scope) {
   const Buffer buffer = add_temporary(out, span, name, start->type, scope, {1});
   out.push_back(make_store(span, buffer, {make_int(0)}, start));

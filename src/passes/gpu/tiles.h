@@ -22,6 +22,8 @@ inline Fragment layout_of(const Attrs& attrs) { return parse_fragment(attrs.text
 // Allocates a buffer of our own at the end of `block`.
 Buffer add_temporary(Block& block, Span span, std::string name, DType type, Scope scope, const Ints& shape,
                      Attrs attrs = {});
+// Room for all of a fragment's elements. It starts uninitialised.
+Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment);
 // A scalar in each thread, or in shared memory.
 Expr add_variable(Block& out, Span span, const std::string& name, const Expr& start, Scope scope = Scope::local);
 Stmt assign(Span span, const Expr& variable, const Expr& value);
