@@ -252,7 +252,9 @@ void Memory::report(const Conflict& conflict, const Access& access) const {
   std::string_view what = "data race on", hint = cluster_.arch().dialect->race_hint;
   if (conflict.kind == Conflict::Kind::unfenced) {
     what = "missing proxy fence on";
-    hint = "TMA and wgmma see an ordinary write only after fence.proxy.async, which belongs before the barrier";
+    hint = writes(earlier.effect)
+               ? "TMA and wgmma see an ordinary write only after fence.proxy.async, which belongs before the barrier"
+               : "TMA may overtake an ordinary read, unless fence.proxy.async follows the read before the barrier";
   } else if (earlier.engine != Engine::thread) {
     what = writes(earlier.effect) ? "use of an asynchronous result before the wait: data race on"
                                   : "reuse of an asynchronous source before the wait: data race on";

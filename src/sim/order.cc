@@ -119,4 +119,10 @@ bool Order::knows_through_fence(int thread, Stamp write, Space space) const {
   return false;
 }
 
+bool Order::knows_read_through_fence(int thread, int warp, Time when) const {
+  for (int lane = 0; lane < 32; ++lane)
+    if (knows_through_fence(thread, {warp * 32 + lane, when}, Space::shared)) return true;
+  return knows_through_fence(thread, {warp_agent(warp * 32), when}, Space::shared);
+}
+
 }  // namespace tw::sim

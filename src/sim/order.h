@@ -86,6 +86,9 @@ class Order {
   // TMA and wgmma see an ordinary write only if a proxy fence lies between the two, on either side of the barrier.
   void fence_proxy(int thread, Space space);
   bool knows_through_fence(int thread, Stamp write, Space space) const;
+  // TMA may likewise overtake an ordinary read of shared memory. A warp's loads keep their order, so any lane's fence
+  // serves.
+  bool knows_read_through_fence(int thread, int warp, Time when) const;
 
  private:
   struct Fences {

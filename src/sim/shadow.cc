@@ -45,6 +45,8 @@ Shadow::Granule& Shadow::granule_at(const std::byte* address) {
 
 uint32_t Shadow::unknown_lanes(const Actor& actor, const Access& earlier, Space space, bool& lacks_fence) const {
   const bool needs_fence = in_async_proxy(actor.access) && !in_async_proxy(earlier) && writes(earlier.effect);
+  const bool overtakes_read =
+      actor.access.engine == Engine::tma && space == Space::shared && is_plain(earlier, Effect::read);
   uint32_t unknown = 0;
   for (int i = 0; i < actor.observers; ++i) {
     const int observer = actor.first_observer + 32 * i;
@@ -62,6 +64,10 @@ uint32_t Shadow::unknown_lanes(const Actor& actor, const Access& earlier, Space 
                !order_.knows(observer, {order_.warp_agent(earlier.warp * 32), earlier.when})) {
       for (const int lane : Lanes(earlier.lanes))
         check(1u << lane, {order_.agent(earlier.warp * 32 + lane, space), earlier.when}, {});
+    }
+    if (overtakes_read && !unknown && !order_.knows_read_through_fence(observer, earlier.warp, earlier.when)) {
+      lacks_fence = true;
+      unknown = earlier.lanes;
     }
   }
   return unknown;

@@ -63,6 +63,7 @@ constexpr Pass passes[] = {
     // Memory and synchronisation.
     {"PlanSharedMemory", gpu::plan_shared_memory},
     {"InsertProxyFences", insert_proxy_fences},
+    {"FenceReads", fence_reads},
     {"InsertBarriers", gpu::insert_barriers},
     {"SplitRoles", split_roles},
     {"ApplySwizzles", gpu::apply_swizzles},

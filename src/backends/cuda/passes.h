@@ -48,6 +48,9 @@ Function use_matrix_moves(const Function& fn, PassContext& context);
 // Needs: planned memory. Leaves: a proxy fence after plain writes that TMA or wgmma will follow.
 Function insert_proxy_fences(const Function& fn, PassContext& context);
 
+// Leaves: a proxy fence between a plain read and a TMA write of the same memory.
+Function fence_reads(const Function& fn, PassContext& context);
+
 // Leaves: no ring op. A producer warpgroup replays the kernel's control flow and issues the loads.
 Function split_roles(const Function& fn, PassContext& context);
 

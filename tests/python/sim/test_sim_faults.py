@@ -269,6 +269,34 @@ def test_tma_faults(change, pattern):
     assert re.search(pattern, fault(TMA, tma(**change), block=64, shared=1032), re.DOTALL)
 
 
+REFILL = """KERNEL(MAP in, int* out, int fence) {
+  int *loaded = (int*)smem, t = threadIdx.x;
+  void* bar = smem + 1024;
+  if (t == 0) init(bar, 1), proxy_fence();
+  __syncthreads();
+  for (int i = 0; i < 2; ++i) {
+    if (t == 0) expect(bar, 256), tma_load(loaded, in, bar, 0, 4 * i);
+    wait(bar, i);
+    if (fence == 1) proxy_fence();
+    out[64 * i + t] = loaded[t];
+    if (fence == 2 || (fence == 3 && t < 32)) proxy_fence();
+    __syncthreads();
+    if (fence == 4 && t == 0) proxy_fence();
+  }
+}"""
+
+
+@pytest.mark.parametrize(("fence", "serves"), [(0, False), (1, False), (2, True), (3, False), (4, True)])
+def test_tma_overtakes_a_read_without_a_fence_on_either_side_of_the_barrier(fence, serves):
+    arguments = dict(source=Map(numbers(8, 16), (16, 4)), out=zeros(8, 16), fence=fence)
+    if serves:
+        run(REFILL, arguments, block=64, shared=1032)
+        np.testing.assert_array_equal(arguments["out"], arguments["source"].array)
+    else:
+        message = fault(REFILL, arguments, block=64, shared=1032)
+        assert re.search("missing proxy fence.*read by thread.*TMA write.*overtake", message, re.DOTALL)
+
+
 WGMMA = (
     STEP
     + r"""DEVICE void product(float* d, const u32* a, u64 b) {
