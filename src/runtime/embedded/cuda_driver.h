@@ -80,7 +80,9 @@ struct LaunchConfig {
   X(push_context, cuCtxPushCurrent_v2, (Handle))                                                                     \
   X(pop_context, cuCtxPopCurrent_v2, (Handle*))                                                                      \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                                                \
+  X(capture_status, cuStreamIsCapturing, (Handle, int*))                                                             \
   X(load_module, cuModuleLoadData, (Handle*, const void*))                                                           \
+  X(unload_module, cuModuleUnload, (Handle))                                                                         \
   X(get_function, cuModuleGetFunction, (Handle*, Handle, const char*))                                               \
   X(set_attribute, cuFuncSetAttribute, (Handle, int, int))                                                           \
   X(launch, cuLaunchKernelEx, (const LaunchConfig*, Handle, void**, void**))                                         \

@@ -19,7 +19,7 @@ class CudaModule : public GpuModule<cu::OnDevice> {
 
   void launch(const Launch& launch) override {
     const cu::OnDevice on(launch.device);
-    Entry& entry = loaded(on.api, launch.device).entries[launch.kernel];
+    Entry& entry = entry_for(on.api, launch);
     if (!entry.configured.load(std::memory_order_acquire)) configure(on.api, entry, launch);
 
     cu::LaunchAttribute attributes[3];
@@ -48,9 +48,10 @@ class CudaModule : public GpuModule<cu::OnDevice> {
 
   char* placeholder(int device) override {
     const cu::OnDevice on(device);
-    Loaded& state = loaded(on.api, device);
-    const std::lock_guard lock(mutex_);
-    if (state.placeholder == 0) {
+    static std::mutex mutex;
+    static cu::Address placeholders[max_gpus];
+    const std::lock_guard lock(mutex);
+    if (placeholders[device] == 0) {
       const OutsideCapture outside(on.api);
       cu::Address address = 0;
       cu::Handle stream = nullptr;  // a stream of its own, so as not to wait for the caller's work
@@ -59,9 +60,9 @@ class CudaModule : public GpuModule<cu::OnDevice> {
       on.api.check(on.api.fill_async(address, 0, placeholder_bytes, stream), "clear memory");
       on.api.check(on.api.await_stream(stream), "clear memory");
       on.api.destroy_stream(stream);
-      state.placeholder = address;
+      placeholders[device] = address;
     }
-    return reinterpret_cast<char*>(state.placeholder);
+    return reinterpret_cast<char*>(placeholders[device]);
   }
 
  private:

@@ -13,8 +13,10 @@
 
 namespace tw::runtime {
 
-// Touches the driver only when first launched. It is never unloaded from a device: that would wait for the device, and
-// a captured graph may outlive this object. `OnDevice` is the vendor's scope in which a device is current.
+// Touches the driver only when first launched. `OnDevice` is the vendor's scope in which a device is current.
+//
+// The destructor does not unload the code: that waits for the device, and a garbage collector may call it in the middle
+// of a graph's capture. The first launch of some later module does it. Code that a graph has captured stays for good.
 template <class OnDevice>
 class GpuModule : public Module {
  public:
@@ -41,8 +43,9 @@ class GpuModule : public Module {
   };
   struct Loaded {
     std::vector<Entry> entries;
-    int multiprocessors = 0;
-    GpuAddress placeholder = 0;
+    void* code = nullptr;
+    int device = 0, multiprocessors = 0;
+    std::atomic<bool> launched = false, captured = false;
   };
 
   // Set-up work is no part of a graph that is being captured, and must not spoil it.
@@ -66,16 +69,36 @@ class GpuModule : public Module {
     const std::lock_guard lock(mutex_);
     if (Loaded* known = by_device_[device]) return *known;
     const OutsideCapture outside(api);
-    void* module = load(api, device);
-    auto state = std::make_unique<Loaded>(Loaded{std::vector<Entry>(names_.size())});
+    const auto state = std::make_shared<Loaded>();
+    state->entries = std::vector<Entry>(names_.size());
+    state->code = load(api, device);
+    state->device = device;
+    {
+      const std::lock_guard listing(residents().mutex);
+      residents().modules.push_back(state);
+    }
     api.check(api.device_attribute(&state->multiprocessors, Api::device_multiprocessors, device),
               "describe the device");
     for (size_t i = 0; i < names_.size(); ++i) {
       const std::string action = "find the kernel " + names_[i];
-      api.check(api.get_function(&state->entries[i].function, module, names_[i].c_str()), action.c_str());
+      api.check(api.get_function(&state->entries[i].function, state->code, names_[i].c_str()), action.c_str());
     }
-    by_device_[device] = owned_.emplace_back(std::move(state)).get();
-    return *owned_.back();
+    by_device_[device] = owned_.emplace_back(state).get();
+    return *state;
+  }
+
+  Entry& entry_for(const Api& api, const Launch& launch) {
+    Loaded& state = loaded(api, launch.device);
+    if (!state.captured.load(std::memory_order_relaxed)) {
+      int status = 0;  // the default stream is never captured
+      if (launch.stream != nullptr && (api.capture_status(launch.stream, &status) != 0 || status != 0)) {
+        state.captured = true;
+      } else if (!state.launched.load(std::memory_order_relaxed)) {
+        state.launched = true;
+        unload_abandoned(api, launch.device);
+      }
+    }
+    return state.entries[launch.kernel];
   }
 
   std::string describe(const Launch& launch) const {
@@ -88,11 +111,38 @@ class GpuModule : public Module {
   static constexpr const char* residency_hint =
       "\nhint: with T.sync_grid, all blocks must be resident at once; launch fewer";
 
-  std::mutex mutex_;
-
  private:
+  // All the code on devices, oldest first. What only this list holds is abandoned.
+  struct Residents {
+    std::mutex mutex;
+    std::vector<std::shared_ptr<Loaded>> modules;
+  };
+  static Residents& residents() {
+    static auto* const all = new Residents;  // threads may still launch while the process exits
+    return *all;
+  }
+
+  // Spares a few, so that only programs that go through many kernels ever wait for it.
+  static void unload_abandoned(const Api& api, int device) {
+    constexpr int spared = 32;
+    std::vector<std::shared_ptr<Loaded>> leaving;
+    {
+      Residents& all = residents();
+      const std::lock_guard lock(all.mutex);
+      int abandoned = 0;
+      for (auto state = all.modules.rbegin(); state != all.modules.rend(); ++state) {
+        if (state->use_count() == 1 && (*state)->device == device && !(*state)->captured && ++abandoned > spared)
+          leaving.push_back(std::move(*state));
+      }
+      std::erase(all.modules, nullptr);
+    }
+    const OutsideCapture outside(api);
+    for (const auto& state : leaving) api.check(api.unload_module(state->code), "unload a kernel");
+  }
+
+  std::mutex mutex_;
   std::vector<std::string> names_;
-  std::vector<std::unique_ptr<Loaded>> owned_;
+  std::vector<std::shared_ptr<Loaded>> owned_;
   std::atomic<Loaded*> by_device_[max_gpus] = {};
 };
 

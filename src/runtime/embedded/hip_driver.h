@@ -47,7 +47,9 @@ TW_HIP_CONSTANTS(TW_HIP_CONSTANT)
   X(get_device, hipGetDevice, Result, (int*))                                                               \
   X(set_device, hipSetDevice, Result, (int))                                                                \
   X(exchange_capture_mode, hipThreadExchangeStreamCaptureMode, Result, (int*))                              \
+  X(capture_status, hipStreamIsCapturing, Result, (Handle, int*))                                           \
   X(load_module, hipModuleLoadData, Result, (Handle*, const void*))                                         \
+  X(unload_module, hipModuleUnload, Result, (Handle))                                                       \
   X(get_function, hipModuleGetFunction, Result, (Handle*, Handle, const char*))                             \
   X(launch, hipModuleLaunchKernel, Result,                                                                  \
     (Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**)) \

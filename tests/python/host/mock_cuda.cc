@@ -81,6 +81,11 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 CUresult cuCtxPushCurrent(CUcontext context) { return contexts.push_back((long)context), CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext*) { return contexts.pop_back(), CUDA_SUCCESS; }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  constexpr long captured_stream = 99;
+  return give(status,
+              (long)stream == captured_stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
 
 // A cubin is taken for this device if the compiler's options, which it records, name sm_90.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
@@ -92,6 +97,10 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (!is_cubin && std::strstr(bytes, "sm_100")) return CUDA_ERROR_INVALID_PTX;
   note(R"({"call": "load", "image": "%s", "device": %ld})", is_cubin ? "cubin" : "ptx", current() - 1);
   return give(module, current());
+}
+CUresult cuModuleUnload(CUmodule module) {
+  if ((long)module != current()) return CUDA_ERROR_INVALID_HANDLE;
+  return note(R"({"call": "unload", "device": %ld})", current() - 1);
 }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return give(function, new Function{name, (long)module - 1});

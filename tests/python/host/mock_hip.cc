@@ -86,6 +86,9 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device) {
 hipError_t hipGetDevice(int* device) { return give(device, current); }
 hipError_t hipSetDevice(int device) { return give(&current, device); }
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode*) { return hipSuccess; }
+hipError_t hipStreamIsCapturing(hipStream_t, hipStreamCaptureStatus* status) {
+  return give(status, hipStreamCaptureStatusNone);
+}
 
 // The flags in the ELF header name the processor.
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
@@ -94,6 +97,9 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
   if (std::memcmp(bytes, "\177ELF", 4) != 0 || bytes[48] != processor) std::abort();
   note(R"({"call": "load", "device": %d})", current);
   return give(module, current + 1L);
+}
+hipError_t hipModuleUnload(hipModule_t module) {
+  return note(R"({"call": "unload", "device": %ld})", (long)module - 1);
 }
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
   return give(function, new Function{name, int((long)module - 1)});

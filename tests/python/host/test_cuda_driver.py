@@ -87,6 +87,30 @@ def test_kernels_load_once_for_each_device_and_launch_there(with_mock):
     """)
 
 
+def test_dropped_kernels_are_unloaded_unless_a_graph_has_them(with_mock):
+    with_mock("""
+        import gc
+        func, CAPTURED = host_kernels.scale(), 99
+
+        def use_once(gpu=0, streams=(77,)):
+            tilelang.cache.clear_memory_cache()
+            gc.collect()
+            kernel = tilelang.compile(func, 2)
+            for stream in streams:
+                kernel(array(4, gpu=gpu), 2, stream=stream)
+            return [event["device"] for event in events() if event["call"] == "unload"]
+
+        kept = tilelang.compile(func, 2)
+        kept(array(4), 2)
+        assert not any(use_once(streams=(77, CAPTURED, 77)) for _ in range(40))
+        assert [use_once() for _ in range(35)] == [[]] * 33 + [[0]] * 2
+        assert use_once(gpu=1) == [] and use_once(streams=[CAPTURED]) == []
+        assert use_once() == [0] and use_once(streams=[0]) == [0]
+        kept(array(4), 2)
+        assert [event["call"] for event in events()] == ["launch"]
+    """)
+
+
 def test_both_launchers_pass_attributes_and_tensor_maps(with_mock):
     with_mock('''
         host = _core.Function.parse("""

@@ -117,6 +117,19 @@ def test_kernels_run_on_the_device_of_their_tensors(with_mock):
     """)
 
 
+def test_dropped_kernels_are_unloaded(with_mock):
+    with_mock("""
+        import gc
+        func = host_kernels.scale()
+        for _ in range(35):
+            tilelang.cache.clear_memory_cache()
+            gc.collect()
+            tilelang.compile(func, 2)(on_gpu(X), 2, stream=77)
+        calls = [event["call"] for event in events()]
+        assert (calls.count("load"), calls.count("unload")) == (35, 2)
+    """)
+
+
 def test_foreign_tensors_are_asked_for_the_stream_as_rocm_spells_it(with_mock):
     with_mock("""
         class Foreign:

@@ -1,5 +1,7 @@
 """Kernels on torch tensors: streams, graphs and torch.compile."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import tilelang
 import tilelang.language as T
@@ -58,6 +60,41 @@ def test_even_a_first_launch_can_be_captured(gpu):
     x += 1
     graph.replay()
     same(y, torch.full_like(y, 26))
+
+
+def use_once(place, *args):
+    """Loads a kernel, queues it and drops it."""
+    tilelang.cache.clear_memory_cache()
+    return place.compile(scale(offset=7), out_idx=2)(*args)
+
+
+def test_queued_and_captured_kernels_outlive_their_objects(gpu):
+    x, graph = torch.ones(512, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = use_once(gpu, x, 2)
+    torch.cuda._sleep(4_000_000_000)
+    queued = [use_once(gpu, x, turn) for turn in range(80)]
+    graph.replay()
+    same(captured, x * 9)
+    same(torch.stack(queued), x * torch.arange(7, 87, device="cuda")[:, None])
+
+
+def test_unloading_spares_the_capture_of_another_thread(gpu):
+    x, graph = torch.ones(512, device="cuda"), torch.cuda.CUDAGraph()
+    y, stream = torch.zeros_like(x), torch.cuda.Stream()
+    torch.cuda.synchronize()
+
+    def churn():
+        for _ in range(80):
+            tilelang.cache.clear_memory_cache()
+            gpu.compile(scale())(x, 3, y, stream=stream.cuda_stream)
+
+    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
+        doubled = x * 2
+        pool.submit(churn).result()
+    graph.replay()
+    torch.cuda.synchronize()
+    same(doubled + y, x * 5)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
