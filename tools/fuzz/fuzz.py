@@ -7,6 +7,7 @@ A wrong value, a report of the simulator, an internal error, a refusal, a crash 
 import argparse
 import collections
 import contextlib
+import itertools
 import json
 import linecache
 import multiprocessing
@@ -24,6 +25,12 @@ from program import shrink
 PATIENCE_SECONDS = 60
 
 
+def results_of(kernel, program, place):
+    arrays = {tensor.name: tensor.draw() for tensor in program.used(program.tensors)}
+    place.run(kernel, *arrays.values(), program.n)
+    return arrays
+
+
 def failure_of(program, place, on_compiled=lambda: None):
     """What went wrong when `program` ran at this place of the test suite's; empty if nothing did."""
     import tilelang
@@ -31,18 +38,21 @@ def failure_of(program, place, on_compiled=lambda: None):
     source, names = program.source(), {"tilelang": tilelang, "T": tilelang.language}
     path = f"<fuzz {hash(source):x}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-    arrays = {tensor.name: tensor.draw() for tensor in program.used(program.tensors)}
     try:
         exec(compile(source, path, "exec"), names)
         kernel = place.compile(names["main"], pass_configs=dict.fromkeys(program.switches, True))
         on_compiled()
-        place.run(kernel, *arrays.values(), program.n)
+        runs = {"": results_of(kernel, program, place)}
+        if place.name.startswith("cuda"):
+            from crowd import in_a_crowd
+
+            runs[" in a crowd"] = results_of(in_a_crowd(kernel), program, place)
     except Exception as error:
         return f"{type(error).__name__}: {error}".replace(path, "line")
-    for name, expected in program.expected().items():
+    for (how, arrays), (name, expected) in itertools.product(runs.items(), program.expected().items()):
         if len(wrong := np.argwhere(arrays[name].astype(float) != expected)):
             at = tuple(wrong[0].tolist())
-            return f"wrong values\n{len(wrong)} in {name}, such as {arrays[name][at]} for {expected[at]} at {at}"
+            return f"wrong values{how}\n{len(wrong)} in {name}, such as {arrays[name][at]} for {expected[at]} at {at}"
     return ""
 
 
