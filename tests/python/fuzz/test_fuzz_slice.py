@@ -12,7 +12,7 @@ from tilelang.engine import callback
 SEEDS = {"cpu": range(4), "sim": range(4, 16), "sim80": range(16, 22), "cuda": range(4, 16), "cuda80": range(16, 22)}
 ONCE_FAILED = {
     "cpu": [81886],
-    "cuda": [50034, 50328, 70090, 80362],
+    "cuda": [50034, 50311, 50328, 50370, 70090, 80362],
     "sim": [10141, 30368, 30770, 30863, 30982, 40004, 40130, 50328, 60112, 61226, 70250, 72680, 80362],
     "sim80": [677, 30577, 31406, 40039, 40223, 60732, 70027, 70067, 70147, 70207],
     "simhip": [452, 20168, 30202, 70223, 75476],
@@ -55,6 +55,8 @@ PLANTED = {
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_found_and_shrunk(fuzz, fault, monkeypatch):
     class Simulator:
+        name = "sim"
+
         def compile(self, func, **options):
             return tilelang.compile(func, execution_backend="simulator", **options)
 
