@@ -54,9 +54,11 @@ class HandOvers {
   bool found_in(const Stmt& stmt, const Exprs& conditions) {
     accesses_.clear();
     collect({stmt}, conditions, {});
+    // Where all threads make the same trips, a store must also wait for the others' stores of the trip before.
+    const bool meets_itself = is_loop(stmt) && !divergence_.splits(stmt);
     for (const SharedAccess& write : accesses_) {
       for (const SharedAccess& other : accesses_) {
-        if (!write.writes || &write == &other || (write.atomic && other.atomic)) continue;
+        if (!write.writes || (&write == &other && !meets_itself) || (write.atomic && other.atomic)) continue;
         if (std::ranges::any_of(values_tried, [&](int64_t value) { return may_meet(write, other, value); }))
           return true;
       }

@@ -96,6 +96,27 @@ def test_a_fragment_ends_a_loop_that_updates_shared_memory(on, rng):
     np.testing.assert_array_equal(a, expected)
 
 
+@pytest.mark.parametrize("allocate", [T.alloc_fragment, T.alloc_shared])
+def test_the_last_of_a_loops_stores_to_one_element_stays(on, rng, allocate):
+    @T.prim_func
+    def main(A: T.Tensor(SHAPE, "int32"), Steps: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=128):
+            tile, steps = allocate(SHAPE, "int32"), T.alloc_fragment((8,), "int32")
+            T.copy(A, tile)
+            T.copy(Steps, steps)
+            at = T.alloc_var("int32", 0)
+            while at < 5:
+                at += steps[at]
+                tile[0, 0] = at
+            T.copy(tile, A)
+
+    a = rng.integers(1, 9, SHAPE, "int32")
+    expected = a.copy()
+    expected[0, 0] = 6
+    on.run(on.compile(main), a, np.array([1, 2, 9, 3, 9, 9, 9, 9], "int32"))
+    np.testing.assert_array_equal(a, expected)
+
+
 def test_the_statements_of_one_iteration_keep_their_order(on, rng):
     @T.prim_func
     def main(A: T.Tensor((2, 64, 2), "int32")):
