@@ -117,6 +117,22 @@ def test_the_last_of_a_loops_stores_to_one_element_stays(on, rng, allocate):
     np.testing.assert_array_equal(a, expected)
 
 
+def test_a_scalar_read_of_sums_leaves_their_large_source_spread(on, rng):
+    @T.prim_func
+    def main(A: T.Tensor((96, 64), "int16"), B: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=128):
+            tile, sums = T.alloc_fragment((96, 64), "int16"), T.alloc_fragment((64,), "int32")
+            T.copy(A, tile)
+            for j in T.Parallel(64):
+                sums[j] = 0
+                for i in T.serial(96):
+                    sums[j] += tile[i, j]
+            B[0] = sums[5]
+
+    a = rng.integers(-9, 9, (96, 64), "int16")
+    assert on.run(on.compile(main, out_idx=1), a)[0] == a[:, 5].sum()
+
+
 def test_the_statements_of_one_iteration_keep_their_order(on, rng):
     @T.prim_func
     def main(A: T.Tensor((2, 64, 2), "int32")):
