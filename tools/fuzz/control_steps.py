@@ -170,7 +170,10 @@ class ControlSteps(TileSteps):
         """Some of the threads work alone. Fragments stay with their threads, and barriers hand shared tiles over."""
         if self.in_thread_branch or self.threads < 64:
             return
-        split = self.pick([n for n in (32, 64, 128, 256) if n < self.threads])
+        splits = [n for n in (32, 64, 128, 256) if n < self.threads]
+        if self.room.series >= 9:
+            splits = [n for n in (20, 33, 48, 64, 80, 100, 130) if n + 16 <= self.threads]
+        split = self.pick(splits)
         live, self.in_thread_branch = self.live, True
         self.live = [tile for tile in live if tile.scope == "shared"]
         with self.nested(f"T.sync_threads()\nif tx {self.pick(['<', '>='])} {split}:", "if True:", "T.sync_threads()"):

@@ -51,6 +51,9 @@ class Generator(AsyncSteps, IndirectSteps, GridSteps, ScalarSteps):
             weights |= {self.scalar_code: 45}
         if self.room.series >= 8:
             weights |= {self.row_code: 45}
+        if self.room.series >= 9:
+            weights |= {self.thread_branch: 80, self.loop: 4 if self.loops else 25, self.tiled_product: 2}
+            weights |= {self.scalar_code: 8, self.row_code: 4}
         self.random.choices(list(weights), list(weights.values()))[0]()
 
     def program(self):

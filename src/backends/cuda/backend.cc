@@ -65,6 +65,7 @@ constexpr Pass passes[] = {
     {"InsertProxyFences", insert_proxy_fences},
     {"FenceReads", fence_reads},
     {"InsertBarriers", gpu::insert_barriers},
+    {"WidenBarriers", gpu::widen_barriers},
     {"SplitRoles", split_roles},
     {"ApplySwizzles", gpu::apply_swizzles},
     {"WritePrologue", write_prologue},

@@ -3,8 +3,8 @@
 // with what its first trip leaves behind.
 //
 // A barrier must be reached by all its threads. Under a branch on a range of whole warps it is a named one for that
-// range; where the target has none, `widen_barriers` takes it out of the branch. Any other branch that threads may take
-// apart is, if it needs a barrier inside, cut into pieces around it.
+// range. Where the target has none, or tile operations run on some other range, `widen_barriers` takes it out of the
+// branch. Any other branch that threads may take apart is, if it needs a barrier inside, cut into pieces around it.
 //
 // Starting an asynchronous copy is checked as a write but not remembered; its `async_done` is remembered but not
 // checked.
@@ -12,6 +12,7 @@
 
 #include "arith/enumerate.h"
 #include "ir/visit.h"
+#include "passes/gpu/cut_branches.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/shared_memory.h"
 #include "passes/gpu/tiles.h"
@@ -60,7 +61,8 @@ class Inserter {
         context_(context),
         allocations_(allocations_in(kernel.body)),
         divergence_(kernel),
-        branches_meet_(!context.options.automatic_barriers && branches_have_own_barriers(kernel, known)) {
+        siblings_have_barriers_(branches_have_own_barriers(kernel, known)),
+        branches_meet_(!context.options.automatic_barriers && siblings_have_barriers_) {
     walk_with_facts(kernel.body, known, [&](const Stmt& stmt, const Analyzer& here) {
       const Expr call =
           call_of(stmt, Op::sync_threads) ? call_of(stmt, Op::sync_threads) : call_of(stmt, Op::barrier_arrive);
@@ -94,10 +96,10 @@ class Inserter {
     const int64_t lanes = context_.target.warp_lanes;
     if (threads.count == kernel_.threads[0]) return {make_call(span, Op::sync_threads)};
     if (threads.count <= 1 && planes() == 1) return {};
-    if (!context_.target.has_named_barriers) {
+    if (!context_.target.has_named_barriers || !can_meet(threads)) {
       const bool is_warp = threads.count == lanes && threads.made_of(lanes) && planes() == 1;
       return {is_warp ? make_call(span, Op::sync_warp)
-                      : make_call(span, Op::sync_threads, make_ints({0, threads.count * planes()}))};
+                      : make_call(span, Op::sync_threads, make_ints({0, threads.count * planes()}), {{"widen", 1}})};
     }
     if (threads.count <= lanes && planes() == 1) {
       return {make_call(span, Op::sync_warp,
@@ -111,6 +113,20 @@ class Inserter {
     }
     return {
         make_call(span, Op::sync_threads, make_ints({free_ids_[named - named_.begin()], threads.count * planes()}))};
+  }
+
+  // Whether the whole block may pass through this branch. The barriers of an earlier walk do not make it a role.
+  bool may_widen(const Stmt& branch, Who outer) const {
+    if (outer.in_role || branches_meet_) return false;
+    const bool asks = !siblings_have_barriers_ && has_op({branch}, Op::sync_threads) && !effects_of(branch).jumps;
+    if (!asks && !has_collective({branch})) return false;
+    const Block written = rewrite({branch}, [&](const Stmt& stmt) {
+      const Expr sync = call_of(stmt, Op::sync_threads);
+      const bool is_ours = sync && !sync->args.empty() &&
+                           (sync->attrs.flag("widen") || std::ranges::count(free_ids_, as_int(sync->args[0])) != 0);
+      return is_ours ? std::optional(Block{}) : std::nullopt;
+    });
+    return std::ranges::none_of(written, [&](const Stmt& stmt) { return is_role(stmt, kernel_); });
   }
 
   // Who runs a block of `stmt`; nothing if they cannot hold a barrier among themselves.
@@ -128,8 +144,9 @@ class Inserter {
     }
     const std::optional<ThreadRange> threads =
         threads_where(kernel_, by_thread, &block == &branch->then, outer.threads);
-    if (!threads || !can_meet(*threads)) return std::nullopt;
-    return Who{*threads, outer.in_role || (context_.target.has_named_barriers &&
+    if (!threads) return std::nullopt;
+    if (!can_meet(*threads) && !may_widen(stmt, outer)) return std::nullopt;
+    return Who{*threads, outer.in_role || (context_.target.has_named_barriers && can_meet(*threads) &&
                                            threads->count >= context_.target.warp_lanes && is_role(stmt, kernel_))};
   }
 
@@ -214,9 +231,18 @@ class Inserter {
         append(out, visit(with_header_bound(stmt), who, pending, may_cut));
         continue;
       }
-      if (!stays_together && may_cut && needs_cutting(stmt, who)) {
-        append(out, visit(predicated({stmt}, make_bool(true)), who, pending, false));
+      if (!stays_together && has_stray_else(stmt, who)) {
+        append(out, visit(with_else_apart(stmt, thread_), who, pending, may_cut));
         continue;
+      }
+      if (!stays_together && may_cut && needs_cutting(stmt, who)) {
+        append(out, visit(predicated({stmt}, make_bool(true), thread_), who, pending, false));
+        continue;
+      }
+      if (!stays_together && has_collective({stmt}) && lacks_barriers(stmt, who)) {
+        throw UserError(stmt.span(),
+                        "the tile operations under this branch need a barrier, which its threads cannot hold")
+            .hint("branch on whole warps, such as `tx < 64`");
       }
       Touches touches;
       collect(stmt, who, true, true, touches);
@@ -292,21 +318,22 @@ class Inserter {
            header.end();
   }
 
-  static Block with_header_bound(const Stmt& stmt) {
-    Block block;
-    const Stmt rest = map_operands(stmt, [&](const Expr& operand) {
-      block.push_back(make_stmt(stmt.span(), Let{make_var("header", operand->type), operand}));
-      return block.back().as<Let>()->var;
-    });
-    block.push_back(rest);
-    return block;
+  // As in `if tx < 64 and n > 0`: a range of threads runs the tile operations, and no range the `else`.
+  bool has_stray_else(const Stmt& stmt, Who who) const {
+    const auto* branch = stmt.as<If>();
+    return branch != nullptr && has_collective(branch->then) && !has_collective(branch->otherwise) &&
+           who_runs(stmt, branch->then, who) && !is_role(stmt, kernel_);
+  }
+
+  bool needs_cutting(const Stmt& stmt, Who who) {
+    const bool runs_beside = context_.target.has_named_barriers && is_role(stmt, kernel_);
+    return !runs_beside && !effects_of(stmt).jumps && lacks_barriers(stmt, who);
   }
 
   // Whether a branch that splits its threads would get a barrier inside if it did not.
-  bool needs_cutting(const Stmt& stmt, Who who) {
+  bool lacks_barriers(const Stmt& stmt, Who who) {
     const auto* branch = stmt.as<If>();
-    if (branch == nullptr || effects_of(stmt).jumps || (context_.target.has_named_barriers && is_role(stmt, kernel_)))
-      return false;
+    if (branch == nullptr) return false;
     const auto count = [](const Block& block) {
       int barriers = 0;
       walk(block, [&](const Stmt& part) {
@@ -321,47 +348,12 @@ class Inserter {
     return false;
   }
 
-  // The same statements with `condition` tested by each, so that all threads pass between them.
-  Block predicated(Block block, const Expr& condition) const {
-    Block out;
-    for (size_t i = 0; i < block.size(); ++i) {
-      const Stmt stmt = block[i];
-      const Span span = stmt.span();
-      const auto* loop = stmt.as<For>();
-      const auto keep = [&](const std::string& name, const Expr& value, const Expr& otherwise) {
-        Expr kept = make_load(add_temporary(out, span, name, value->type, Scope::local, {1}), {make_int(0)});
-        if (otherwise) out.push_back(make_store(span, kept->buffer, kept->args, otherwise));
-        append(out, guarded(span, condition, {make_store(span, kept->buffer, kept->args, value)}));
-        return kept;
-      };
-      if (const auto* let = stmt.as<Let>()) {
-        block = substitute(block, {{let->var, keep(let->var->text, let->value, {})}});
-      } else if (const auto* branch = stmt.as<If>()) {
-        const Expr taken = keep("taken", branch->condition, make_bool(false));
-        append(out, predicated(branch->then, varying(taken)));
-        append(out, predicated(branch->otherwise, varying(logical_and(condition, logical_not(taken)))));
-      } else if (loop != nullptr && !is_collective(stmt) && as_int(loop->extent) && !effects_of(loop->body).jumps) {
-        out.push_back(map_blocks(stmt, [&](const Block& body) { return predicated(body, condition); }));
-      } else {
-        const bool is_for_all = stmt.as<Alloc>() != nullptr ||
-                                (call_of(stmt, Op::sync_threads) && call_of(stmt, Op::sync_threads)->args.empty());
-        append(out, is_for_all ? Block{stmt} : guarded(span, condition, {stmt}));
-      }
-    }
-    return out;
-  }
-
-  // Mentions the thread index, which marks the branch as one that splits.
-  Expr varying(const Expr& condition) const {
-    return make_op(Op::select, dtype::boolean, {less_equal(0, thread_), condition, make_bool(false)});
-  }
-
   const Kernel& kernel_;
   Expr thread_;
   const PassContext& context_;
   Allocations allocations_;
   Divergence divergence_;
-  bool branches_meet_;
+  bool siblings_have_barriers_, branches_meet_;
   Ints free_ids_{15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1};
   std::vector<ThreadRange> named_;
   Touches jumped_;

@@ -81,7 +81,8 @@ Function plan_shared_memory(const Function& fn, PassContext& context);
 // Needs: planned memory. Leaves: a barrier between any two conflicting accesses of shared memory.
 Function insert_barriers(const Function& fn, PassContext& context);
 
-// For GPUs without named barriers. Leaves: only barriers that the whole block, or one whole warp, reaches.
+// Leaves: no barrier marked [widen], which is for threads that cannot hold one, but one of the whole block in its
+// place.
 Function widen_barriers(const Function& fn, PassContext& context);
 
 // Leaves: shared buffers with [swizzle_bytes] as one-dimensional ones.

@@ -1,5 +1,5 @@
-// Where only the whole block can hold a barrier, all threads go through a branch that has one inside, and those that
-// did not take it skip the work between the barriers:
+// Where some threads cannot hold a barrier of their own, all threads go through a branch that has one inside, and those
+// that did not take it skip the work between the barriers:
 //
 //     if tx < 96:                        for k in 0..n:
 //       for k in 0..n:                     if tx < 96: a(k)
@@ -19,7 +19,7 @@ namespace {
 
 bool is_partial_barrier(const Stmt& stmt) {
   const Expr barrier = call_of(stmt, Op::sync_threads);
-  return barrier && barrier->args.size() > 1;
+  return barrier && barrier->attrs.flag("widen");
 }
 
 class Widener {
