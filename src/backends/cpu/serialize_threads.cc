@@ -136,11 +136,12 @@ Block make_local(const Block& body, const Buffer& fragment) {
 
 class Lockstep {
  public:
-  Lockstep(const Kernel& kernel, const Expr& thread, Variance variance)
+  Lockstep(const Kernel& kernel, const Expr& thread, Variance variance, Divergence divergence)
       : thread_(thread),
         width_(kernel.threads[0]),
         count_(width_ * kernel.threads[1] * kernel.threads[2]),
-        variance_(std::move(variance)) {}
+        variance_(std::move(variance)),
+        divergence_(std::move(divergence)) {}
 
   struct Team {
     Buffer mask;  // the threads that are here; null for all
@@ -207,14 +208,21 @@ class Lockstep {
   // The statement in several steps, where it cannot be lowered in one.
   Block simpler(const Stmt& stmt) const {
     if (const auto* store = stmt.as<Store>(); store != nullptr && is_tile(store->buffer)) {
-      const bool reads_others = contains(store->value, [&](const Expr& part) {
+      // All threads read before any writes. That makes no difference where each updates an element of its own.
+      const bool is_own = std::ranges::any_of(store->indices, [&](const Expr& at) { return divergence_.varies(at); });
+      const auto may_change = [&](const Expr& part) {
         return part->op == Op::load && storage(part->buffer) == storage(store->buffer) &&
-               !same(part->args, store->indices);
+               !(is_own && same(part->args, store->indices));
+      };
+      Block steps;
+      const Stmt rest = map_operands(stmt, [&](const Expr& operand) {
+        if (!contains(operand, may_change)) return operand;
+        return steps.emplace_back(make_stmt(stmt.span(), Let{make_var("value", operand->type), operand}))
+            .as<Let>()
+            ->var;
       });
-      if (!reads_others) return {stmt};
-      const Expr value = make_var("value", store->value->type);
-      return {make_stmt(stmt.span(), Let{value, store->value}),
-              make_stmt(stmt.span(), Store{store->buffer, store->indices, value})};
+      steps.push_back(rest);
+      return steps;
     }
     return is_loop(stmt) && needs_all(stmt) ? without_jumps(stmt) : Block{stmt};
   }
@@ -365,6 +373,7 @@ class Lockstep {
   Expr thread_;
   int64_t width_, count_;
   Variance variance_;
+  Divergence divergence_;  // unlike `variance_`, it knows the local buffers that agree in all threads
 };
 
 Block in_lockstep(const Kernel& original) {
@@ -379,7 +388,9 @@ Block in_lockstep(const Kernel& original) {
   Variance variance(thread);
   variance.learn(body);
   while (const Buffer fragment = private_fragment(body, variance)) variance.learn(body = make_local(body, fragment));
-  return Lockstep(kernel, thread, variance).lower(body, {});
+  Kernel flat = kernel;
+  flat.body = body, flat.thread_vars[0] = thread, flat.threads = {x * y * z, 1, 1};
+  return Lockstep(kernel, thread, variance, Divergence(flat)).lower(body, {});
 }
 
 }  // namespace

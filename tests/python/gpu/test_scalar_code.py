@@ -133,6 +133,25 @@ def test_a_scalar_read_of_sums_leaves_their_large_source_spread(on, rng):
     assert on.run(on.compile(main, out_idx=1), a)[0] == a[:, 5].sum()
 
 
+@pytest.mark.parametrize("count", [80, 128])
+def test_an_update_acts_once_in_a_kernel_that_names_its_threads(on, rng, count):
+    @T.prim_func
+    def main(A: T.Tensor((8,), "int32"), Threads: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            tx, row = T.get_thread_binding(), T.alloc_shared((8,), "int32")
+            Threads[tx] = tx
+            if tx < count:
+                T.copy(A, row)
+                at = T.alloc_var("int32", row[0])
+                row[at] += at
+                row[row[1]] = at + 2
+                T.copy(row, A)
+
+    a = np.array([3, 1, 0, 4, 0, 0, 0, 0], "int32")
+    threads = on.run(on.compile(main, out_idx=1), a)
+    assert a.tolist() == [3, 5, 0, 7, 0, 0, 0, 0] and threads.tolist() == list(range(128))
+
+
 def test_the_statements_of_one_iteration_keep_their_order(on, rng):
     @T.prim_func
     def main(A: T.Tensor((2, 64, 2), "int32")):
