@@ -1,6 +1,7 @@
 """Loops and branches, with steps of any kind in their bodies."""
 
 import contextlib
+import itertools
 
 from program import Step
 from tile_steps import OPERAND_TYPES, TileSteps
@@ -180,6 +181,31 @@ class ControlSteps(TileSteps):
             for _ in range(self.pick([1, 2, 3])):
                 self.any_step()
         self.live, self.in_thread_branch = live, False
+
+    def thread_range(self):
+        """As `thread_branch`, but for any range, perhaps inside another, with a further condition or with an `else`."""
+        outer = first, end = self.thread_span or (0, self.threads)
+        cuts = [n for n in (20, 32, 48, 64, 80, 96, 128, 160, 256) if first < n < end]
+        least = max(16, max(self.sizes) // 2)  # fewer threads could not hold the tiles
+        spans = [(a, b) for a, b in itertools.combinations([first, *cuts, end], 2) if b - a >= least and (a, b) != outer]
+        if not spans:
+            return
+        low, high = self.pick(spans)
+        further = self.pick(["", "", "", "n > 1", "b % 2 == 0"])
+        tests = [f"tx >= {low}"] * (low > first) + [f"tx < {high}"] * (high < end) + [further] * bool(further)
+        before, header = (self.live, self.in_thread_branch, self.thread_span), f"if {' and '.join(tests)}:"
+        self.live = [tile for tile in self.live if tile.scope == "shared"]
+        self.in_thread_branch, self.thread_span = True, (low, high)
+        barrier = self.pick(["T.sync_threads()", "pass"])
+        with self.nested(f"{barrier}\nif True:", "if True:", barrier):
+            with self.nested(header, f"if {further or True}:"):
+                for _ in range(self.pick([1, 2, 3])):
+                    self.any_step()
+            if self.steps and len(tests) == 1 and (end - first) - (high - low) >= least and self.chance(0.4):
+                self.live, self.thread_span = [], (high, end) if low == first else (first, low)
+                with self.nested("else:", "if True:"):
+                    self.any_step()
+        self.live, self.in_thread_branch, self.thread_span = before
 
     def gemm_from_slots(self):
         """Double buffering by hand, in a tile with a leading axis."""

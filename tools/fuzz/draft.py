@@ -59,6 +59,7 @@ class Draft:
         self.loops = []  # (variable, most trips, stages)
         self.unseen = []  # tiles whose latest values no other step has read
         self.in_thread_branch = False
+        self.thread_span = None  # the first and the end, inside a `thread_range`
         self.held_loops = 0  # how many of the loops no jump may leave, since it would skip a wait
         self.shared_bytes, self.names = 0, itertools.count()
 

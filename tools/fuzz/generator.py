@@ -54,6 +54,8 @@ class Generator(AsyncSteps, IndirectSteps, GridSteps, ScalarSteps):
         if self.room.series >= 9:
             weights |= {self.thread_branch: 80, self.loop: 4 if self.loops else 25, self.tiled_product: 2}
             weights |= {self.scalar_code: 8, self.row_code: 4}
+        if self.room.series >= 10:
+            weights |= {self.thread_branch: 0, self.thread_range: 12 if self.in_thread_branch else 50}
         self.random.choices(list(weights), list(weights.values()))[0]()
 
     def program(self):

@@ -31,11 +31,12 @@ struct Touch {
   Buffer buffer;
   Who who;
   bool writes = false, atomic = false, checked = true, remembered = true;
-  Expr own;  // the element, if each thread has another
+  Expr own;               // the element, if each thread has another
+  ThreadRange met{0, 0};  // the threads that have passed a barrier since; the others know nothing of it
 
   bool operator==(const Touch& other) const {
     return buffer == other.buffer && who == other.who && writes == other.writes && atomic == other.atomic &&
-           checked == other.checked && remembered == other.remembered && same(own, other.own);
+           checked == other.checked && remembered == other.remembered && met == other.met && same(own, other.own);
   }
 };
 using Touches = std::vector<Touch>;
@@ -188,7 +189,8 @@ class Inserter {
       for (const Touch& later : next) {
         const bool left_to_role =
             later.who.in_role && later.who != who && later.who.threads.contains(earlier.who.threads);
-        if (!later.checked || left_to_role || !who.threads.contains(earlier.who.threads) || !conflicts(earlier, later))
+        if (!later.checked || left_to_role || earlier.met.contains(later.who.threads) ||
+            !who.threads.contains(earlier.who.threads) || !conflicts(earlier, later))
           continue;
         append(out, barrier(span, who.threads));
         forget(who.threads, pending);
@@ -197,8 +199,12 @@ class Inserter {
     }
   }
 
-  static void forget(ThreadRange threads, Touches& pending) {
-    std::erase_if(pending, [&](const Touch& touch) { return threads.contains(touch.who.threads); });
+  void forget(ThreadRange threads, Touches& pending) const {
+    if (threads.count == kernel_.threads[0]) return pending.clear();
+    for (Touch touch : std::exchange(pending, {})) {
+      if (threads.contains(touch.who.threads) && !touch.met.contains(threads)) touch.met = threads;
+      merge(pending, {touch});
+    }
   }
 
   static void remember(Touches touches, Touches& pending) {

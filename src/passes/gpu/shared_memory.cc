@@ -52,6 +52,15 @@ class Lifetimes {
     touched_.push_back(number->second);
   }
 
+  // Whether some threads may be in the `else` of a branch while others are in its `then`.
+  bool has_sides_at_once(const Stmt& stmt) {
+    const auto* branch = stmt.as<If>();
+    if (branch == nullptr || branch->otherwise.empty()) return false;
+    if (has_collective({stmt})) return uses(branch->condition, kernel_.thread_vars[0]);
+    if (!divergence_) divergence_.emplace(kernel_);
+    return divergence_->splits(stmt);
+  }
+
   void visit(const Block& block) {
     for (const Stmt& stmt : block) {
       const int64_t begin = ++clock_;
@@ -66,7 +75,14 @@ class Lifetimes {
           if (expr->op == Op::address_of) touch(expr->args[0]->buffer, forever);
         });
       });
-      for_each_block(stmt, [&](const Block& inner) { visit(inner); });
+      size_t last_block = touched_.size();
+      for_each_block(stmt, [&](const Block& inner) {
+        last_block = touched_.size();
+        visit(inner);
+      });
+      if (last_block > touched_before && last_block < touched_.size() && has_sides_at_once(stmt)) {
+        for (size_t i = last_block; i < touched_.size(); ++i) tenants_[touched_[i]].extend(begin, clock_);
+      }
 
       const bool repeats = clock_ > begin && stmt.as<If>() == nullptr, role = is_role(stmt, kernel_);
       for (size_t i = touched_before; i < touched_.size(); ++i) {
@@ -81,6 +97,7 @@ class Lifetimes {
 
   const Kernel& kernel_;
   bool reuse_;
+  std::optional<Divergence> divergence_;
   std::vector<Tenant> tenants_;
   std::unordered_map<Buffer, size_t> numbers_;
   std::vector<size_t> touched_, in_roles_;

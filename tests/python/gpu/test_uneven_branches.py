@@ -1,4 +1,4 @@
-"""Loops that need barriers, under a branch whose threads are not whole warps."""
+"""Barriers and storage under branches on the thread index, above all where the threads are not whole warps."""
 
 import numpy as np
 import pytest
@@ -90,3 +90,46 @@ def test_a_role_cannot_borrow_the_barrier_of_the_block(on_hopper):
 
     with pytest.raises(CompileError, match="(?s)need a barrier.*whole warps"):
         on_hopper.compile(main)
+
+
+@pytest.mark.parametrize("count", [32, 48, 64])
+def test_a_barrier_among_some_threads_tells_the_others_nothing(on_gpu, rng, count):
+    @T.prim_func
+    def main(A: T.Tensor((16, 16), "int32"), B: T.Tensor((16, 16), "int32"), C: T.Tensor((16, 16), "int32")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((16, 16), "int32")
+            if T.get_thread_binding() < count:
+                T.copy(A, tile)
+                for i, j in T.Parallel(16, 16):
+                    B[i, j] = tile[j, i]
+            T.copy(tile, C)
+
+    a = rng.integers(-9, 9, (16, 16), "int32")
+    np.testing.assert_array_equal(on_gpu.run(on_gpu.compile(main, out_idx=[1, 2]), a), [a.T, a])
+
+
+@pytest.mark.parametrize("by_tiles", [False, True])
+def test_the_two_sides_of_a_branch_do_not_share_storage(on_gpu, rng, by_tiles):
+    @T.macro
+    def through(tile, A, B, side, tx):
+        if by_tiles:
+            T.copy(A[side, :], tile)
+            T.copy(tile, B[side, :])
+        else:
+            for i in T.serial(64):
+                tile[i * 64 + tx % 64] = A[side, i * 64 + tx % 64]
+            for i in T.serial(64):
+                B[side, i * 64 + tx % 64] = tile[i * 64 + tx % 64]
+
+    @T.prim_func
+    def main(A: T.Tensor((2, 4096), "int32"), Sides: T.Tensor((128,), "int32"), B: T.Tensor((2, 4096), "int32")):
+        with T.Kernel(1, threads=128):
+            tx, first, second = T.get_thread_binding(), T.alloc_shared(4096, "int32"), T.alloc_shared(4096, "int32")
+            if tx < 64 if by_tiles else Sides[tx] == 0:
+                through(first, A, B, 0, tx)
+            else:
+                through(second, A, B, 1, tx)
+
+    a = rng.integers(-9, 9, (2, 4096), "int32")
+    kernel = on_gpu.compile(main, out_idx=2)
+    np.testing.assert_array_equal(on_gpu.run(kernel, a, np.arange(128, dtype="int32") // 64), a)
