@@ -116,18 +116,23 @@ class Inserter {
         make_call(span, Op::sync_threads, make_ints({free_ids_[named - named_.begin()], threads.count * planes()}))};
   }
 
-  // Whether the whole block may pass through this branch. The barriers of an earlier walk do not make it a role.
-  bool may_widen(const Stmt& branch, Who outer) const {
-    if (outer.in_role || branches_meet_) return false;
-    const bool asks = !siblings_have_barriers_ && has_op({branch}, Op::sync_threads) && !effects_of(branch).jumps;
-    if (!asks && !has_collective({branch})) return false;
+  // The barriers of an earlier walk do not make a branch a role.
+  bool is_users_role(const Stmt& branch) const {
+    if (!is_role(branch, kernel_)) return false;
     const Block written = rewrite({branch}, [&](const Stmt& stmt) {
       const Expr sync = call_of(stmt, Op::sync_threads);
       const bool is_ours = sync && !sync->args.empty() &&
                            (sync->attrs.flag("widen") || std::ranges::count(free_ids_, as_int(sync->args[0])) != 0);
       return is_ours ? std::optional(Block{}) : std::nullopt;
     });
-    return std::ranges::none_of(written, [&](const Stmt& stmt) { return is_role(stmt, kernel_); });
+    return std::ranges::any_of(written, [&](const Stmt& stmt) { return is_role(stmt, kernel_); });
+  }
+
+  // Whether the whole block may pass through this branch.
+  bool may_widen(const Stmt& branch, Who outer) const {
+    if (outer.in_role || branches_meet_ || is_users_role(branch)) return false;
+    const bool asks = !siblings_have_barriers_ && has_op({branch}, Op::sync_threads) && !effects_of(branch).jumps;
+    return asks || has_collective({branch});
   }
 
   // Who runs a block of `stmt`; nothing if they cannot hold a barrier among themselves.
@@ -147,8 +152,8 @@ class Inserter {
         threads_where(kernel_, by_thread, &block == &branch->then, outer.threads);
     if (!threads) return std::nullopt;
     if (!can_meet(*threads) && !may_widen(stmt, outer)) return std::nullopt;
-    return Who{*threads, outer.in_role || (context_.target.has_named_barriers && can_meet(*threads) &&
-                                           threads->count >= context_.target.warp_lanes && is_role(stmt, kernel_))};
+    return Who{*threads, outer.in_role || (context_.target.has_named_barriers &&
+                                           threads->count >= context_.target.warp_lanes && is_users_role(stmt))};
   }
 
   void collect(const Stmt& stmt, Who who, bool remembered, bool deep, Touches& touches) const {
@@ -328,11 +333,11 @@ class Inserter {
   bool has_stray_else(const Stmt& stmt, Who who) const {
     const auto* branch = stmt.as<If>();
     return branch != nullptr && has_collective(branch->then) && !has_collective(branch->otherwise) &&
-           who_runs(stmt, branch->then, who) && !is_role(stmt, kernel_);
+           who_runs(stmt, branch->then, who) && !is_users_role(stmt);
   }
 
   bool needs_cutting(const Stmt& stmt, Who who) {
-    const bool runs_beside = context_.target.has_named_barriers && is_role(stmt, kernel_);
+    const bool runs_beside = context_.target.has_named_barriers && is_users_role(stmt);
     return !runs_beside && !effects_of(stmt).jumps && lacks_barriers(stmt, who);
   }
 

@@ -15,13 +15,23 @@ constexpr int64_t forever = Interval().high;
 // Sharing storage costs barriers, which a smaller buffer is not worth unless the kernel would not fit.
 constexpr int64_t smallest_worth_reusing = 2048;
 
+// In statements.
+struct Period {
+  int64_t first = forever, last = -1;
+
+  void extend(int64_t from, int64_t to) { first = std::min(first, from), last = std::max(last, to); }
+  bool meets(Period other) const { return first <= other.last && other.first <= last; }
+};
+
 struct Tenant {
   Buffer buffer;
   int64_t bytes, alignment, allocated_at;
-  int64_t first = forever, last = -1;  // in statements
+  Period life{}, beside{};  // other threads may run the second while it is in use
   int64_t offset = 0;
 
-  void extend(int64_t from, int64_t to) { first = std::min(first, from), last = std::max(last, to); }
+  bool meets(const Tenant& other) const {
+    return life.meets(other.life) || life.meets(other.beside) || beside.meets(other.life);
+  }
 };
 
 class Lifetimes {
@@ -29,7 +39,7 @@ class Lifetimes {
   // Without `reuse`, the user's buffers each keep their storage. Ours may still share.
   Lifetimes(const Kernel& kernel, bool reuse) : kernel_(kernel), reuse_(reuse) {
     visit(kernel.body);
-    for (const size_t index : in_roles_) tenants_[index].extend(roles_begin_, roles_end_);
+    for (const size_t index : in_roles_) tenants_[index].life.extend(roles_begin_, roles_end_);
   }
   std::vector<Tenant> tenants() const { return tenants_; }
 
@@ -42,13 +52,13 @@ class Lifetimes {
         Tenant{alloc.buffer, bytes, std::max(alignment, alloc.attrs.integer("alignment")), clock_});
     const bool always = alloc.attrs.text("lifetime") == "always" || alloc.attrs.has("arrivals") ||
                         (!reuse_ && !alloc.attrs.flag("internal"));
-    if (alloc.attrs.has("lifetime") || always) tenant.extend(0, always ? forever : 0);
+    if (alloc.attrs.has("lifetime") || always) tenant.life.extend(0, always ? forever : 0);
   }
 
   void touch(const Buffer& buffer, int64_t until) {
     const auto number = numbers_.find(storage(buffer));
     if (number == numbers_.end()) return;
-    tenants_[number->second].extend(clock_, until);
+    tenants_[number->second].life.extend(clock_, until);
     touched_.push_back(number->second);
   }
 
@@ -76,18 +86,19 @@ class Lifetimes {
         });
       });
       size_t last_block = touched_.size();
+      int64_t last_begins = clock_;
       for_each_block(stmt, [&](const Block& inner) {
-        last_block = touched_.size();
+        last_block = touched_.size(), last_begins = clock_;
         visit(inner);
       });
       if (last_block > touched_before && last_block < touched_.size() && has_sides_at_once(stmt)) {
-        for (size_t i = last_block; i < touched_.size(); ++i) tenants_[touched_[i]].extend(begin, clock_);
+        for (size_t i = last_block; i < touched_.size(); ++i) tenants_[touched_[i]].beside.extend(begin, last_begins);
       }
 
       const bool repeats = clock_ > begin && stmt.as<If>() == nullptr, role = is_role(stmt, kernel_);
       for (size_t i = touched_before; i < touched_.size(); ++i) {
         Tenant& tenant = tenants_[touched_[i]];
-        if (repeats && tenant.allocated_at < begin) tenant.extend(begin, clock_);
+        if (repeats && tenant.allocated_at < begin) tenant.life.extend(begin, clock_);
         if (role) in_roles_.push_back(touched_[i]);
       }
       if (role) roles_begin_ = std::min(roles_begin_, begin);
@@ -114,8 +125,7 @@ int64_t pack(std::vector<Tenant>& tenants, int64_t smallest_reused) {
     tenant.offset = 0;
     for (const Tenant* other : placed) {
       if (other->offset >= tenant.offset + tenant.bytes) break;
-      const bool together = (tenant.first <= other->last && other->first <= tenant.last) ||
-                            tenant.bytes < smallest_reused || other->bytes < smallest_reused;
+      const bool together = tenant.meets(*other) || tenant.bytes < smallest_reused || other->bytes < smallest_reused;
       if (together && tenant.offset < other->offset + other->bytes)
         tenant.offset = round_up(other->offset + other->bytes, tenant.alignment);
     }

@@ -1,7 +1,7 @@
 // Packing shared buffers by their lifetimes.
 //
 // A buffer lives from its first access to its last, and through any loop that uses it but did not allocate it. One
-// in the `else` of a branch that splits its threads lives through the `then` too.
+// in the `else` of a branch that splits its threads also keeps clear of those in the `then`.
 // Allocations can say more: [lifetime] is "from_start" for tiles that a producer fills ahead, and "always" for those
 // whose accesses are ordered in ways that we cannot see.
 #pragma once
