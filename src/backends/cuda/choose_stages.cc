@@ -65,6 +65,16 @@ int64_t shared_bytes_in(const Block& block) {
   return bytes;
 }
 
+// A loop may have to reach the fragments that it reads and writes through shared memory.
+int64_t room_for_two_fragments(const Block& block) {
+  Ints sizes{0, 0};
+  for (const auto& [buffer, attrs] : allocations_in(block)) {
+    if (buffer->scope == Scope::fragment && !buffer->base) sizes.push_back(size_bytes(buffer));
+  }
+  std::ranges::sort(sizes, std::greater());
+  return sizes[0] + sizes[1];
+}
+
 bool is_open(const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
   return loop != nullptr && loop->kind == LoopKind::pipelined && !loop->attrs.has("stages") && stages_of(stmt) == 0 &&
@@ -107,7 +117,9 @@ Function choose_stages(const Function& fn, PassContext& context) {
       return std::optional(Block{make_stmt(stmt.span(), loop)});
     });
     // Later passes give up stages that do not fit, but could not take back our tiles.
-    if (shared_bytes_in(result.body) > context.target.shared_bytes_per_block * 2 / 3) {
+    const int64_t bytes = shared_bytes_in(result.body), most = context.target.shared_bytes_per_block;
+    const bool has_our_tiles = bytes > shared_bytes_in(kernel.body);
+    if (bytes > most * 2 / 3 || (has_our_tiles && bytes + room_for_two_fragments(kernel.body) > most)) {
       context.declined(span, "pipeline", "no stages: shared memory is nearly full");
       return kernel;
     }
