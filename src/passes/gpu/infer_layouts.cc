@@ -116,10 +116,9 @@ class Inference {
       const Buffer& buffer = use.buffer;
       if (layouts_.contains(buffer) || is_total(buffer) || reducers_.has(buffer) != use.is_partial) continue;
       if (!holders(buffer).contains(placement.layout.threads())) continue;
-      // Many threads may repeat a loop, but a large fragment that it reads is better reached through shared memory.
+      // Many threads may repeat a loop, but a fragment too large to repeat is reached through shared memory.
       std::optional<Fragment> layout = follow_loop(placement, use);
-      if (layout && (layout->copies() == 1 || layout->registers() <= largest_replicated))
-        layouts_[buffer] = *std::move(layout);
+      if (layout && layout->registers() <= limits::fragment_elements.most) layouts_[buffer] = *std::move(layout);
     }
     sites_.erase(sites_.begin() + static_cast<int>(index));
   }
