@@ -187,7 +187,9 @@ class ControlSteps(TileSteps):
         outer = first, end = self.thread_span or (0, self.threads)
         cuts = [n for n in (20, 32, 48, 64, 80, 96, 128, 160, 256) if first < n < end]
         least = max(16, max(self.sizes) // 2)  # fewer threads could not hold the tiles
-        spans = [(a, b) for a, b in itertools.combinations([first, *cuts, end], 2) if b - a >= least and (a, b) != outer]
+        spans = [
+            (a, b) for a, b in itertools.combinations([first, *cuts, end], 2) if b - a >= least and (a, b) != outer
+        ]
         if not spans:
             return
         low, high = self.pick(spans)
