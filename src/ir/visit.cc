@@ -66,6 +66,17 @@ Stmt map_operands(const Stmt& stmt, FunctionRef<Expr(const Expr&)> change) {
   return Stmt(std::move(node));
 }
 
+Block with_operands_bound(const Stmt& stmt, const char* name, FunctionRef<bool(const Expr&)> is_chosen) {
+  Block block;
+  const Stmt rest = map_operands(stmt, [&](const Expr& operand) {
+    if (!is_chosen(operand)) return operand;
+    block.push_back(make_stmt(stmt.span(), Let{make_var(name, operand->type), operand}));
+    return block.back().as<Let>()->var;
+  });
+  block.push_back(rest);
+  return block;
+}
+
 Stmt map_blocks(const Stmt& stmt, FunctionRef<Block(const Block&)> change) {
   std::vector<Block> results;
   bool changed = false;

@@ -14,6 +14,8 @@ namespace tw {
 void for_each_operand(const Stmt& stmt, FunctionRef<void(const Expr&)> visit);
 void for_each_block(const Stmt& stmt, FunctionRef<void(const Block&)> visit);
 Stmt map_operands(const Stmt& stmt, FunctionRef<Expr(const Expr&)> change);
+// `stmt`, after a variable called `name` for each operand that `is_chosen`.
+Block with_operands_bound(const Stmt& stmt, const char* name, FunctionRef<bool(const Expr&)> is_chosen);
 Stmt map_blocks(const Stmt& stmt, FunctionRef<Block(const Block&)> change);
 
 // ---- Everything inside, parents first ----

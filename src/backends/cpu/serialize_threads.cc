@@ -214,15 +214,7 @@ class Lockstep {
         return part->op == Op::load && storage(part->buffer) == storage(store->buffer) &&
                !(is_own && same(part->args, store->indices));
       };
-      Block steps;
-      const Stmt rest = map_operands(stmt, [&](const Expr& operand) {
-        if (!contains(operand, may_change)) return operand;
-        return steps.emplace_back(make_stmt(stmt.span(), Let{make_var("value", operand->type), operand}))
-            .as<Let>()
-            ->var;
-      });
-      steps.push_back(rest);
-      return steps;
+      return with_operands_bound(stmt, "value", [&](const Expr& operand) { return contains(operand, may_change); });
     }
     return is_loop(stmt) && needs_all(stmt) ? without_jumps(stmt) : Block{stmt};
   }

@@ -21,7 +21,7 @@ constexpr Op telling_ops[] = {Op::sync_threads,   Op::barrier_arrive,  Op::sync_
 BufferSet written_by(const Block& block, Op op) {
   BufferSet tiles;
   walk_accesses(block, [&](const Expr& access, Access how, Op by) {
-    if (by == op && writes(how)) tiles.add(storage(access->buffer));
+    if (by == op && writes(how)) tiles.add(access->buffer);
   });
   return tiles;
 }
@@ -38,7 +38,7 @@ BufferSet plainly_read(const Block& block) {
   walk_accesses(block, [&](const Expr& access, Access how, Op by) {
     const bool is_async =
         by == Op::tma_store || by == Op::matrix_descriptor || by == Op::ring_fill || by == Op::async_done;
-    if (reads(how) && !is_async && by != Op::atomic) buffers.add(storage(access->buffer));
+    if (reads(how) && !is_async && by != Op::atomic) buffers.add(access->buffer);
   });
   return buffers;
 }
@@ -57,15 +57,15 @@ class TileFencer {
       const BufferSet own = filled({*stmt});
       BufferSet around = later;
       if (is_loop(*stmt)) around.add(own);
-      if (is_role(*stmt, kernel_)) around.add(filled(kernel_.body));
+      const bool runs_beside = is_role(*stmt, kernel_);
+      if (runs_beside) around.add(filled(kernel_.body));
       later.add(own);
-      const BufferSet handed = handed_back(*stmt, is_role(*stmt, kernel_) ? around : later);
+      const BufferSet handed = handed_back(*stmt, runs_beside ? around : later);
       const bool is_whole = handed.empty() || is_collective(*stmt) || (!is_loop(*stmt) && stmt->as<If>() == nullptr);
 
-      BufferSet read = is_whole ? plainly_read({*stmt}) : read_by_header(*stmt);
-      const bool inside = read.meets(handed);
+      const BufferSet read = is_whole ? plainly_read({*stmt}) : read_by_header(*stmt);
       const Stmt fence = make_call(stmt->span(), Op::fence_proxy_async);
-      if (inside || read.meets(exposed)) {
+      if (read.meets(handed) || read.meets(exposed)) {
         reversed.push_back(fence);
         exposed = {};
       }
@@ -97,7 +97,7 @@ class TileFencer {
     if (tiles.empty() || jumps_out({stmt})) return tiles;
     BufferSet named, result;
     walk_accesses({stmt}, [&](const Expr& access, Access, Op by) {
-      if (by == Op::ring_release) named.add(storage(access->buffer));
+      if (by == Op::ring_release) named.add(access->buffer);
     });
     if (contains_expr({stmt}, [](const Expr& expr) { return std::ranges::count(telling_ops, expr->op) != 0; }))
       named.add(by_user_);
@@ -119,7 +119,7 @@ Block fence_stores(const Block& block) {
   }));
   return rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
     const Expr store = call_of(stmt, Op::tma_store);
-    const auto is_read = [&](const Expr& part) { return part->buffer && read.has(storage(part->buffer)); };
+    const auto is_read = [&](const Expr& part) { return part->buffer && read.has(part->buffer); };
     if (!store || !contains(store->args[0]->args[0], is_read)) return std::nullopt;
     return Block{make_call(stmt.span(), Op::fence_proxy_async, {}, {{"global", 1}}), stmt};
   });

@@ -12,16 +12,6 @@ Expr varying(const Expr& condition, const Expr& thread) {
 
 }  // namespace
 
-Block with_header_bound(const Stmt& stmt) {
-  Block block;
-  const Stmt rest = map_operands(stmt, [&](const Expr& operand) {
-    block.push_back(make_stmt(stmt.span(), Let{make_var("header", operand->type), operand}));
-    return block.back().as<Let>()->var;
-  });
-  block.push_back(rest);
-  return block;
-}
-
 Block with_else_apart(const Stmt& stmt, const Expr& thread) {
   const If& branch = *stmt.as<If>();
   Block block;

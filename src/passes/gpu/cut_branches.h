@@ -6,9 +6,6 @@
 
 namespace tw::gpu {
 
-// The condition or the extent is computed first.
-Block with_header_bound(const Stmt& stmt);
-
 // A branch without its `else`, and then a branch for those who did not take it.
 Block with_else_apart(const Stmt& stmt, const Expr& thread);
 

@@ -239,7 +239,8 @@ class Inserter {
       });
       is_simple |= !has_blocks || !stays_together;
       if (!stays_together && stmt.as<While>() == nullptr && header_conflicts(stmt, who)) {
-        append(out, visit(with_header_bound(stmt), who, pending, may_cut));
+        const Block bound = with_operands_bound(stmt, "header", [](const Expr&) { return true; });
+        append(out, visit(bound, who, pending, may_cut));
         continue;
       }
       if (!stays_together && has_stray_else(stmt, who)) {
