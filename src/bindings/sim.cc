@@ -70,6 +70,10 @@ void bind_simulator(nb::module_& m) {
     const nb::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
+  sim::on_unchecked([](const std::string& message) {
+    const nb::gil_scoped_acquire locked;
+    nb::module_::import_("logging").attr("getLogger")("tilelang.simulator").attr("warning")("%s", message);
+  });
   nb::class_<SimulatedSource>(m, "SimulatedSource")
       .def(nb::init<std::string, std::string, std::string, std::vector<std::string>>())
       .def("launch", &SimulatedSource::launch)

@@ -32,14 +32,11 @@ void access_volatile(Thread& thread, std::byte* address, size_t bytes, bool writ
   Cluster& cluster = *thread.cluster;
   cluster.memory().access(thread, write ? Effect::atomic_write : Effect::atomic_read, address, bytes, bytes);
   if (on_stack_of(thread, address)) return;
-  if (write) {
-    if (thread.has_fenced) cluster.publish(thread);
-    return;
-  }
+  if (write) return cluster.flags.write(thread, address, bytes, Flags::Write::store, Scope::none);
   uint64_t value = 0;
   std::memcpy(&value, address, std::min(bytes, sizeof value));
   cluster.poll(thread, address, value);
-  if (!cluster.flags.empty()) cluster.order().acquire(thread.id, cluster.flags.clock());
+  cluster.flags.read(thread, address, bytes);  // the load itself is still to come
 }
 
 void access(void* frame, void* address, size_t bytes, int how) {

@@ -88,7 +88,7 @@ void Cluster::start(uint64_t number) {
     thread.frame = nullptr;
     thread.copy_arrivals = {};
     thread.recent_polls = {};
-    thread.has_fenced = false;
+    thread.fence_time = 0;
     thread.fenced_for_warp = thread.fenced_for_block = {};
     thread.cluster_arrivals = thread.cluster_waits = 0;
     for (Groups* groups : {&thread.copies, &thread.bulk_reads, &thread.bulk_writes, &thread.wgmmas}) groups->reset();
@@ -102,7 +102,8 @@ void Cluster::start(uint64_t number) {
   }
   mbarriers.clear();
   barrier = {};
-  flags.clear();
+  flags.reset();
+  follows_previous_launch = run_.launch.programmatic;
   ticks = 0;
   last_printed.clear();
   order_.reset(static_cast<int>(threads_.size()), arch().dialect->lanes, !arch().is(Language::cuda));
@@ -111,12 +112,13 @@ void Cluster::start(uint64_t number) {
 
 bool Cluster::advance(const std::function<void()>& breathe) {
   rounds_left_ = 256;
+  gives_way_ = false;
   for (Thread* next = pick(); next; next = std::exchange(breathing_, nullptr)) {
     resume(scheduler_, next);
     if (breathing_) breathe();
   }
   if (error_) std::rethrow_exception(error_);
-  if (alive_ > 0 && paused_.empty()) fail_deadlocked(*this);
+  if (alive_ > 0 && paused_.empty() && !gives_way_) fail_deadlocked(*this);
   return alive_ == 0;
 }
 
@@ -128,6 +130,7 @@ uint64_t Cluster::random() {  // splitmix64
 }
 
 Thread* Cluster::pick() {
+  if (gives_way_) return nullptr;
   while (!current_ || !current_->ready) {
     if (queue_.empty()) {
       if (paused_.empty() || rounds_left_-- <= 0) return nullptr;
@@ -238,8 +241,8 @@ void Cluster::poll(Thread& thread, const void* address, uint64_t value, Wait wai
   thread.recent_polls[0] = seen;
 }
 
-void Cluster::observe(Thread& thread, const void* address, uint64_t value) {
-  if (!flags.empty()) order_.acquire(thread.id, flags.clock());
+void Cluster::observe(Thread& thread, const std::byte* address, size_t bytes, uint64_t value) {
+  flags.read(thread, address, bytes);
   poll(thread, address, value);
 }
 

@@ -6,16 +6,40 @@
 #include <atomic>
 #include <exception>
 #include <functional>
+#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
+#include "sim/flags.h"
 #include "sim/memory.h"
 #include "sim/program.h"
 #include "sim/tensors.h"
 #include "sim/thread.h"
 
 namespace tw::sim {
+
+class GridOrder;
+class GridShadow;
+class Substitution;
+
+// What a launch could not be checked for, with the first example of each. Several workers may add to it at once.
+class Unchecked {
+ public:
+  enum class Kind : uint8_t { raw_address, previous_launch, reverse_order };
+
+  // `words` is called only for the first example.
+  template <class Words>
+  void note(Kind kind, Words words) {
+    std::call_once(once_[static_cast<int>(kind)], [&] { notes_[static_cast<int>(kind)] = words(); });
+  }
+  // One for each kind, and empty if it has no example.
+  const std::array<std::string, 3>& notes() const { return notes_; }
+
+ private:
+  std::array<std::once_flag, 3> once_;
+  std::array<std::string, 3> notes_;
+};
 
 // One pass over a launch's grid.
 struct Run {
@@ -25,10 +49,16 @@ struct Run {
   runtime::Dim3 cluster;
   uint64_t seed;
   Tensors& tensors;
-  std::atomic<bool>& wrote_elsewhere;  // beyond the tensors, where nothing can be undone
-  std::byte filling;                   // of fresh shared memory
+  Unchecked& unchecked;
+  std::byte filling;  // of fresh shared memory
   bool prints;
   void (*check_interrupt)();
+
+  // Only for a run in which one cluster runs at a time.
+  GridOrder* grid_order = nullptr;
+  GridShadow* grid_shadow = nullptr;
+  Substitution* substitution = nullptr;
+  bool takes_turns = false;  // a cluster gives way to the others after each release
 
   // The driver gives a cooperative launch some zeroed memory, in which its grid barrier counts.
   mutable std::array<uint64_t, 4> workspace{};
@@ -49,12 +79,13 @@ class Cluster {
   // ---- for the grid ----
 
   void start(uint64_t number);
-  // Returns true once all threads have exited, and false if they only poll memory that others may change. Throws the
-  // first fault. Now and then it calls `breathe`, which may throw too.
+  // Returns true once all threads have exited, and false if they give way or only poll memory that others may change.
+  // Throws the first fault. Now and then it calls `breathe`, which may throw too.
   bool advance(const std::function<void()>& breathe);
   uint64_t number() const { return number_; }
   uint64_t events() const { return events_; }  // stands still while the threads only poll
   uint64_t idle_polls() const { return idle_polls_; }
+  uint64_t steps() const { return steps_; }
 
   // ---- for the running thread ----
 
@@ -65,9 +96,10 @@ class Cluster {
   void pause(Thread& thread, Wait wait);
   // Notes that the thread read `value` at `address`. If it did so just before, it is spinning, and pauses.
   void poll(Thread& thread, const void* address, uint64_t value, Wait wait = {});
-  // An atomic access that releases, and one that has read `value`.
-  void publish(Thread& thread) { order_.release(thread.id, flags); }
-  void observe(Thread& thread, const void* address, uint64_t value);
+  // An atomic access has read `value`.
+  void observe(Thread& thread, const std::byte* address, size_t bytes, uint64_t value);
+  // Ends `advance` as soon as the running thread waits.
+  void give_way() { gives_way_ = true; }
   void note_event() { ++events_; }
   // Counts a call into the simulator, and once in a while lets `advance` breathe. No other thread runs meanwhile.
   void count_step(Thread& thread) {
@@ -105,7 +137,8 @@ class Cluster {
 
   std::unordered_map<const std::byte*, Mbarrier> mbarriers;
   ClusterBarrier barrier;
-  Signal flags;  // what threads have published through atomics; one signal stands for all addresses
+  Flags flags{*this};
+  bool follows_previous_launch = false;  // until a thread waits for that launch, it may still be running
   uint64_t ticks = 0;
   std::string last_printed;
 
@@ -127,6 +160,7 @@ class Cluster {
   uint64_t number_ = 0, random_ = 0, events_ = 0, idle_polls_ = 0, steps_ = 0;
   Thread* breathing_ = nullptr;
   int alive_ = 0, rounds_left_ = 0;
+  bool gives_way_ = false;
   Warp* current_ = nullptr;
   std::vector<Warp*> queue_;
   std::vector<Thread*> paused_;

@@ -8,6 +8,7 @@
 
 #include "sim/cluster.h"
 #include "sim/embedded/abi.h"
+#include "sim/grid_shadow.h"
 #include "sim/lanes.h"
 #include "sim/report.h"
 
@@ -42,7 +43,7 @@ void Memory::reset() {
   shadow_.reset();
   suspects_.clear();
   unwritten_read_.clear();
-  tensor_written_.assign(cluster_.run().tensors.size(), false);
+  grid_shadow_ = cluster_.run().grid_shadow;
   for (Block& block : cluster_.blocks()) {
     block.shared = windows_ + block.rank * window_stride + window_origin;
     block.shared_end = dynamic_shared_begin + cluster_.run().dynamic_shared_bytes();
@@ -108,10 +109,8 @@ Actor Memory::actor(Thread& thread, Effect effect, Engine engine, uint32_t opera
 }
 
 void Memory::access_beyond_stack(Thread& thread, Effect effect, std::byte* begin, size_t bytes, size_t alignment) {
-  if (cluster_.run().program.in_image(begin)) {
-    if (writes(effect)) cluster_.run().wrote_elsewhere = true;
-    return;
-  }
+  // The host compiler aligns the kernel's variables and constants as it sees fit.
+  if (cluster_.run().program.in_image(begin)) alignment = 1;
   Actor own = actor(thread, effect);
   access(thread, own, begin, bytes, alignment);
 }
@@ -137,6 +136,10 @@ void Memory::access(Thread& thread, Actor& actor, std::byte* begin, size_t bytes
   }
   check_alignment(access, begin, bytes, alignment);
 
+  if (!shared) {
+    if (Substitution* substitution = cluster_.run().substitution) substitution->access(cluster_, access, begin, bytes);
+    if (grid_shadow_) grid_shadow_->access(thread, access, begin, bytes);
+  }
   const std::byte* unwritten = shadow_.access(actor, shared ? Space::shared : Space::global, begin, bytes, conflicts_);
   for (const Conflict& conflict : conflicts_) {
     if (conflict.kind == Conflict::Kind::unordered || conflict.kind == Conflict::Kind::unfenced)
@@ -150,9 +153,20 @@ void Memory::access(Thread& thread, Actor& actor, std::byte* begin, size_t bytes
 }
 
 void Memory::stream_from(Thread& thread, Actor& actor, std::byte* begin, size_t bytes, size_t alignment) {
-  const int tensor = cluster_.run().tensors.find(begin, bytes);
-  if (tensor < 0 || tensor_written_[tensor]) return access(thread, actor, begin, bytes, alignment);
+  Tensors& tensors = cluster_.run().tensors;
+  const int tensor = tensors.find(begin, bytes);
+  if (tensor < 0 || !tensors.excuses_read(tensor)) return access(thread, actor, begin, bytes, alignment);
   check_alignment(actor.access, begin, bytes, alignment);
+  if (cluster_.follows_previous_launch) note_early_access(actor.access, begin);
+}
+
+void Memory::note_early_access(const Access& access, const std::byte* begin) const {
+  cluster_.run().unchecked.note(Unchecked::Kind::previous_launch, [&] {
+    return format(
+        "races with the previous launch, which may still be running until this one waits for it\n  before that, {} has "
+        "a {}",
+        name_of(begin, access.site), describe(cluster_, access));
+  });
 }
 
 void Memory::check_alignment(const Access& access, const std::byte* begin, size_t bytes, size_t alignment) const {
@@ -181,7 +195,7 @@ void Memory::check_shared_bounds(Thread& thread, const Access& access, const std
 }
 
 // Returns whether the memory is watched for races.
-bool Memory::check_global_bounds(Thread& thread, const Access& access, const std::byte* begin, size_t bytes) {
+bool Memory::check_global_bounds(Thread& thread, const Access& access, std::byte* begin, size_t bytes) {
   const Run& run = cluster_.run();
   int tensor = run.tensors.find(begin, bytes);
   // Elements narrower than any atomic are updated through the word around them, which may overhang the tensor.
@@ -190,13 +204,15 @@ bool Memory::check_global_bounds(Thread& thread, const Access& access, const std
         narrow >= 0 && run.launch.tensors[narrow].element_bits < cluster_.arch().dialect->narrowest_atomic_bits)
       tensor = narrow;
   if (tensor >= 0) {
-    if (writes(access.effect) && !tensor_written_[tensor]) {
-      run.tensors.prepare_write(tensor);
-      tensor_written_[tensor] = true;
-    }
+    if (writes(access.effect)) run.tensors.prepare_write(tensor);
+    if (cluster_.follows_previous_launch) note_early_access(access, begin);
     return true;
   }
-  if (run.program.in_image(begin) || on_stack_of(thread, begin)) return false;
+  if (on_stack_of(thread, begin)) return false;
+  if (run.program.in_image(begin)) {
+    if (writes(access.effect)) run.tensors.prepare_write(begin, bytes);
+    return true;
+  }
   if (static_cast<size_t>(begin - reinterpret_cast<const std::byte*>(&run.workspace)) < sizeof run.workspace)
     return false;
   // A struct that the kernel takes by value is copied by checked code.
@@ -211,7 +227,11 @@ bool Memory::check_global_bounds(Thread& thread, const Access& access, const std
       return true;
     };
     if (mapped(begin) && mapped(begin + bytes - 1)) {
-      if (writes(access.effect)) run.wrote_elsewhere = true;
+      if (writes(access.effect)) run.tensors.prepare_write(begin, bytes);
+      run.unchecked.note(Unchecked::Kind::raw_address, [&] {
+        return "the bounds of accesses through raw addresses, which lie in no tensor of the launch\n  " +
+               describe(cluster_, access);
+      });
       return true;
     }
   }
@@ -231,6 +251,8 @@ void Memory::begin_compare_and_swap(Thread& thread, const std::byte* address) {
   });
   shadow_.forget_reads(thread.id, address);
 }
+
+void Memory::settle_grid() { grid_shadow_->settle(); }
 
 void Memory::judge_suspects() {
   for (const Suspect& suspect : suspects_) {
@@ -266,11 +288,12 @@ void Memory::report(const Conflict& conflict, const Access& access) const {
 
 std::string Memory::name_of(const std::byte* address, Site site) const {
   const Run& run = cluster_.run();
+  if (run.program.in_image(address)) return "a __device__ variable";
   if (!is_shared(address)) {
     const runtime::MemoryRange* near = run.tensors.nearest(address);
     const ptrdiff_t offset = near ? address - static_cast<const std::byte*>(near->begin) : 0;
     if (!near || std::abs(offset) >= ptrdiff_t{1} << 36) return "address " + hexadecimal(address);
-    return element_name(near->name, offset, near->element_bits) + " in global memory";
+    return run.tensors.name_of(address) + " in global memory";
   }
   const Block& block = owner(address);
   const ptrdiff_t at = address - block.shared;

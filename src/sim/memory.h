@@ -11,6 +11,8 @@
 
 namespace tw::sim {
 
+class GridShadow;
+
 // As on an H100: dynamic shared memory starts here, and a shared address has the block's rank in its top byte.
 constexpr uint32_t dynamic_shared_begin = 1024;
 constexpr int rank_shift = 24;
@@ -42,12 +44,13 @@ class Memory {
       report_held(thread, *hold, writes(effect));
     thread.registers.note_access(start, end, writes(effect));
   }
-  // An asynchronous read of global memory. Tensors that the cluster has not written, as most are, need no record.
+  // An asynchronous read of global memory. Tensors that the launch does not write, as most are, need no record.
   void stream_from(Thread& thread, Actor& actor, std::byte* begin, size_t bytes, size_t alignment);
 
   // Reports the conflicts whose harm depended on what the thread did next. Call before another thread runs.
   void settle() {
     if (!suspects_.empty()) judge_suspects();
+    if (grid_shadow_) settle_grid();
   }
   void begin_compare_and_swap(Thread& thread, const std::byte* address);
 
@@ -65,9 +68,11 @@ class Memory {
 
   void access_beyond_stack(Thread& thread, Effect effect, std::byte* begin, size_t bytes, size_t alignment);
   void check_shared_bounds(Thread& thread, const Access& access, const std::byte* begin, size_t bytes) const;
-  bool check_global_bounds(Thread& thread, const Access& access, const std::byte* begin, size_t bytes);
+  bool check_global_bounds(Thread& thread, const Access& access, std::byte* begin, size_t bytes);
   void check_alignment(const Access& access, const std::byte* begin, size_t bytes, size_t alignment) const;
+  void note_early_access(const Access& access, const std::byte* begin) const;
   void judge_suspects();
+  void settle_grid();
   [[noreturn]] void report_held(Thread& thread, const RegisterWatch::Hold& hold, bool write) const;
   [[noreturn]] void report(const Conflict& conflict, const Access& access) const;
 
@@ -78,7 +83,7 @@ class Memory {
   Shadow shadow_;
   std::vector<Conflict> conflicts_;
   std::vector<Suspect> suspects_;
-  std::vector<bool> tensor_written_;
+  GridShadow* grid_shadow_ = nullptr;
   std::unordered_set<uintptr_t> mapped_pages_;
   std::string unwritten_read_;
 };

@@ -30,6 +30,11 @@ void Signal::add(const Clock& clock) {
   snapshot_ = nullptr;
 }
 
+void Signal::add(const Knowledge& knowledge) {
+  add(knowledge.clock);
+  for (const Stamp stamp : knowledge.stamps) add(stamp);
+}
+
 const Clock& Signal::clock() {
   if (!snapshot_) snapshot_ = std::make_shared<const std::vector<Time>>(times_);
   return snapshot_;
@@ -50,6 +55,14 @@ void Order::reset(int threads, int warp_lanes, bool spaces_apart) {
   fences_.clear();
   converged_.assign(threads / 32, 0);
   last_join_ = {};
+}
+
+Knowledge Order::knowledge(int thread, Time time) const {
+  const View& view = views_[thread];
+  return {
+      view.clock,
+      {Stamp{agent(thread, Space::global), time}, Stamp{thread, time},
+       Stamp{warp_agent(thread), converged_[thread >> warp_shift_]}, Stamp{warpgroup_agent(thread), view.wgmmas_done}}};
 }
 
 void Order::release(int warp, uint32_t lanes, Signal& signal) {

@@ -15,6 +15,8 @@
 //   a warpgroup   its wgmmas, counted as they are issued;
 //   an mbarrier   its phases, which is how the end of a TMA load becomes known.
 //
+// flags.h adds an agent for a thread's atomics alone, and grid_order.h agents for what other clusters release.
+//
 // Clocks are immutable and shared: after a barrier all its threads point to the same one.
 #pragma once
 
@@ -34,6 +36,18 @@ struct Stamp {
   Time time = 0;
 };
 
+inline bool holds(const Clock& clock, Stamp stamp) {
+  return clock && static_cast<size_t>(stamp.agent) < clock->size() && (*clock)[stamp.agent] >= stamp.time;
+}
+
+// What a thread knew at some moment. It is cheaper to keep than a Signal, since it shares the clock.
+struct Knowledge {
+  Clock clock;
+  std::array<Stamp, 5> stamps{};  // the last is free for the caller's use
+
+  Stamp own() const { return stamps.front(); }
+};
+
 enum class Space : uint8_t { shared, global };
 
 // For each space, the time up to which a thread's writes are ready for a barrier to publish.
@@ -44,6 +58,10 @@ class Signal {
  public:
   void add(Stamp stamp);
   void add(const Clock& clock);
+  void add(const Knowledge& knowledge);
+  bool holds(Stamp stamp) const {
+    return static_cast<size_t>(stamp.agent) < times_.size() && times_[stamp.agent] >= stamp.time;
+  }
   const Clock& clock();
   bool empty() const { return times_.empty(); }
   void clear();
@@ -64,6 +82,16 @@ class Order {
   int warp_agent(int thread) const { return threads_ + (thread >> warp_shift_); }
   int warpgroup_agent(int thread) const { return threads_ + threads_ / 32 + thread / 128; }
   int new_agent() { return agents_++; }
+  // The agent that stands for a thread's atomic accesses alone. It is -1 until it is claimed.
+  int atomics_agent(int thread) const { return views_[thread].atomics_agent; }
+  int claim_atomics_agent(int thread) {
+    int& agent = views_[thread].atomics_agent;
+    return agent < 0 ? agent = new_agent() : agent;
+  }
+
+  const Clock& clock(int thread) const { return views_[thread].clock; }
+  // What the thread knows, with its own accesses up to `time`.
+  Knowledge knowledge(int thread, Time time) const;
 
   bool knows(int thread, Stamp stamp) const {
     const View& view = views_[thread];
@@ -98,11 +126,8 @@ class Order {
   struct View {
     Clock clock;
     Time time = 1, wgmmas_done = 0;
+    int atomics_agent = -1;
   };
-
-  static bool holds(const Clock& clock, Stamp stamp) {
-    return clock && static_cast<size_t>(stamp.agent) < clock->size() && (*clock)[stamp.agent] >= stamp.time;
-  }
 
   int threads_ = 0, agents_ = 0, global_agents_ = 0, warp_shift_ = 5;
   Time latest_ = 1;  // threads draw their times from one counter, so that lanes that meet can share one

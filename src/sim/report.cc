@@ -27,15 +27,15 @@ std::string place(const Cluster& cluster, Site site) {
   return cluster.run().program.source_map().describe(cluster.call_stack(site));
 }
 
-std::string describe(const Cluster& cluster, const Access& access) {
+std::string describe(const Cluster& cluster, const Access& access, std::span<const runtime::Dim3> blocks) {
   constexpr std::array effects = {"read", "write", "atomic read", "atomic update"};
   constexpr std::array engines = {"", "cp.async ", "TMA ", "wgmma "};
   const Thread& thread = cluster.thread(access.warp * 32 + std::countr_zero(access.lanes));
-  const std::string who = access.engine == Engine::wgmma ? format("threads {}-{} of block {}", thread.index,
-                                                                  thread.index + 127, block_name(*thread.block))
-                                                         : thread_name(thread);
-  return format("{}{} by {}{}", engines[static_cast<int>(access.engine)], effects[static_cast<int>(access.effect)], who,
-                place(cluster, access.site));
+  const std::string who = access.engine == Engine::wgmma ? format("threads {}-{}", thread.index, thread.index + 127)
+                                                         : format("thread {}", thread.index);
+  return format("{}{} by {} of block ({}){}", engines[static_cast<int>(access.engine)],
+                effects[static_cast<int>(access.effect)], who,
+                join(blocks.empty() ? thread.block->index : blocks[thread.block->rank]), place(cluster, access.site));
 }
 
 std::string number_ranges(const std::vector<int>& numbers) {

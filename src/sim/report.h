@@ -1,6 +1,7 @@
 // The wording of faults.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,7 +22,8 @@ std::string block_name(const Block& block);
 std::string thread_name(const Thread& thread);
 std::string place(const Cluster& cluster, Site site);
 // "write by thread 3 of block (0, 0, 0)", and its place.
-std::string describe(const Cluster& cluster, const Access& access);
+// `blocks` has the indices of the blocks that the cluster ran then, if it has gone on to others.
+std::string describe(const Cluster& cluster, const Access& access, std::span<const runtime::Dim3> blocks = {});
 // "0-3, 8"
 std::string number_ranges(const std::vector<int>& numbers);
 

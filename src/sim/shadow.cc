@@ -62,8 +62,11 @@ uint32_t Shadow::unknown_lanes(const Actor& actor, const Access& earlier, Space 
       check(earlier.lanes, operations_[earlier.when].waited, operations_[earlier.when].signalled);
     } else if (writes(earlier.effect) ||
                !order_.knows(observer, {order_.warp_agent(earlier.warp * 32), earlier.when})) {
-      for (const int lane : Lanes(earlier.lanes))
-        check(1u << lane, {order_.agent(earlier.warp * 32 + lane, space), earlier.when}, {});
+      for (const int lane : Lanes(earlier.lanes)) {
+        const int thread = earlier.warp * 32 + lane;
+        check(1u << lane, {order_.agent(thread, space), earlier.when},
+              {is_atomic(earlier.effect) ? order_.atomics_agent(thread) : -1, earlier.when});
+      }
     }
     if (overtakes_read && !unknown && !order_.knows_read_through_fence(observer, earlier.warp, earlier.when)) {
       lacks_fence = true;
@@ -157,14 +160,11 @@ void Shadow::record(Granule& granule, const Access& access, uint16_t kept_bytes)
 
 std::byte* Shadow::access(Actor& actor, Space space, std::byte* begin, size_t bytes, std::vector<Conflict>& conflicts) {
   std::byte* unwritten = nullptr;
-  while (bytes > 0) {
-    const size_t skipped = reinterpret_cast<uintptr_t>(begin) % 16, count = std::min(bytes, 16 - skipped);
-    actor.access.bytes = ((1u << count) - 1) << skipped;
-    const uint16_t fresh = check(actor, space, granule_at(begin), begin - skipped, conflicts);
-    if (fresh && !unwritten) unwritten = begin - skipped + std::countr_zero(fresh);
-    begin += count;
-    bytes -= count;
-  }
+  for_each_granule(begin, bytes, [&](std::byte* granule, uint16_t mask) {
+    actor.access.bytes = mask;
+    const uint16_t fresh = check(actor, space, granule_at(granule), granule, conflicts);
+    if (fresh && !unwritten) unwritten = granule + std::countr_zero(fresh);
+  });
   return unwritten;
 }
 

@@ -13,6 +13,7 @@
 // Operation, to which the wait adds its stamp. This covers every moment at which the hardware could do the work.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +34,29 @@ inline bool is_atomic(Effect effect) { return effect >= Effect::atomic_read; }
 inline bool clash(Effect a, Effect b) { return (writes(a) || writes(b)) && !(is_atomic(a) && is_atomic(b)); }
 
 using Site = uint16_t;  // a call stack, by its number
+
+// Some bytes of one granule.
+struct Bytes {
+  const std::byte* granule;
+  uint16_t mask;
+
+  // Those of a range that lie in its first granule.
+  static Bytes at(const std::byte* begin, size_t bytes) {
+    const size_t skipped = reinterpret_cast<uintptr_t>(begin) % 16;
+    return {begin - skipped, static_cast<uint16_t>(((1u << std::min<size_t>(bytes, 16)) - 1) << skipped)};
+  }
+};
+
+// Calls `visit(granule, mask)` for each granule that the range touches.
+template <class Visit>
+void for_each_granule(std::byte* begin, size_t bytes, Visit visit) {
+  while (bytes > 0) {
+    const size_t skipped = reinterpret_cast<uintptr_t>(begin) % 16, count = std::min(bytes, 16 - skipped);
+    visit(begin - skipped, static_cast<uint16_t>(((1u << count) - 1) << skipped));
+    begin += count;
+    bytes -= count;
+  }
+}
 
 struct Access {
   uint32_t when = 0;  // a thread's time; for the other engines, the number of an Operation
@@ -76,6 +100,7 @@ class Shadow {
 
   uint32_t new_operation(Operation operation = {});
   Operation& operation(uint32_t number) { return operations_[number]; }
+  const std::vector<Operation>& operations() const { return operations_; }
 
   // Checks and records an access, adding to `conflicts`. Returns the first byte it read that nothing has written.
   std::byte* access(Actor& actor, Space space, std::byte* begin, size_t bytes, std::vector<Conflict>& conflicts);
@@ -85,6 +110,9 @@ class Shadow {
 
   // What is on record: the starts of the pages that were touched, and the accesses to a granule.
   static constexpr size_t page_bytes = 1024;
+  static const std::byte* page_of(const std::byte* address) {
+    return address - reinterpret_cast<uintptr_t>(address) % page_bytes;
+  }
   std::vector<const std::byte*> pages() const;
   std::span<const Access> accesses_around(const std::byte* address) { return entries(granule_at(address)); }
 

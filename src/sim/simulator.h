@@ -29,4 +29,7 @@ std::unique_ptr<runtime::Module> load(std::string_view binary, const std::vector
 // throws ends the launch.
 void on_interrupt_check(void (*check)());
 
+// From now on the launching thread gives `warn` what a launch could not be checked for, once for each module.
+void on_unchecked(void (*warn)(const std::string& message));
+
 }  // namespace tw::sim

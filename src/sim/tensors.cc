@@ -8,7 +8,7 @@
 namespace tw::sim {
 
 Tensors::Tensors(std::span<const runtime::MemoryRange> ranges)
-    : ranges_(ranges), backups_(ranges.size()), first_overlapping_(ranges.size()) {
+    : ranges_(ranges), states_(ranges.size()), first_overlapping_(ranges.size()) {
   std::iota(first_overlapping_.begin(), first_overlapping_.end(), 0);
   for (size_t i = 0; i < size(); ++i)
     for (size_t j = 0; j < i; ++j)
@@ -24,35 +24,71 @@ const runtime::MemoryRange* Tensors::nearest(const std::byte* address) const {
   return ranges_.empty() ? nullptr : &*std::ranges::min_element(ranges_, {}, distance);
 }
 
-void Tensors::prepare_write(int index) {
-  const int group = first_overlapping_[index];
-  std::call_once(backups_[group].once, [&] {
-    for (size_t i = 0; i < size(); ++i)
-      if (first_overlapping_[i] == group) backups_[i].bytes.assign(data(i), data(i) + ranges_[i].bytes);
-  });
+std::string Tensors::name_of(const std::byte* address) const {
+  const runtime::MemoryRange* first = nearest(address);
+  std::string names;
+  for (const runtime::MemoryRange& range : ranges_) {
+    const ptrdiff_t offset = address - static_cast<const std::byte*>(range.begin);
+    if (&range == first || static_cast<size_t>(offset) < range.bytes)
+      names += (names.empty() ? "" : ", which is also ") + element_name(range.name, offset, range.element_bits);
+  }
+  return names;
+}
+
+void Tensors::copy_group(int index) {
+  const std::lock_guard lock(mutex_);
+  if (group(index).is_written) return;
+  for (size_t i = 0; i < size(); ++i)
+    if (first_overlapping_[i] == first_overlapping_[index])
+      states_[i].backup.assign(data(i), data(i) + ranges_[i].bytes);
+  group(index).is_written = true;
+}
+
+void Tensors::prepare_write(std::byte* begin, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  for (std::byte& byte : std::span(begin, bytes)) backup_elsewhere_.try_emplace(&byte, byte);
 }
 
 void Tensors::restore() {
-  for (size_t i = 0; i < size(); ++i) std::ranges::copy(backups_[i].bytes, data(i));
+  for (size_t i = 0; i < size(); ++i) std::ranges::copy(states_[i].backup, data(i));
+  for (const auto& [address, value] : backup_elsewhere_) *address = value;
+}
+
+bool Tensors::excuses_read(int index) {
+  State& state = group(index);
+  if (state.is_written) return false;
+  if (!state.has_excused_read) state.has_excused_read = true;
+  return true;
+}
+
+bool Tensors::regrets_excuse() {
+  bool regrets = false;
+  for (State& state : states_) regrets |= state.has_excused_read.exchange(false) && state.is_written;
+  return regrets;
 }
 
 Tensors::Contents Tensors::results() const {
-  Contents contents;
-  for (size_t i = 0; i < size(); ++i) contents.emplace_back(data(i), data(i) + backups_[i].bytes.size());
+  Contents contents{.elsewhere = backup_elsewhere_};
+  for (size_t i = 0; i < size(); ++i) contents.tensors.emplace_back(data(i), data(i) + states_[i].backup.size());
+  for (auto& [address, value] : contents.elsewhere) value = *address;
   return contents;
 }
 
 void Tensors::assign(const Contents& results) {
   restore();
-  for (size_t i = 0; i < size(); ++i) std::ranges::copy(results[i], data(i));
+  for (size_t i = 0; i < size(); ++i) std::ranges::copy(results.tensors[i], data(i));
+  for (const auto& [address, value] : results.elsewhere) *address = value;
 }
 
-const std::byte* Tensors::difference(const Contents& results,
-                                     const std::function<bool(const std::byte*)>& counts) const {
+const std::byte* Tensors::difference(const Contents& results) const {
   for (size_t i = 0; i < size(); ++i) {
-    const std::vector<std::byte>& expected = results[i].empty() ? backups_[i].bytes : results[i];
-    for (size_t at = 0; at < expected.size(); ++at)
-      if (expected[at] != data(i)[at] && (!counts || counts(data(i) + at))) return data(i) + at;
+    const std::vector<std::byte>& expected = results.tensors[i].empty() ? states_[i].backup : results.tensors[i];
+    const auto [wanted, found] = std::ranges::mismatch(expected, std::span(data(i), expected.size()));
+    if (wanted != expected.end()) return &*found;
+  }
+  for (const auto& [address, original] : backup_elsewhere_) {
+    const auto written = results.elsewhere.find(address);
+    if (*address != (written == results.elsewhere.end() ? original : written->second)) return address;
   }
   return nullptr;
 }

@@ -77,7 +77,7 @@ struct Thread {
   Fenced fenced_for_warp, fenced_for_block;
 
   std::array<uint64_t, 4> recent_polls;
-  bool has_fenced;  // its relaxed atomics and arrivals then release what it wrote
+  Time fence_time;  // its relaxed atomics and arrivals release what it wrote up to then; 0 before its first fence
   uint32_t cluster_arrivals, cluster_waits;
   Groups copies, bulk_reads, bulk_writes, wgmmas;
   Stamp copy_arrivals;  // its latest cp.async.mbarrier.arrive

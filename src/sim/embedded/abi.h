@@ -39,7 +39,7 @@ enum TwSimBuiltin {
   tw_sim_do_matrix_store,    // the same, with the matrix in `result`
   tw_sim_do_matrix_multiply  // type: a letter for each of result, a, b and c: h(alf), b(float) or f(loat)
 };
-enum TwSimFence { tw_sim_fence_shared = 1, tw_sim_fence_global = 2, tw_sim_fence_block = 4 };
+enum TwSimFence { tw_sim_fence_shared = 1, tw_sim_fence_global = 2, tw_sim_fence_block = 4, tw_sim_fence_grid = 16 };
 enum TwSimAtomic {
   tw_sim_add,
   tw_sim_min,

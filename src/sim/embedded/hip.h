@@ -63,8 +63,8 @@ constexpr bool tw_sim_releases(int order) { return order >= __ATOMIC_RELEASE; }
 TW_SIM_UNCHECKED inline void __builtin_amdgcn_fence(int order, const char* scope, const char* space = "") {
   if (!tw_sim_releases(order) || scope[0] == 's') return;  // "singlethread"
   const int spaces = (space[0] == 'g' ? 0 : tw_sim_fence_shared) | (space[0] == 'l' ? 0 : tw_sim_fence_global);
-  const bool wavefront = scope[0] == 'w' && scope[1] == 'a';
-  tw_sim_alone({tw_sim_do_fence, "", spaces | (wavefront ? 0 : tw_sim_fence_block)});
+  const bool wavefront = scope[0] == 'w' && scope[1] == 'a', grid = scope[0] != 'w';  // or "workgroup"
+  tw_sim_alone({tw_sim_do_fence, "", spaces | (wavefront ? 0 : tw_sim_fence_block) | (grid ? tw_sim_fence_grid : 0)});
 }
 // A count of 0 waits for all accesses: vmcnt, in bits 0-3 and 14-15, for global ones, and lgkmcnt, in 8-11, for LDS.
 inline void __builtin_amdgcn_s_waitcnt(int counts) {

@@ -14,15 +14,17 @@ namespace {
 // ---- what a thread does alone ----
 
 void fence(Thread& thread, int what) {
+  if (what & tw_sim_fence_block) {
+    // Metal has no other fence for flags between threadgroups than the barrier of one.
+    const bool is_wide = what & tw_sim_fence_grid || thread.cluster->arch().is(Language::metal);
+    thread.cluster->flags.fence(thread, is_wide && what & tw_sim_fence_global ? Scope::grid : Scope::cluster);
+  }
   const Time time = thread.cluster->order().tick(thread.id);
   for (const Space space : {Space::shared, Space::global}) {
     if (!(what & (space == Space::shared ? tw_sim_fence_shared : tw_sim_fence_global))) continue;
     thread.fenced_for_warp[static_cast<int>(space)] = time;
     if (what & tw_sim_fence_block) thread.fenced_for_block[static_cast<int>(space)] = time;
   }
-  if (!(what & tw_sim_fence_block)) return;
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  thread.has_fenced = true;
 }
 
 void access_atomically(Thread& thread, const TwSimCall& call) {
@@ -39,12 +41,13 @@ void access_atomically(Thread& thread, const TwSimCall& call) {
   if (only_reads) {
     std::memcpy(&old, address, call.bytes);
   } else {
-    if (call.number || thread.has_fenced) cluster.publish(thread);
+    cluster.flags.write(thread, address, call.bytes, only_writes ? Flags::Write::store : Flags::Write::update,
+                        call.number ? Scope::grid : Scope::none);
     const Update update = only_writes ? Update::exchange : static_cast<Update>(call.mode);
     old = update_atomically(address, *find_type(call.type), update, operand, replacement, false);
   }
   std::memcpy(call.result, &old, call.bytes);
-  if (!only_writes) cluster.observe(thread, address, old);
+  if (!only_writes) cluster.observe(thread, address, call.bytes, old);
 }
 
 // ---- which lanes go on together ----

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "sim/ptx/atomics.h"
 #include "sim/ptx/warps.h"
 #include "sim/report.h"
 
@@ -143,7 +144,7 @@ Action decode_cluster_barrier(Decoder& in) {
       if (thread.cluster_arrivals++ != thread.cluster_waits)
         fail(thread, "a second arrival on the cluster barrier, with no wait between");
       cluster.memory().settle();
-      if (!relaxed || thread.has_fenced) cluster.order().release(thread.id, cluster.barrier.signal);
+      cluster.flags.arrive(thread, cluster.barrier.signal, relaxed);
       ++cluster.barrier.arrived;
       open_cluster_barrier_if_full(cluster);
     };
@@ -180,11 +181,9 @@ Action decode_fence(Decoder& in) {
   }
   const bool for_mbarriers = in.take("mbarrier_init");
   if (for_mbarriers) in.needs(90);
-  in.ignore({"sc", "acq_rel", "release", "acquire", "gl"});
-  in.ignore_scope();
-  return [for_mbarriers](Frame& f) {
-    std::atomic_thread_fence(std::memory_order_seq_cst);
-    f.thread.has_fenced = true;
+  in.ignore({"sc", "acq_rel", "release", "acquire"});
+  return [for_mbarriers, scope = decode_scope(in)](Frame& f) {
+    f.thread.cluster->flags.fence(f.thread, scope);
     if (!for_mbarriers) return;
     for (auto& [address, barrier] : f.thread.cluster->mbarriers)
       barrier.init_fenced |= barrier.initialised.agent == f.thread.id;
@@ -279,8 +278,9 @@ Action decode_barriers(Decoder& in) {
   }
   if (!in.is("griddepcontrol")) return {};
   in.needs(90);
-  if (in.choose({"wait", "launch_dependents"}) < 0) in.unknown();
-  return do_nothing;  // the launch before this one has ended
+  if (in.take("launch_dependents")) return do_nothing;
+  in.require({"wait"});
+  return [](Frame& f) { f.thread.cluster->follows_previous_launch = false; };
 }
 
 }  // namespace tw::sim

@@ -49,16 +49,14 @@ uint64_t change_word(std::byte* address, Change change) {
 
 // The memory order of an access. A strong one may race with other strong ones.
 struct Semantics {
-  bool strong, releases;
+  bool strong;
+  Scope release;
 
   static Semantics read(Decoder& in) {
     const int order = in.choose({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel"});
-    in.ignore_scope();
+    const Scope scope = decode_scope(in);
     in.ignore({"mmio"});
-    return {order > 0, order >= 4};
-  }
-  void publish(Thread& thread) const {
-    if (releases || thread.has_fenced) thread.cluster->publish(thread);
+    return {order > 0, order >= 4 ? scope : Scope::none};
   }
 };
 
@@ -78,7 +76,7 @@ Action decode_load(Decoder& in) {
       std::memcpy(&value, address + i * type.bytes(), type.bytes());
       f[values[i]] = type.is_signed() ? type.extend(value) : value;
     }
-    if (semantics.strong) f.thread.cluster->observe(f.thread, address, f[values[0]]);
+    if (semantics.strong) f.thread.cluster->observe(f.thread, address, bytes, f[values[0]]);
   };
 }
 
@@ -115,7 +113,8 @@ Action decode_store(Decoder& in) {
         const size_t bytes = type.bytes() * values.size();
         f.thread.cluster->memory().access(f.thread, semantics.strong ? Effect::atomic_write : Effect::write, address,
                                           bytes, bytes);
-        if (semantics.strong) semantics.publish(f.thread);
+        if (semantics.strong)
+          f.thread.cluster->flags.write(f.thread, address, bytes, Flags::Write::store, semantics.release);
         store_values(f, address, type, values);
       };
 }
@@ -136,15 +135,16 @@ Action decode_atomic(Decoder& in) {
     std::byte* address = at.resolve(f);
     if (length > 1 && memory.is_shared(address)) fail(f.thread, "vector atomics work on global memory only");
     if (update == Update::compare_and_swap) memory.begin_compare_and_swap(f.thread, address);
-    memory.access(f.thread, Effect::atomic_write, address, type.bytes() * length, type.bytes() * length);
-    semantics.publish(f.thread);
+    const size_t bytes = type.bytes() * length;
+    memory.access(f.thread, Effect::atomic_write, address, bytes, bytes);
+    f.thread.cluster->flags.write(f.thread, address, bytes, Flags::Write::update, semantics.release);
     const bool flush = type.bits == 32 && !memory.is_shared(address);
     for (size_t i = 0; i < length; ++i) {
       const uint64_t old =
           update_atomically(address + i * type.bytes(), type, update, f[operands[i]], f[replacement], flush);
       if (!results.empty()) f[results[i]] = old;
     }
-    if (!results.empty()) f.thread.cluster->observe(f.thread, address, f[results[0]]);
+    if (!results.empty()) f.thread.cluster->observe(f.thread, address, bytes, f[results[0]]);
   };
 }
 
@@ -187,6 +187,12 @@ Action decode_space_test(Decoder& in) {
 }
 
 }  // namespace
+
+Scope decode_scope(Decoder& in) {
+  if (in.choose({"cta", "cluster"}) >= 0) return Scope::cluster;
+  in.ignore({"gpu", "gl", "sys"});
+  return Scope::grid;
+}
 
 Update decode_update(Decoder& in) {
   const int update = in.choose({"add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas"});

@@ -75,7 +75,7 @@ Action decode_arrive(Decoder& in, StateSpace space, bool drops) {
         f[state] = barrier.phase;
         if (expects) expect_bytes(thread, barrier, given);
         if (drops) barrier.count -= arrivals;
-        if (!relaxed || thread.has_fenced) thread.cluster->order().release(thread.id, barrier.signal);
+        thread.cluster->flags.arrive(thread, barrier.signal, relaxed);
         count_arrivals(thread, barrier, arrivals);
       };
 }
