@@ -68,6 +68,13 @@ def _apple_gpu() -> str:
     return device.Gpu("metal", 0).name()
 
 
+def _nvrtc(toolkit: _core.CudaToolkit) -> str:
+    version = toolkit.nvrtc_version()
+    if _core.cuda_problem() or _core.cuda_driver_version() // 1000 >= int(version.partition(".")[0]):
+        return f"{version}, {toolkit.nvrtc}"
+    return f'{version}, {toolkit.nvrtc}: too new for the driver\nhint: pip install "tilewright[cuda12]"'
+
+
 def _findings() -> Iterator[tuple[str, Callable[[], object]]]:
     toolkit = _core.find_cuda_toolkit(cuda_wheel_roots())
     headers = [folder for folder in toolkit.headers if os.path.exists(os.path.join(folder, "cuda_fp16.h"))]
@@ -79,7 +86,7 @@ def _findings() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "PyTorch", lambda: installation.version("torch", "missing: optional\nhint: pip install torch")
     yield "CPU", lambda: f"{_core.cpu_target('').arch}, {_core.cpu_threads()} threads"
     yield "C++ compiler", lambda: f"{_core.host_compiler().path}: {_core.host_compiler().version.splitlines()[0]}"
-    yield "NVRTC", lambda: f"{toolkit.nvrtc_version()}, {toolkit.nvrtc}"
+    yield "NVRTC", lambda: _nvrtc(toolkit)
     yield "CUDA headers", lambda: headers[0] if headers else no_headers
     yield (
         "nvcc",

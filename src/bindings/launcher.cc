@@ -10,6 +10,7 @@
 
 #include "bindings/fork_gate.h"
 #include "bindings/python_caller.h"
+#include "runtime/devices.h"
 #include "runtime/embedded/cuda_driver.h"
 #include "runtime/embedded/hip_driver.h"
 #include "runtime/embedded/thread_pool.h"
@@ -22,36 +23,46 @@ namespace {
 
 using namespace runtime;
 
-// Reads and checks the arguments, allocates the outputs, and gives `work` the bound call.
+// Reads and checks the arguments, allocates the outputs, and gives `work` the bound call. Gives the results; or a null
+// object, having done nothing, if `may_decline` and a tensor has no memory.
 template <class Work>
-void with_call(const Signature& signature, const nb::tuple& objects, bool validate, PythonCaller& caller,
-               const Work& work) {
-  const size_t count = objects.size();
-  signature.check_count(count);
-  ShortArray<Argument, 24> arguments(count);
-  for (size_t i = 0; i < count; ++i) {
-    const nb::handle object = PyTuple_GET_ITEM(objects.ptr(), i);
-    signature.takes_memory(i) ? caller.read_memory(object, arguments[i]) : caller.read_scalar(object, arguments[i]);
-  }
+nb::object with_call(const Signature& signature, const nb::tuple& objects, bool validate, bool may_decline,
+                     PythonCaller& caller, const Work& work) {
+  ShortArray<Argument, 24> arguments(objects.size());
+  caller.read(signature, objects, arguments.span());
+  if (may_decline && caller.met_tensor_without_memory()) return {};
   ShortArray<Value, 64> inputs(signature.input_count());
   BoundCall bound{.inputs = inputs.span()};
   signature.bind(arguments.span(), validate, caller, bound);
   work(bound);
+  return caller.results(bound);
 }
 
+// With `divert`, a call that torch must see as an operator goes there: one under a dispatch mode, or with a tensor that
+// has no memory of its own.
 nb::object call(Executable& executable, const nb::tuple& objects, std::optional<int64_t> stream, bool validate,
-                nb::handle framework) {
-  const ForksHeldOff forks;  // reading and making tensors may import modules
-  std::optional<void*> chosen;
-  if (stream && *stream != -1) chosen = reinterpret_cast<void*>(*stream);
-  PythonCaller caller(executable.signature().device(), chosen, framework);
-  with_call(executable.signature(), objects, validate, caller, [&](BoundCall& bound) {
-    bound.stream = caller.current_stream(bound.device);
-    const Runner& runner = executable.runner(bound);
-    const Unlocked unlocked;
-    runner.run(bound, caller);
-  });
-  return caller.results();
+                nb::handle framework, nb::handle divert) {
+  const Signature& signature = executable.signature();
+  signature.check_count(objects.size());
+  const bool may_divert = !divert.is_none();
+  nb::object results;
+  if (const ForksHeldOff forks;  // reading and making tensors may import modules
+      !may_divert || !(torch::has_dispatch_mode() || has_dispatching_tensor(signature, objects))) {
+    std::optional<void*> chosen;
+    if (stream && *stream != -1) chosen = reinterpret_cast<void*>(*stream);
+    PythonCaller caller(signature.device(), chosen, framework);
+    results = with_call(signature, objects, validate, may_divert, caller, [&](BoundCall& bound) {
+      bound.stream = caller.current_stream(bound.device);
+      const Runner& runner = executable.runner(bound);
+      caller.mark_written(signature, objects);
+      {
+        const Unlocked unlocked;
+        runner.run(bound, caller);
+      }
+      caller.hold_arguments(objects, bound);
+    });
+  }
+  return results ? results : divert(objects, stream, validate);
 }
 
 // Does all of a call but the launches. Gives the results, the variant, and for each launch the kernel's index, the
@@ -61,7 +72,8 @@ nb::object record(Executable& executable, const nb::tuple& objects, bool validat
   PythonCaller caller(executable.signature().device(), std::nullopt, framework);
   std::vector<RecordedLaunch> recorded;
   uint64_t variant = 0;
-  with_call(executable.signature(), objects, validate, caller, [&](BoundCall& bound) {
+  executable.signature().check_count(objects.size());
+  const nb::object results = with_call(executable.signature(), objects, validate, false, caller, [&](BoundCall& bound) {
     if (bound.has_raw_pointers) throw ArgumentError("a Metal kernel takes a tensor for a pointer, not an address");
     bound.recorded = &recorded;
     variant = executable.signature().failed_conditions(bound);
@@ -76,7 +88,7 @@ nb::object record(Executable& executable, const nb::tuple& objects, bool validat
     }
     launches.append(nb::make_tuple(kernel, grid, block, values));
   }
-  return nb::make_tuple(caller.results(), variant, launches);
+  return nb::make_tuple(results, variant, launches);
 }
 
 // `kind` is that of a target.
@@ -182,8 +194,13 @@ void bind_launcher(nb::module_& m) {
   const nb::class_<Signature> signature(m, "Signature");
   nb::class_<Executable>(m, "Executable")
       .def(nb::init<Signature, std::shared_ptr<Runner>, Executable::MakeVariant>())
-      .def("call", call, "arguments"_a, "stream"_a.none(), "validate"_a, "framework"_a = nb::none())
+      .def("call", call, "arguments"_a, "stream"_a.none(), "validate"_a, "framework"_a = nb::none(),
+           "divert"_a = nb::none())
       .def("record", record);
+  nb::class_<StreamEvent>(m, "StreamEvent")
+      .def("has_passed", &StreamEvent::has_passed)
+      .def("leave_captures_alone", &StreamEvent::leave_captures_alone);
+  m.def("has_dispatch_mode", torch::has_dispatch_mode);
   m.def("call_form", call_form);
   m.def("written_parameters", written_parameters);
   m.def("evaluate_size", [](const Expr& size, const nb::dict& values) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "runtime/devices.h"
 #include "runtime/element_types.h"
 #include "runtime/raw_array.h"
 #include "support/error.h"
@@ -14,8 +15,9 @@ struct TensorClass {
   nb::handle type;
   Protocol protocol = Protocol::none;
   const dlpack::ExchangeApi* api = nullptr;
-  nb::handle is_negated;  // torch's method, if the class has it
-  nb::handle framework;   // see tilelang.utils.frameworks.py
+  nb::handle framework;  // see tilelang.utils.frameworks.py
+  bool frees_in_stream_order = false;
+  bool is_torch = false, has_function_hook = false, dispatches = false;
 };
 
 namespace {
@@ -51,7 +53,12 @@ const TensorClass& class_of(nb::handle object) {
     if (kind.type.is(type)) return kind;
   }
   TensorClass kind{.type = type.inc_ref(), .framework = frameworks().attr("framework_of")(type).release()};
-  if (nb::hasattr(type, "is_neg")) kind.is_negated = nb::getattr(type, "is_neg").release();
+  kind.frees_in_stream_order = nb::cast<bool>(kind.framework.attr("frees_in_stream_order"));
+  if (const nb::object hooks = frameworks().attr("torch_hooks")(type); !hooks.is_none()) {
+    kind.is_torch = true;
+    kind.has_function_hook = nb::cast<bool>(hooks[0]);
+    kind.dispatches = nb::cast<bool>(hooks[1]);
+  }
   const nb::object api = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(api.ptr(), "dlpack_exchange_api") != 0) {
     kind.api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(api.ptr(), "dlpack_exchange_api"));
@@ -82,13 +89,9 @@ const NumpyType& numpy_type(nb::handle dtype) {
   return known.emplace_back(NumpyType{dtype.inc_ref(), runtime::dlpack_type_named(name), bytes, name});
 }
 
-// DLPack has no sign for torch's `z.conj().imag`, whose memory holds the opposite values. The elements of such a view
-// are never neighbours, which spares most tensors the call.
-bool is_negated(nb::handle object, const TensorClass& kind, const dlpack::Tensor& tensor) {
-  const int last = tensor.rank - 1;
-  const bool has_neighbours =
-      last >= 0 && tensor.shape[last] > 1 && (tensor.strides == nullptr || tensor.strides[last] == 1);
-  return kind.is_negated && !has_neighbours && kind.is_negated(object).ptr() == Py_True;
+// How frameworks say that they cannot export a tensor, such as a sparse or a meta one.
+bool is_refusal(const nb::python_error& error) {
+  return error.matches(PyExc_RuntimeError) || error.matches(PyExc_BufferError);
 }
 
 nb::object to_tuple(std::span<const int64_t> values) {
@@ -100,11 +103,16 @@ nb::object to_tuple(std::span<const int64_t> values) {
 }  // namespace
 
 nb::object sizes_of(nb::handle object) {
-  const Protocol protocol = class_of(object).protocol;
-  if (protocol == Protocol::none) return nb::none();
+  const TensorClass& kind = class_of(object);
+  if (kind.protocol == Protocol::none) return nb::none();
   PythonCaller caller(dlpack::DeviceType::cpu, std::nullopt, nb::none());
   runtime::Argument argument{.kind = Kind::other};
-  if (protocol != Protocol::capsule) caller.read_memory(object, argument);
+  try {
+    if (kind.protocol != Protocol::capsule && !kind.dispatches) caller.read_tensor(object, kind, argument);
+  } catch (const nb::python_error& error) {
+    if (!is_refusal(error)) throw;
+    argument.kind = Kind::other;
+  }
   const dlpack::Tensor& tensor = argument.tensor;
   constexpr int max_rank = 16;
   if (argument.kind != Kind::tensor || tensor.rank > max_rank) throw nb::type_error("this tensor has no quick key");
@@ -114,6 +122,26 @@ nb::object sizes_of(nb::handle object) {
     sizes[2 * axis + 2] = tensor.strides != nullptr ? tensor.strides[axis] : -1;
   }
   return nb::bytes(sizes, (2 * tensor.rank + 1) * sizeof(int64_t));
+}
+
+bool has_dispatching_tensor(const runtime::Signature& signature, const nb::tuple& objects) {
+  for (size_t i = 0; i < objects.size(); ++i) {
+    if (signature.takes_memory(i) && class_of(PyTuple_GET_ITEM(objects.ptr(), i)).dispatches) return true;
+  }
+  return false;
+}
+
+PythonCaller::~PythonCaller() {
+  for (const auto& [memory, device, stream] : scratch_) runtime::release_on(device, memory, stream);
+}
+
+void PythonCaller::read(const runtime::Signature& signature, const nb::tuple& objects,
+                        std::span<runtime::Argument> arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const nb::handle object = PyTuple_GET_ITEM(objects.ptr(), i);
+    signature.takes_memory(i) ? read_memory(object, arguments[i]) : read_scalar(object, arguments[i]);
+  }
+  hooks_off_.reset();
 }
 
 void PythonCaller::read_scalar(nb::handle object, runtime::Argument& argument) {
@@ -139,21 +167,41 @@ void PythonCaller::read_scalar(nb::handle object, runtime::Argument& argument) {
   }
 }
 
+// The signature refuses the argument, and names its parameter.
+void PythonCaller::refuse(runtime::Argument& argument, const nb::object& description) {
+  argument = {.kind = Kind::other, .type_name = nb::borrow<nb::str>(kept_.emplace_back(description)).c_str()};
+}
+
 void PythonCaller::read_memory(nb::handle object, runtime::Argument& argument) {
   const TensorClass& kind = class_of(object);
   if (kind.protocol == Protocol::none) return read_scalar(object, argument);
   if (first_ == nullptr) first_ = &kind;
+  mixes_frameworks_ |= !kind.framework.is(first_->framework);
   try {
-    read_tensor(object, kind, argument);
-    if (is_negated(object, kind, argument.tensor)) {
-      argument = {.kind = Kind::other, .type_name = "a negated view; pass its resolve_neg()"};
-    }
-  } catch (const nb::python_error& error) {  // a sparse or a meta tensor, say; the signature names its parameter
-    if (!error.matches(PyExc_RuntimeError) && !error.matches(PyExc_BufferError)) throw;
-    const std::string_view reason = nb::borrow<nb::str>(kept_.emplace_back(nb::str(error.value()))).c_str();
-    const std::string text = format("one whose memory cannot be reached ({})", reason.substr(0, reason.find('\n')));
-    const nb::object& kept = kept_.emplace_back(nb::str(text.c_str()));
-    argument = {.kind = Kind::other, .type_name = nb::borrow<nb::str>(kept).c_str()};
+    kind.is_torch ? read_torch_tensor(object, kind, argument) : read_tensor(object, kind, argument);
+  } catch (const nb::python_error& error) {
+    if (!is_refusal(error)) throw;
+    met_tensor_without_memory_ |= kind.is_torch;
+    const std::string reason = nb::str(error.value()).c_str();
+    refuse(argument,
+           nb::str(format("one whose memory cannot be reached ({})", reason.substr(0, reason.find('\n'))).c_str()));
+  }
+}
+
+void PythonCaller::read_torch_tensor(nb::handle object, const TensorClass& kind, runtime::Argument& argument) {
+  if (!hooks_off_ || (kind.has_function_hook && !hooks_off_->is_needed())) hooks_off_.emplace(kind.has_function_hook);
+  if (kind.dispatches) {
+    const nb::object plain = kind.framework.attr("unwrapped")(object);
+    if (nb::isinstance<nb::str>(plain)) return refuse(argument, plain);
+    if (!plain.is(object)) return read_memory(kept_.emplace_back(plain), argument);
+  }
+  read_tensor(object, kind, argument);
+  if (torch::lacks_memory(object, argument.tensor)) {
+    const bool was_freed = nb::cast<size_t>(object.attr("untyped_storage")().attr("nbytes")()) == 0;
+    met_tensor_without_memory_ |= !was_freed;
+    refuse(argument, nb::str(was_freed ? "one whose storage has been freed" : "one that has no memory"));
+  } else if (torch::has_lazy_sign(object, argument.tensor)) {
+    refuse(argument, nb::str("a conjugated or negated view; pass its resolve_conj().resolve_neg()"));
   }
 }
 
@@ -190,17 +238,20 @@ void PythonCaller::read_array(nb::handle object, runtime::Argument& argument) {
 // The capsule is not consumed: it stays the owner, until the call ends.
 void PythonCaller::read_capsule(nb::handle object, const TensorClass& kind, runtime::Argument& argument) {
   const nb::object stream = chosen_stream();
-  PyObject* capsule = kept_.emplace_back(kind.framework.attr("export")(object, stream)).ptr();
+  const nb::object exported = kind.framework.attr("export")(object, stream, framework());
+  PyObject* capsule = kept_.emplace_back(exported[0]).ptr();
   if (PyCapsule_IsValid(capsule, "dltensor_versioned") != 0) {
     const auto* managed = static_cast<dlpack::VersionedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
     if (managed->version.major != 1) throw ArgumentError("DLPack {} is not supported", managed->version.major);
     argument.tensor = managed->tensor;
     argument.read_only = (managed->flags & (managed->read_only | managed->copied)) != 0;
-    return;
+  } else {
+    const auto* managed = static_cast<dlpack::ManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+    if (managed == nullptr) throw nb::python_error();
+    argument.tensor = managed->tensor;
   }
-  const auto* managed = static_cast<dlpack::ManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
-  if (managed == nullptr) throw nb::python_error();
-  argument.tensor = managed->tensor;
+  if (const nb::object name = exported[1]; !name.is_none())
+    argument.tensor.type = runtime::dlpack_type_named(nb::str(name).c_str()).value_or(argument.tensor.type);
 }
 
 nb::object PythonCaller::chosen_stream() const {
@@ -217,14 +268,19 @@ nb::object PythonCaller::framework() {
 
 int PythonCaller::current_device() { return nb::cast<int>(framework().attr("current_device")()); }
 
-void* PythonCaller::current_stream(dlpack::Device device) {
-  if (!on_gpu() || stream_) return stream_.value_or(nullptr);
-  if (first_ == nullptr || first_->api == nullptr) {
-    return PyLong_AsVoidPtr(framework().attr("current_stream")(device.index).ptr());
+// The current stream of a class's framework; without a class, of the call's.
+void* PythonCaller::stream_of(const TensorClass* kind, dlpack::Device device) {
+  if (kind == nullptr || kind->api == nullptr) {
+    const nb::object owner = kind == nullptr || kind == first_ ? framework() : nb::borrow(kind->framework);
+    return PyLong_AsVoidPtr(owner.attr("current_stream")(device.index).ptr());
   }
   void* stream = nullptr;
-  if (first_->api->current_stream(device.type, device.index, &stream) != 0) throw nb::python_error();
+  if (kind->api->current_stream(device.type, device.index, &stream) != 0) throw nb::python_error();
   return stream;
+}
+
+void* PythonCaller::current_stream(dlpack::Device device) {
+  return !on_gpu() || stream_ ? stream_.value_or(nullptr) : stream_of(first_, device);
 }
 
 void* PythonCaller::address_of(nb::handle tensor) {
@@ -243,20 +299,61 @@ void* PythonCaller::address_of(nb::handle tensor) {
 void* PythonCaller::allocate_output(DType type, std::span<const int64_t> shape, std::span<const int64_t> strides,
                                     dlpack::Device device) {
   const nb::object index = on_gpu() ? nb::cast(device.index) : nb::object(nb::none());
+  const nb::str name(to_string(type).c_str());
+  const bool is_elsewhere = on_gpu() && stream_ && *stream_ != stream_of(first_, device);
   return address_of(outputs_.emplace_back(
-      framework().attr("empty")(to_string(type).c_str(), to_tuple(shape), to_tuple(strides), index)));
+      is_elsewhere ? framework().attr("empty_on")(chosen_stream(), name, to_tuple(shape), to_tuple(strides), index)
+                   : framework().attr("empty")(name, to_tuple(shape), to_tuple(strides), index)));
 }
 
 void* PythonCaller::allocate_scratch(size_t bytes, dlpack::Device device) {
   const nb::gil_scoped_acquire gil;
   const nb::object index = on_gpu() ? nb::cast(device.index) : nb::object(nb::none());
-  const nb::object stream = chosen_stream();
-  return address_of(kept_.emplace_back(framework().attr("scratch")(bytes, index, stream)));
+  const nb::object memory = framework().attr("scratch")(bytes, index, chosen_stream());
+  if (!memory.is_none()) return address_of(kept_.emplace_back(memory));
+  void* stream = current_stream(device);
+  return scratch_.emplace_back(Scratch{runtime::allocate_on(device, bytes, stream), device, stream}).memory;
 }
 
-nb::object PythonCaller::results() {
+void PythonCaller::mark_written(const runtime::Signature& signature, const nb::tuple& objects) const {
+  runtime::ShortArray<PyObject*, 24> written(objects.size());
+  size_t count = 0;
+  for (size_t i = 0; i < objects.size(); ++i) {
+    PyObject* object = PyTuple_GET_ITEM(objects.ptr(), i);
+    if (signature.is_written(i) && class_of(object).is_torch) written[count++] = object;
+  }
+  if (count > 0) torch::bump_versions(written.span().first(count));
+}
+
+void PythonCaller::hold_arguments(const nb::tuple& objects, const runtime::BoundCall& call) {
+  if (!on_gpu() || first_ == nullptr || (first_->frees_in_stream_order && !stream_ && !mixes_frameworks_)) return;
+  const TensorClass* in_order = nullptr;
+  for (const nb::handle object : objects) {
+    const TensorClass& kind = class_of(object);
+    if (kind.protocol == Protocol::none || &kind == in_order) continue;
+    if (kind.frees_in_stream_order && stream_of(&kind, call.device) == call.stream) {
+      in_order = &kind;
+      continue;
+    }
+    // A captured launch runs later, on memory that the owner of the graph keeps.
+    if (runtime::is_capturing(call.device, call.stream)) return;
+    nb::list held;
+    held.append(objects);
+    for (const nb::object& kept : kept_) {
+      if (PyCapsule_CheckExact(kept.ptr())) held.append(kept);
+    }
+    const nb::object event =
+        nb::cast(new runtime::StreamEvent(call.device, call.stream), nb::rv_policy::take_ownership);
+    nb::module_::import_("tilelang.utils.in_flight").attr("hold")(held, event);
+    return;
+  }
+}
+
+nb::object PythonCaller::results(const runtime::BoundCall& call) {
   if (first_ != nullptr && first_->protocol == Protocol::capsule) {
-    for (nb::object& output : outputs_) output = framework().attr("adopt")(output);
+    const nb::object index = on_gpu() ? nb::cast(call.device.index) : nb::object(nb::none());
+    for (nb::object& output : outputs_)
+      output = framework().attr("adopt")(output, index, reinterpret_cast<uintptr_t>(call.stream));
   }
   if (outputs_.size() == 1) return outputs_[0];
   nb::list all;

@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "bindings/bindings.h"
-#include "runtime/call.h"
+#include "bindings/torch_tensors.h"
+#include "runtime/signature.h"
 
 namespace tw {
 
@@ -14,6 +15,9 @@ struct TensorClass;
 // a tensor that is not cheap to read.
 nb::object sizes_of(nb::handle object);
 
+// Whether the class of one of these tensors handles torch's operators itself, as FakeTensor and DTensor do.
+bool has_dispatching_tensor(const runtime::Signature& signature, const nb::tuple& objects);
+
 // Lives for one call, and keeps alive what the call uses. Only `allocate_scratch` may be called without the GIL.
 class PythonCaller : public runtime::Caller {
  public:
@@ -21,9 +25,13 @@ class PythonCaller : public runtime::Caller {
   // tensors'.
   PythonCaller(dlpack::DeviceType device, std::optional<void*> stream, nb::handle framework)
       : device_(device), stream_(stream), framework_(framework.is_none() ? nb::object() : nb::borrow(framework)) {}
+  PythonCaller(const PythonCaller&) = delete;
+  PythonCaller& operator=(const PythonCaller&) = delete;
+  ~PythonCaller() override;
 
-  void read_memory(nb::handle object, runtime::Argument& argument);
-  static void read_scalar(nb::handle object, runtime::Argument& argument);
+  void read(const runtime::Signature& signature, const nb::tuple& objects, std::span<runtime::Argument> arguments);
+  // Whether a tensor that was read has no memory that a kernel could use, as a meta tensor has none.
+  bool met_tensor_without_memory() const { return met_tensor_without_memory_; }
 
   int current_device() override;
   void* current_stream(dlpack::Device device) override;
@@ -31,14 +39,25 @@ class PythonCaller : public runtime::Caller {
                         dlpack::Device device) override;
   void* allocate_scratch(size_t bytes, dlpack::Device device) override;
 
+  // Tells autograd of the arguments that the function writes.
+  void mark_written(const runtime::Signature& signature, const nb::tuple& objects) const;
+  // After the launches: keeps the arguments until the stream has run them, unless their memory is freed in its order.
+  void hold_arguments(const nb::tuple& objects, const runtime::BoundCall& call);
   // An empty list, one tensor, or a list of several.
-  nb::object results();
+  nb::object results(const runtime::BoundCall& call);
 
  private:
+  friend nb::object sizes_of(nb::handle object);
+
+  static void read_scalar(nb::handle object, runtime::Argument& argument);
+  void read_memory(nb::handle object, runtime::Argument& argument);
+  void read_torch_tensor(nb::handle object, const TensorClass& kind, runtime::Argument& argument);
+  void refuse(runtime::Argument& argument, const nb::object& description);
   void read_tensor(nb::handle object, const TensorClass& kind, runtime::Argument& argument);
   void read_array(nb::handle object, runtime::Argument& argument);
   void read_capsule(nb::handle object, const TensorClass& kind, runtime::Argument& argument);
   bool on_gpu() const { return device_ != dlpack::DeviceType::cpu; }
+  void* stream_of(const TensorClass* kind, dlpack::Device device);
   nb::object chosen_stream() const;
   nb::object framework();
   void* address_of(nb::handle tensor);
@@ -48,6 +67,16 @@ class PythonCaller : public runtime::Caller {
   const TensorClass* first_ = nullptr;  // of the first tensor, which decides the framework
   nb::object framework_;
   std::vector<nb::object> outputs_, kept_;
+  std::optional<torch::HooksOff> hooks_off_;  // while reading
+  bool met_tensor_without_memory_ = false;
+  bool mixes_frameworks_ = false;
+  // Scratch from the driver, for frameworks that cannot allocate.
+  struct Scratch {
+    void* memory;
+    dlpack::Device device;
+    void* stream;
+  };
+  std::vector<Scratch> scratch_;
   int64_t strides_[64];  // of NumPy arrays, in elements
   size_t strides_used_ = 0;
   std::vector<std::vector<int64_t>> more_strides_;

@@ -212,9 +212,15 @@ std::shared_ptr<runtime::Runner> load(const Generated& generated, const Binary& 
 Exprs alignment_tests(const Function& fn) {
   Exprs tests;
   for (const AlignmentCondition& condition : alignment_conditions(fn)) {
-    const Expr address = make_op(Op::address_of, dtype::handle, {whole_region(fn.params[condition.param].buffer)});
+    const Buffer& tensor = fn.params[condition.param].buffer;
+    const Expr address = make_op(Op::address_of, dtype::handle, {whole_region(tensor)});
     const Expr value = make_cast(dtype::i64, condition.value ? condition.value : address);
     tests.push_back(condition.is_one ? equal(value, 1) : equal(value % condition.divisor, 0));
+    // The innermost stride matters only where it is 1.
+    for (size_t axis = 0; !condition.value && axis + 1 < tensor->strides.size(); ++axis) {
+      if (!as_int(tensor->strides[axis]))
+        tests.back() = logical_and(tests.back(), less_equal(0, tensor->strides[axis]));
+    }
   }
   return tests;
 }

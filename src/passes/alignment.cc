@@ -84,7 +84,8 @@ Function assume_alignment(const Function& fn, PassContext& context) {
     if ((context.options.unaligned & alignment_bit(i)) != 0) continue;
     if (conditions[i].value) {
       result.body.push_back(make_call(fn.span, Op::assume, {fact_of(conditions[i])}));
-    } else {
+    } else if (std::ranges::none_of(fn.params[conditions[i].param].buffer->strides,
+                                    [](const Expr& stride) { return as_int(stride).value_or(0) < 0; })) {
       aligned.push_back(conditions[i].param);
     }
   }

@@ -1,5 +1,6 @@
-// Wide accesses and TMA need addresses and row pitches that are multiples of 16 bytes. These are assumed when compiling
-// and tested at each launch; arguments that fail get a variant compiled with the failing assumptions left out.
+// Wide accesses and TMA need addresses and row pitches that are multiples of 16 bytes, and TMA needs pitches that are
+// not negative. These are assumed when compiling and tested at each launch; arguments that fail get a variant compiled
+// with the failing assumptions left out.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +14,7 @@ inline constexpr int64_t alignment_bytes = 16;
 
 struct AlignmentCondition {
   int param;            // the tensor that it is for
-  Expr value;           // a variable of its shape or strides; null for its address
+  Expr value;           // a variable of its shape or strides; null for its address and the signs of its strides
   int64_t divisor;      // the value should be a multiple of this
   bool is_one = false;  // the value, an innermost stride, should be exactly 1
 

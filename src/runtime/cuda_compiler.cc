@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/embedded/cuda_driver.h"
 #include "runtime/files.h"
 #include "runtime/fingerprints.h"
 #include "runtime/process.h"
@@ -15,7 +16,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-constexpr const char* nvrtc_names[] = {"libnvrtc.so.13", "libnvrtc.so.12"};
+constexpr int newest_major = 13, oldest_major = 12;
 
 enum class Treatment : uint8_t { keep, drop };
 enum class Form : uint8_t {
@@ -80,11 +81,39 @@ constexpr FlagRule flag_rules[] = {
 
 std::string parent(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
-std::string system_nvrtc() {
-  for (const char* name : nvrtc_names) {
-    Dl_info found{};
-    void* library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
-    if (library != nullptr && dladdr(dlsym(library, "nvrtcVersion"), &found) != 0) return found.dli_fname;
+bool driver_runs(int major) { return cu::driver_version() == 0 || cu::driver_version() / 1000 >= major; }
+
+std::string cuda_extra() { return driver_runs(newest_major) ? "\"tilewright[cuda]\"" : "\"tilewright[cuda12]\""; }
+
+// Empty if this root has no NVRTC of that major version.
+std::string nvrtc_under(const std::string& root, int major) {
+  for (const char* folder : {"lib64", "lib"}) {
+    if (std::string path = format("{}/{}/libnvrtc.so.{}", root, folder, major); is_readable(path)) return path;
+  }
+  return "";
+}
+
+std::string system_nvrtc(int major) {
+  Dl_info found{};
+  void* library = dlopen(format("libnvrtc.so.{}", major).c_str(), RTLD_LAZY | RTLD_LOCAL);
+  return library != nullptr && dladdr(dlsym(library, "nvrtcVersion"), &found) != 0 ? found.dli_fname : "";
+}
+
+// The first whose code the driver runs. Failing that any, which can still compile for another machine.
+std::string find_nvrtc(const Words& places) {
+  for (const bool must_run : {true, false}) {
+    std::vector<int> majors;
+    for (int major = newest_major; major >= oldest_major; --major) {
+      if (driver_runs(major) == must_run) majors.push_back(major);
+    }
+    for (const std::string& root : places) {
+      for (const int major : majors) {
+        if (std::string path = nvrtc_under(root, major); !path.empty()) return path;
+      }
+    }
+    for (const int major : majors) {
+      if (std::string path = system_nvrtc(major); !path.empty()) return path;
+    }
   }
   return "";
 }
@@ -92,7 +121,7 @@ std::string system_nvrtc() {
 class Nvrtc : public RunTimeCompiler {
  public:
   explicit Nvrtc(const std::string& path)
-      : RunTimeCompiler("nvrtc", required(path), "pip install --force-reinstall \"tilewright[cuda]\"") {
+      : RunTimeCompiler("nvrtc", required(path), "pip install --force-reinstall " + cuda_extra()) {
     call("Version", &major, &minor);
     // NVRTC asks for this by name alone, which fails in a folder that the loader does not search.
     dlopen(format("{}/libnvrtc-builtins.so.{}.{}", parent(path), major, minor).c_str(), RTLD_LAZY | RTLD_LOCAL);
@@ -109,7 +138,8 @@ class Nvrtc : public RunTimeCompiler {
     if (!path.empty()) return path;
     throw ToolchainError(
         "NVRTC, NVIDIA's compiler for CUDA kernels, was not found\n"
-        "hint: pip install \"tilewright[cuda]\", or set CUDA_HOME to a CUDA toolkit of version 12 or later");
+        "hint: pip install {}, or set CUDA_HOME to a CUDA toolkit of version 12 or later",
+        cuda_extra());
   }
 };
 
@@ -132,9 +162,8 @@ CudaBuild compile_with_nvrtc(const CudaToolkit& toolkit, const std::string& sour
     return {nvrtc.bytes("CUBIN"), nvrtc.text("PTX"), nvrtc.text("ProgramLog")};
   std::string log = nvrtc.text("ProgramLog");
   if (includes && log.find("open source file") != std::string::npos) {
-    log +=
-        "hint: NVIDIA's headers come with pip install \"tilewright[cuda]\"; name other folders with -I in "
-        "compile_flags\n";
+    log += format("hint: NVIDIA's headers come with pip install {}; name other folders with -I in compile_flags\n",
+                  cuda_extra());
   }
   flags.insert(flags.begin(), "nvrtc");
   report_failed_compile("CUDA", source, log, flags);
@@ -170,22 +199,19 @@ CudaToolkit find_cuda_toolkit(const Words& roots) {
   std::erase(places, "");
 
   const std::string chosen = environment("TILEWRIGHT_NVRTC");
-  CudaToolkit toolkit{.nvrtc = is_readable(chosen) ? chosen : ""};
+  CudaToolkit toolkit{.nvrtc = chosen.empty() ? find_nvrtc(places) : is_readable(chosen) ? chosen : ""};
+  // The headers and the nvcc of another major version come last.
+  const int other_major =
+      toolkit.nvrtc.find(format(".so.{}", oldest_major)) != std::string::npos ? newest_major : oldest_major;
+  std::ranges::stable_partition(places,
+                                [&](const std::string& root) { return nvrtc_under(root, other_major).empty(); });
   for (const std::string& root : places) {
-    for (const char* name : nvrtc_names) {
-      for (const char* folder : {"lib64", "lib"}) {
-        if (!chosen.empty() || !toolkit.nvrtc.empty()) break;
-        if (std::string path = format("{}/{}/{}", root, folder, name); is_readable(path))
-          toolkit.nvrtc = std::move(path);
-      }
-    }
     if (toolkit.nvcc.empty() && is_readable(root + "/bin/nvcc")) toolkit.nvcc = root + "/bin/nvcc";
     for (const std::string& folder : {root + "/include", root + "/include/cccl"}) {
       if (root != "/usr" && is_readable(folder) && std::ranges::count(toolkit.headers, folder) == 0)
         toolkit.headers.push_back(folder);
     }
   }
-  if (chosen.empty() && toolkit.nvrtc.empty()) toolkit.nvrtc = system_nvrtc();
   if (toolkit.headers.empty() && is_readable("/usr/include/cuda_fp16.h")) toolkit.headers.emplace_back("/usr/include");
   return toolkit;
 }

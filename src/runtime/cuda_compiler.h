@@ -15,7 +15,8 @@ struct CudaToolkit {
 };
 
 // Looks in $TILEWRIGHT_NVRTC, in `roots` (folders with lib and include, as NVIDIA's wheels have), under $CUDA_HOME,
-// $CUDA_PATH, nvcc's folder and /usr/local/cuda, then where the system keeps libraries.
+// $CUDA_PATH, nvcc's folder and /usr/local/cuda, then where the system keeps libraries. An NVRTC that is too new for
+// the driver is taken only if there is no other.
 CudaToolkit find_cuda_toolkit(const std::vector<std::string>& roots);
 
 // As "13.0". A ToolchainError says how to get NVRTC.

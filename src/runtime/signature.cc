@@ -364,9 +364,18 @@ class Signature::Binder {
 
 std::vector<bool> written_parameters(const Function& fn) {
   std::vector<bool> written(fn.params.size());
+  std::unordered_map<Buffer, Expr> pointers;  // of the buffers that lie over one
+  walk(fn.body, [&](const Stmt& stmt) {
+    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->pointer)
+      pointers[alloc->buffer] = alloc->pointer;
+  });
   const auto mark = [&](const Buffer& buffer) {
+    const auto pointer = buffer ? pointers.find(storage(buffer)) : pointers.end();
     for (size_t i = 0; buffer && i < fn.params.size(); ++i) {
-      if (fn.params[i].buffer == storage(buffer)) written[i] = true;
+      const auto& [tensor, var] = fn.params[i];
+      if (tensor ? tensor == storage(buffer)
+                 : pointer != pointers.end() && var->type == dtype::handle && uses(pointer->second, var))
+        written[i] = true;
     }
   };
   walk(fn.body, [&](const Stmt& stmt) {

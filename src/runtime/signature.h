@@ -35,6 +35,7 @@ class Signature {
   void check_count(size_t arguments) const;
   // Whether the argument at this position is a tensor or a pointer.
   bool takes_memory(size_t position) const { return params_[passed_[position]].takes_memory; }
+  bool is_written(size_t position) const { return params_[passed_[position]].is_written; }
 
   // Fills `call`, all but the stream; or throws ArgumentError. Without `validate`, only what binding needs is checked.
   void bind(std::span<const Argument> arguments, bool validate, Caller& caller, BoundCall& call) const;

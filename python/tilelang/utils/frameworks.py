@@ -5,12 +5,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import importlib.util
 import math
 import numbers
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tilelang import _core
@@ -21,6 +23,7 @@ from tilelang.forks import cached_property
 _STORED_AS = {"int4": "int8", "uint4": "uint8", "tfloat32": "float32", "custom[tfloat32]": "float32", "handle": "int64"}
 _ALIGNMENT = 64
 _DLPACK_CPU, _DLPACK_ROCM = (1, 3, 11), 10
+_DEFAULT_STREAMS = (0, 1)  # the second is CUDA's explicit name for the first
 
 
 @functools.cache
@@ -45,9 +48,12 @@ def numpy_dtype(name: str) -> Any:
 
 
 class Framework:
-    """A library of which only DLPack is known. Its outputs are made by NumPy or torch, then handed over."""
+    """A library of which only DLPack is known. Its outputs are made by NumPy, torch or CuPy, then handed over."""
 
     kind = "cuda"
+    # Whether freed memory is used again only by later work on the library's current stream. If it is not, the launcher
+    # keeps the tensors until the kernel ends.
+    frees_in_stream_order = False
 
     def __init__(self, module: str = "") -> None:
         self.module = module
@@ -62,12 +68,29 @@ class Framework:
         return twin
 
     def empty(self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int | None) -> Any:
-        return _plain_framework(gpu is not None).empty(dtype, shape, strides, gpu)
+        if gpu is None:
+            return NumPy().empty(dtype, shape, strides, gpu)
+        return self.empty_on(self.current_stream(gpu), dtype, shape, strides, gpu)
+
+    def empty_on(self, stream: int, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int) -> Any:
+        """A tensor from the stream's own pool: freed memory is used again in the order of the stream that took it."""
+        allocator = self if self.frees_in_stream_order else _gpu_allocator()
+        if allocator is None:
+            raise ArgumentError("outputs on a GPU are allocated by torch or CuPy; install one, or pass every tensor in")
+        with allocator.using(stream, gpu):
+            return allocator.empty(dtype, shape, strides, gpu)
 
     def scratch(self, size: int, gpu: int | None, stream: int | None) -> Any:
-        if gpu is None:
-            return self.empty("uint8", (size,), (), None)
-        return _plain_framework(True).scratch(size, gpu, self.current_stream(gpu) if stream is None else stream)
+        """`None` leaves it to the driver."""
+        if gpu is not None and not self.frees_in_stream_order and "torch" not in sys.modules:
+            return None
+        if gpu is None or stream is None or stream == self.current_stream(gpu):
+            return self.empty("uint8", (size,), (), gpu)
+        return self.empty_on(stream, "uint8", (size,), (), gpu)
+
+    def using(self, stream: int, gpu: int) -> contextlib.AbstractContextManager[Any]:
+        """A scope in which this is the library's current stream."""
+        return contextlib.nullcontext()
 
     def current_device(self) -> int:
         return _core.hip_current_device() if self.kind == "hip" else _core.cuda_current_device()
@@ -75,24 +98,37 @@ class Framework:
     def current_stream(self, gpu: int) -> int:
         return 0
 
-    def export(self, tensor: Any, stream: int | None) -> Any:
-        """A DLPack capsule, with the tensor ready for work on the stream of the launch."""
+    def export(self, tensor: Any, stream: int | None, caller: Framework) -> tuple[Any, str | None]:
+        """A DLPack capsule, and the element type if the capsule names another.
+
+        The tensor is ready for work on `stream`, or else on the current stream of `caller`.
+        """
         kind, index = tensor.__dlpack_device__()
         options = {}
         if kind not in _DLPACK_CPU:
             default = 0 if kind == _DLPACK_ROCM else 1  # how DLPack spells each vendor's default stream
-            options["stream"] = (self.current_stream(index) if stream is None else stream) or default
+            options["stream"] = (caller.current_stream(index) if stream is None else stream) or default
         try:
-            return tensor.__dlpack__(max_version=(1, 3), **options)
+            return tensor.__dlpack__(max_version=(1, 3), **options), None
         except TypeError:
-            return tensor.__dlpack__(**options)
+            return tensor.__dlpack__(**options), None
 
-    def adopt(self, output: Any) -> Any:
-        """The finished output as this library's own tensor, if the library can import one."""
-        for name in (self.module, f"{self.module}.dlpack"):
+    def adopt(self, output: Any, gpu: int | None, stream: int) -> Any:
+        """An output that `stream` is writing as this library's own tensor, if the library can import one."""
+        for name in () if self.frees_in_stream_order else (self.module, f"{self.module}.dlpack"):
             if convert := getattr(sys.modules.get(name), "from_dlpack", None):
-                return convert(output)
+                if gpu is None:
+                    return convert(output)
+                with framework_of(type(output)).using(stream, gpu):  # an importer waits for the current stream
+                    return convert(output)
         return output
+
+
+def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """The number of elements from a tensor's first to its last."""
+    if not strides or 0 in shape:
+        return math.prod(shape)
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
 
 
 class NumPy(Framework):
@@ -100,10 +136,7 @@ class NumPy(Framework):
         import numpy as np
 
         element = numpy_dtype(dtype)
-        count = math.prod(shape)
-        if strides and count:
-            count = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-        memory = np.empty(count * element.itemsize + _ALIGNMENT, np.uint8)
+        memory = np.empty(_span(shape, strides) * element.itemsize + _ALIGNMENT, np.uint8)
         start = -memory.__array_interface__["data"][0] % _ALIGNMENT
         return np.ndarray(shape, element, memory, start, [stride * element.itemsize for stride in strides] or None)
 
@@ -115,19 +148,17 @@ def _torch_placement(dtype: str, gpu: int | None) -> tuple[Any, Any, Any]:
 
 
 class Torch(Framework):
+    frees_in_stream_order = True
+
     def empty(self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int | None) -> Any:
         torch, element, device = _torch_placement(dtype, gpu)
         if strides:
             return torch.empty_strided(shape, strides, dtype=element, device=device)
         return torch.empty(size=shape, dtype=element, device=device)  # a positional tuple is parsed more slowly
 
-    def scratch(self, size: int, gpu: int | None, stream: int | None) -> Any:
-        if gpu is None or stream is None:
-            return self.empty("uint8", (size,), (), gpu)
-        # Freed memory is reused in the order of the stream that allocated it.
+    def using(self, stream: int, gpu: int) -> contextlib.AbstractContextManager[Any]:
         cuda = sys.modules["torch"].cuda
-        with cuda.stream(cuda.ExternalStream(stream, gpu) if stream else cuda.default_stream(gpu)):
-            return self.empty("uint8", (size,), (), gpu)
+        return cuda.stream(cuda.default_stream(gpu) if stream in _DEFAULT_STREAMS else cuda.ExternalStream(stream, gpu))
 
     def current_device(self) -> int:
         return sys.modules["torch"].cuda.current_device()
@@ -135,26 +166,87 @@ class Torch(Framework):
     def current_stream(self, gpu: int) -> int:
         return sys.modules["torch"].cuda.current_stream(gpu).cuda_stream
 
-    def export(self, tensor: Any, stream: int | None) -> Any:
-        return sys.modules["torch"].utils.dlpack.to_dlpack(tensor.detach())
+    def export(self, tensor: Any, stream: int | None, caller: Framework) -> tuple[Any, str | None]:
+        """For a torch without DLPack's C interface. Before 2.9, it exports no floats of 8 bits or fewer."""
+        torch, plain, name = sys.modules["torch"], tensor.detach(), None
+        if tensor.is_floating_point() and tensor.element_size() == 1:
+            plain, name = plain.view(torch.uint8), str(tensor.dtype).removeprefix("torch.")
+        return torch.utils.dlpack.to_dlpack(plain), name
 
-    def adopt(self, output: Any) -> Any:
-        return output
+    def unwrapped(self, tensor: Any) -> Any:
+        """For a class with a `__torch_dispatch__` of its own: the tensor that has its memory, or why there is none."""
+        if hasattr(type(tensor), "trigger_wait"):  # the result of an asynchronous collective
+            return tensor.trigger_wait()
+        with contextlib.suppress(RuntimeError):
+            storage = tensor.untyped_storage()
+            if storage.device.type != "meta" and storage.data_ptr() != 0:
+                return tensor
+        hint = "; pass its to_local()" if hasattr(type(tensor), "to_local") else ""
+        return f"a {type(tensor).__name__}, which has no memory of its own{hint}"
+
+
+def torch_hooks(cls: type) -> tuple[bool, bool] | None:
+    """Whether a class of torch tensors has its own `__torch_function__` and `__torch_dispatch__`; else `None`."""
+    torch = sys.modules.get("torch")
+    if torch is None or not issubclass(cls, torch.Tensor):
+        return None
+    return cls not in (torch.Tensor, torch.nn.Parameter), cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def torch_functions() -> dict[str, Any]:
+    """What the launcher asks of torch on each call. See src/bindings/torch_tensors.cc."""
+    import torch
+    from torch.utils import _python_dispatch
+
+    native = torch._C
+
+    def increment_each(tensors: tuple[Any, ...]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                native._increment_version(tensor)
+
+    return {
+        "is_neg": torch.Tensor.is_neg,
+        "is_conj": torch.Tensor.is_conj,
+        "storage_offset": torch.Tensor.storage_offset,
+        "increment_versions": native._increment_version if torch.__version__ >= (2, 5) else increment_each,
+        "dispatch_modes": native._len_torch_dispatch_stack,
+        "has_pre_dispatch_mode": functools.partial(
+            native._dispatch_tls_is_dispatch_key_included, native.DispatchKey.PreDispatch
+        ),
+        "is_tracing": native._is_tracing,
+        "has_function_mode": native._is_torch_function_mode_enabled,
+        "hooks_off": native.DisableTorchFunction,
+        "mode_flags": vars(_python_dispatch),
+        "any_mode_flag": "_is_in_torch_dispatch_mode",
+    }
 
 
 class CuPy(Framework):
+    frees_in_stream_order = True
+
     def current_stream(self, gpu: int) -> int:
         return sys.modules["cupy"].cuda.get_current_stream(gpu).ptr
 
+    @contextlib.contextmanager
+    def using(self, stream: int, gpu: int) -> Iterator[None]:
+        cuda = sys.modules["cupy"].cuda
+        with cuda.Device(gpu), cuda.Stream.null if stream in _DEFAULT_STREAMS else cuda.ExternalStream(stream, gpu):
+            yield
+
     def empty(self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int | None) -> Any:
-        if strides:
-            return super().empty(dtype, shape, strides, gpu)
-        with sys.modules["cupy"].cuda.Device(gpu):
-            return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+        cupy, element = sys.modules["cupy"], numpy_dtype(dtype)
+        with cupy.cuda.Device(gpu):
+            if not strides:
+                return cupy.empty(shape, element)
+            memory = cupy.empty(_span(shape, strides), element).data
+            return cupy.ndarray(shape, element, memory, tuple(stride * element.itemsize for stride in strides))
 
 
 class Raw(Framework):
     """Our own `RawArray`, which works on the default stream."""
+
+    frees_in_stream_order = True
 
     def empty(self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int | None) -> Any:
         array = _core.RawArray(dtype, shape, strides, gpu, kind=self.kind)
@@ -162,16 +254,19 @@ class Raw(Framework):
         return array
 
     def scratch(self, size: int, gpu: int | None, stream: int | None) -> Any:
-        return self.empty("uint8", (size,), (), gpu)
+        return None if stream else self.empty("uint8", (size,), (), gpu)
 
 
-def _plain_framework(on_gpu: bool) -> Framework:
-    if not on_gpu:
-        return NumPy()
-    if not has_torch():
-        raise ArgumentError("outputs on a GPU are allocated by torch or CuPy; install one, or pass every tensor in")
-    importlib.import_module("torch")
-    return Torch()
+_FRAMEWORKS = {"torch": Torch, "numpy": NumPy, "cupy": CuPy}
+
+
+def _gpu_allocator() -> Framework | None:
+    package = "torch" if has_torch() else "cupy"
+    try:
+        importlib.import_module(package)
+    except ModuleNotFoundError:
+        return None
+    return _framework_named(package)
 
 
 def default_framework(on_gpu: bool) -> Framework:
@@ -185,14 +280,17 @@ def is_numpy_array(cls: type) -> bool:
     return "numpy" in sys.modules and issubclass(cls, sys.modules["numpy"].ndarray)
 
 
+@functools.cache
+def _framework_named(package: str) -> Framework:
+    return _FRAMEWORKS.get(package, Framework)(package)
+
+
 def framework_of(cls: type) -> Framework:
     if cls is _core.RawArray:
         return Raw()
     packages = [base.__module__.partition(".")[0] for base in cls.__mro__]
-    for package, framework in (("torch", Torch), ("numpy", NumPy), ("cupy", CuPy)):
-        if package in packages:
-            return framework(package)
-    return Framework({"jaxlib": "jax"}.get(packages[0], packages[0]))
+    known = (package for package in _FRAMEWORKS if package in packages)
+    return _framework_named(next(known, {"jaxlib": "jax"}.get(packages[0], packages[0])))
 
 
 def as_number(value: Any) -> int | float | bool | None:

@@ -20,10 +20,15 @@ using Address = GpuAddress;
 // Name here, name in cuda.h, value.
 #define TW_CUDA_CONSTANTS(X)                                                          \
   X(error_no_binary_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                       \
+  X(error_ptx_too_new, CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                       \
+  X(error_not_ready, CUDA_ERROR_NOT_READY, 600)                                       \
   X(error_cooperative_too_large, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720)        \
   X(device_multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)             \
   X(device_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                   \
   X(device_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                   \
+  X(device_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)   \
+  X(resource_multiprocessors, CU_DEV_RESOURCE_TYPE_SM, 1)                             \
+  X(event_without_timing, CU_EVENT_DISABLE_TIMING, 2)                                 \
   X(function_max_dynamic_shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)  \
   X(function_large_clusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 14) \
   X(launch_cooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                           \
@@ -65,6 +70,13 @@ struct LaunchConfig {
   uint32_t attribute_count;
 };
 
+struct DeviceResource {
+  int type;
+  unsigned char internal[92];
+  unsigned multiprocessors;
+  alignas(8) unsigned char rest[152];  // more than any version has
+};
+
 // Name here, exported symbol, parameters.
 #define TW_CUDA_FUNCTIONS(X)                                                                                         \
   X(init, cuInit, (unsigned))                                                                                        \
@@ -77,6 +89,7 @@ struct LaunchConfig {
   X(retain_context, cuDevicePrimaryCtxRetain, (Handle*, int))                                                        \
   X(current_context, cuCtxGetCurrent, (Handle*))                                                                     \
   X(context_device, cuCtxGetDevice, (int*))                                                                          \
+  X(context_id, cuCtxGetId, (Handle, unsigned long long*))                                                           \
   X(push_context, cuCtxPushCurrent_v2, (Handle))                                                                     \
   X(pop_context, cuCtxPopCurrent_v2, (Handle*))                                                                      \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                                                \
@@ -94,6 +107,7 @@ struct LaunchConfig {
   X(copy_to_host, cuMemcpyDtoH_v2, (void*, Address, size_t))                                                         \
   X(create_event, cuEventCreate, (Handle*, unsigned))                                                                \
   X(record_event, cuEventRecord, (Handle, Handle))                                                                   \
+  X(query_event, cuEventQuery, (Handle))                                                                             \
   X(elapsed_time, cuEventElapsedTime, (float*, Handle, Handle))                                                      \
   X(destroy_event, cuEventDestroy_v2, (Handle))                                                                      \
   X(create_stream, cuStreamCreate, (Handle*, unsigned))                                                              \
@@ -107,8 +121,11 @@ struct Driver {
 #define TW_CUDA_FUNCTION(name, symbol, parameters) Result(*name) parameters = nullptr;
   TW_CUDA_FUNCTIONS(TW_CUDA_FUNCTION)
 #undef TW_CUDA_FUNCTION
+  // cuCtxGetDevResource, which came with green contexts in CUDA 12.4.
+  Result (*context_resource)(Handle, DeviceResource*, int) = nullptr;
 
-  static constexpr int capture_relaxed = cu::capture_relaxed, device_multiprocessors = cu::device_multiprocessors;
+  static constexpr int capture_relaxed = cu::capture_relaxed, error_not_ready = cu::error_not_ready,
+                       event_without_timing = cu::event_without_timing;
 
   std::string problem;  // why there is no usable GPU; empty if there is one
   int devices = 0;
@@ -123,10 +140,26 @@ struct Driver {
   }
 };
 
+inline void* open_library() {
+  const char* chosen = std::getenv("TILEWRIGHT_LIBCUDA");
+  return dlopen(chosen != nullptr ? chosen : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+}
+
+// The newest CUDA that the driver runs, as 12080 for 12.8; 0 if there is no driver. This does not start it.
+inline int driver_version() {
+  static const int version = [] {
+    void* library = open_library();
+    const auto ask =
+        reinterpret_cast<Result (*)(int*)>(library != nullptr ? dlsym(library, "cuDriverGetVersion") : nullptr);
+    int answer = 0;
+    return ask != nullptr && ask(&answer) == 0 ? answer : 0;
+  }();
+  return version;
+}
+
 inline Driver open_driver() {
   Driver driver;
-  const char* chosen = std::getenv("TILEWRIGHT_LIBCUDA");
-  void* library = dlopen(chosen != nullptr ? chosen : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* library = open_library();
   if (library == nullptr) {
     driver.problem = std::string("the NVIDIA driver was not found (") + dlerror() + ")";
     return driver;
@@ -137,6 +170,7 @@ inline Driver open_driver() {
   TW_CUDA_FUNCTIONS(TW_CUDA_FUNCTION)
 #undef TW_CUDA_FUNCTION
   if (!driver.problem.empty()) return driver;
+  driver.context_resource = reinterpret_cast<decltype(driver.context_resource)>(dlsym(library, "cuCtxGetDevResource"));
   Result result = driver.init(0);
   if (result == 0) result = driver.device_count(&driver.devices);
   if (result != 0) driver.problem = "the NVIDIA driver does not start: " + driver.describe(result);
@@ -176,12 +210,13 @@ inline int current_device() {
   return has_context && driver().context_device(&device) == 0 ? device : 0;
 }
 
-// Makes a device's primary context, which frameworks use too, current for a scope.
+// Keeps the thread's context if it is on the device. Else makes the device's primary context, which frameworks use too,
+// current for a scope.
 class OnDevice {
  public:
   using Api = Driver;
 
-  explicit OnDevice(int device) : api(driver()) {
+  explicit OnDevice(int device) : api(driver()), context{device} {
     static std::atomic<Handle> contexts[max_gpus];
     if (device < 0 || device >= api.devices || device >= max_gpus) {
       fail_launch("there is no CUDA device " + std::to_string(device));
@@ -193,6 +228,11 @@ class OnDevice {
     }
     api.check(api.current_context(&current), "find the current context");
     if (current == wanted) return;
+    if (int its_device = -1; current != nullptr && api.context_device(&its_device) == 0 && its_device == device) {
+      context.handle = current;
+      api.check(api.context_id(current, &context.id), "identify the current context");
+      return;
+    }
     api.check(api.push_context(wanted), "switch to the device");
     pushed_ = true;
   }
@@ -205,7 +245,16 @@ class OnDevice {
 
   static int current() { return current_device(); }
 
+  // A green context has only some of the device's.
+  int multiprocessors() const {
+    DeviceResource share{};
+    const bool is_known = context.handle != nullptr && api.context_resource != nullptr &&
+                          api.context_resource(context.handle, &share, resource_multiprocessors) == 0;
+    return is_known ? static_cast<int>(share.multiprocessors) : attribute(device_multiprocessors, context.device);
+  }
+
   const Driver& api;
+  GpuContext context;
 
  private:
   bool pushed_ = false;

@@ -13,14 +13,14 @@ namespace tw::runtime {
 
 class CudaModule : public GpuModule<cu::OnDevice> {
  public:
-  // A GPU that cannot run the cubin gets the PTX, which its driver compiles.
+  // A newer GPU, which cannot run the cubin, gets the PTX for its driver to compile.
   CudaModule(std::string cubin, std::string ptx, std::string arch, std::vector<std::string> kernel_names)
       : GpuModule(std::move(kernel_names)), cubin_(std::move(cubin)), ptx_(std::move(ptx)), arch_(std::move(arch)) {}
 
   void launch(const Launch& launch) override {
     const cu::OnDevice on(launch.device);
-    Entry& entry = entry_for(on.api, launch);
-    if (!entry.configured.load(std::memory_order_acquire)) configure(on.api, entry, launch);
+    Entry& entry = entry_for(on, launch);
+    if (entry.shared_bytes.load(std::memory_order_acquire) < launch.shared_bytes) configure(on.api, entry, launch);
 
     cu::LaunchAttribute attributes[3];
     cu::LaunchConfig config{launch.grid, launch.block, launch.shared_bytes, launch.stream, attributes, 0};
@@ -49,47 +49,77 @@ class CudaModule : public GpuModule<cu::OnDevice> {
   char* placeholder(int device) override {
     const cu::OnDevice on(device);
     static std::mutex mutex;
-    static cu::Address placeholders[max_gpus];
+    static auto& placeholders = *new std::vector<std::pair<GpuContext, cu::Address>>;
     const std::lock_guard lock(mutex);
-    if (placeholders[device] == 0) {
-      const OutsideCapture outside(on.api);
-      cu::Address address = 0;
-      cu::Handle stream = nullptr;  // a stream of its own, so as not to wait for the caller's work
-      on.api.check(on.api.allocate(&address, placeholder_bytes), "allocate memory");
-      on.api.check(on.api.create_stream(&stream, cu::stream_non_blocking), "create a stream");
-      on.api.check(on.api.fill_async(address, 0, placeholder_bytes, stream), "clear memory");
-      on.api.check(on.api.await_stream(stream), "clear memory");
-      on.api.destroy_stream(stream);
-      placeholders[device] = address;
+    for (const auto& [context, address] : placeholders) {
+      if (context == on.context) return reinterpret_cast<char*>(address);
     }
-    return reinterpret_cast<char*>(placeholders[device]);
+    const OutsideCapture outside(on.api);
+    cu::Address address = 0;
+    cu::Handle stream = nullptr;  // a stream of its own, so as not to wait for the caller's work
+    on.api.check(on.api.allocate(&address, placeholder_bytes), "allocate memory");
+    on.api.check(on.api.create_stream(&stream, cu::stream_non_blocking), "create a stream");
+    on.api.check(on.api.fill_async(address, 0, placeholder_bytes, stream), "clear memory");
+    on.api.check(on.api.await_stream(stream), "clear memory");
+    on.api.destroy_stream(stream);
+    placeholders.emplace_back(on.context, address);
+    return reinterpret_cast<char*>(address);
   }
 
  private:
+  static int capability(int device) {
+    return cu::attribute(cu::device_major, device) * 10 + cu::attribute(cu::device_minor, device);
+  }
+
+  // The major version of CUDA that made the code, which the PTX names in its first comment; 0 if it does not.
+  int compiler_major() const {
+    constexpr std::string_view label = "Cuda compilation tools, release ";
+    const size_t at = ptx_.find(label);
+    return at == std::string::npos ? 0 : std::atoi(ptx_.c_str() + at + label.size());
+  }
+
   void* load(const cu::Driver& api, int device) override {
+    const int driver = cu::driver_version(), actual = capability(device), wanted = std::atoi(arch_.c_str() + 3);
+    const std::string driver_text = std::to_string(driver / 1000) + "." + std::to_string(driver % 1000 / 10);
+    const auto refuse = [&](const std::string& why, const std::string& hint) {
+      fail_toolchain("CUDA could not load code for " + arch_ + " on device " + std::to_string(device) + ", an sm_" +
+                     std::to_string(actual) + ": " + why + "\nhint: " + hint);
+    };
+    const std::string recompile = "compile with target=\"cuda\" for this GPU";
+    if (actual < wanted) refuse("the code is for a newer GPU", recompile);
+    if (actual != wanted && arch_.ends_with('a'))
+      refuse("code for an architecture whose name ends in `a` runs on no other, not even through PTX", recompile);
+    if (compiler_major() > driver / 1000) {
+      refuse("it was compiled by CUDA " + std::to_string(compiler_major()) + ", and the driver runs only CUDA " +
+                 driver_text,
+             "pip install \"tilewright[cuda12]\" and compile again, or update the driver (580 or later for CUDA 13)");
+    }
     cu::Handle module = nullptr;
     cu::Result result = api.load_module(&module, cubin_.data());
     if (result == cu::error_no_binary_for_gpu && !ptx_.empty()) result = api.load_module(&module, ptx_.c_str());
-    if (result != 0) {
-      const int version = cu::attribute(cu::device_major, device) * 10 + cu::attribute(cu::device_minor, device);
-      fail_toolchain("CUDA could not load code for " + arch_ + " on device " + std::to_string(device) + ", an sm_" +
-                     std::to_string(version) + ": " + api.describe(result) +
-                     "\nhint: compile with target=\"cuda\" for this GPU, and use a driver at least as new as NVRTC");
-    }
+    if (result == cu::error_ptx_too_new)
+      refuse("its PTX is too new for a driver of CUDA " + driver_text, recompile + ", or update the driver");
+    if (result != 0) refuse(api.describe(result), recompile + ", and use a driver at least as new as NVRTC");
     return module;
   }
 
-  // A kernel's shared memory and cluster shape are the same in all its launches.
-  static void configure(const cu::Driver& api, Entry& entry, const Launch& launch) {
-    if (launch.shared_bytes > 0) {
-      const auto bytes = static_cast<int>(launch.shared_bytes);
-      const std::string action = "give a block " + std::to_string(bytes) + " bytes of shared memory";
-      api.check(api.set_attribute(entry.function, cu::function_max_dynamic_shared, bytes), action.c_str());
+  // A kernel's cluster shape is the same in all its launches. Its allowance of shared memory only grows.
+  void configure(const cu::Driver& api, Entry& entry, const Launch& launch) const {
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    if (entry.shared_bytes >= launch.shared_bytes) return;
+    const auto bytes = static_cast<int>(launch.shared_bytes);
+    if (const cu::Result result = api.set_attribute(entry.function, cu::function_max_dynamic_shared, bytes)) {
+      fail_launch("CUDA could not launch " + describe(launch) + ": a block needs " + std::to_string(bytes) +
+                  " bytes of shared memory, and this sm_" + std::to_string(capability(launch.device)) + " has " +
+                  std::to_string(cu::attribute(cu::device_shared_bytes, launch.device)) + ": " + api.describe(result) +
+                  "\nhint: the kernel was compiled for " + arch_ +
+                  "; compile with target=\"cuda\" for this GPU, or use smaller tiles");
     }
     if (launch.cluster[0] * launch.cluster[1] * launch.cluster[2] > 8) {
       api.check(api.set_attribute(entry.function, cu::function_large_clusters, 1), "allow clusters above 8 blocks");
     }
-    entry.configured = true;
+    entry.shared_bytes = bytes;
   }
 
   static TensorMap encoded(const TensorMapSpec& spec) {

@@ -20,7 +20,7 @@ namespace tw::runtime {
 template <class OnDevice>
 class GpuModule : public Module {
  public:
-  int multiprocessors(int device) override { return loaded(OnDevice(device).api, device).multiprocessors; }
+  int multiprocessors(int device) override { return loaded(OnDevice(device)).multiprocessors; }
 
   // Memory for the kernels of one call, in stream order.
   static void* allocate(size_t bytes, int device, void* stream) {
@@ -39,12 +39,13 @@ class GpuModule : public Module {
 
   struct Entry {
     void* function = nullptr;
-    std::atomic<bool> configured = false;
+    std::atomic<int64_t> shared_bytes = -1;  // the most that it has been configured for
   };
   struct Loaded {
     std::vector<Entry> entries;
     void* code = nullptr;
-    int device = 0, multiprocessors = 0;
+    GpuContext context;
+    int multiprocessors = 0;
     std::atomic<bool> launched = false, captured = false;
   };
 
@@ -64,38 +65,46 @@ class GpuModule : public Module {
   // The vendor's handle of the code, on a device that is current.
   virtual void* load(const Api& api, int device) = 0;
 
-  Loaded& loaded(const Api& api, int device) {
-    if (Loaded* known = by_device_[device].load(std::memory_order_acquire)) return *known;
+  // Code belongs to a context.
+  Loaded& loaded(const OnDevice& on) {
+    const Api& api = on.api;
+    const int device = on.context.device;
+    const bool is_primary = on.context.handle == nullptr;
+    if (Loaded* known = by_device_[device].load(std::memory_order_acquire); known != nullptr && is_primary)
+      return *known;
     const std::lock_guard lock(mutex_);
-    if (Loaded* known = by_device_[device]) return *known;
+    for (const auto& known : owned_) {
+      if (known->context == on.context) return *known;
+    }
     const OutsideCapture outside(api);
     const auto state = std::make_shared<Loaded>();
     state->entries = std::vector<Entry>(names_.size());
     state->code = load(api, device);
-    state->device = device;
+    state->context = on.context;
     {
       const std::lock_guard listing(residents().mutex);
       residents().modules.push_back(state);
     }
-    api.check(api.device_attribute(&state->multiprocessors, Api::device_multiprocessors, device),
-              "describe the device");
+    state->multiprocessors = on.multiprocessors();
     for (size_t i = 0; i < names_.size(); ++i) {
       const std::string action = "find the kernel " + names_[i];
       api.check(api.get_function(&state->entries[i].function, state->code, names_[i].c_str()), action.c_str());
     }
-    by_device_[device] = owned_.emplace_back(state).get();
+    owned_.push_back(state);
+    if (is_primary) by_device_[device] = state.get();
     return *state;
   }
 
-  Entry& entry_for(const Api& api, const Launch& launch) {
-    Loaded& state = loaded(api, launch.device);
+  Entry& entry_for(const OnDevice& on, const Launch& launch) {
+    const Api& api = on.api;
+    Loaded& state = loaded(on);
     if (!state.captured.load(std::memory_order_relaxed)) {
       int status = 0;  // the default stream is never captured
       if (launch.stream != nullptr && (api.capture_status(launch.stream, &status) != 0 || status != 0)) {
         state.captured = true;
       } else if (!state.launched.load(std::memory_order_relaxed)) {
         state.launched = true;
-        unload_abandoned(api, launch.device);
+        unload_abandoned(api, on.context);
       }
     }
     return state.entries[launch.kernel];
@@ -123,7 +132,7 @@ class GpuModule : public Module {
   }
 
   // Spares a few, so that only programs that go through many kernels ever wait for it.
-  static void unload_abandoned(const Api& api, int device) {
+  static void unload_abandoned(const Api& api, const GpuContext& context) {
     constexpr int spared = 32;
     std::vector<std::shared_ptr<Loaded>> leaving;
     {
@@ -131,7 +140,7 @@ class GpuModule : public Module {
       const std::lock_guard lock(all.mutex);
       int abandoned = 0;
       for (auto state = all.modules.rbegin(); state != all.modules.rend(); ++state) {
-        if (state->use_count() == 1 && (*state)->device == device && !(*state)->captured && ++abandoned > spared)
+        if (state->use_count() == 1 && (*state)->context == context && !(*state)->captured && ++abandoned > spared)
           leaving.push_back(std::move(*state));
       }
       std::erase(all.modules, nullptr);
@@ -143,7 +152,7 @@ class GpuModule : public Module {
   std::mutex mutex_;
   std::vector<std::string> names_;
   std::vector<std::shared_ptr<Loaded>> owned_;
-  std::atomic<Loaded*> by_device_[max_gpus] = {};
+  std::atomic<Loaded*> by_device_[max_gpus] = {};  // in the primary contexts
 };
 
 }  // namespace tw::runtime

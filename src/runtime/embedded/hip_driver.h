@@ -26,6 +26,8 @@ using Address = GpuAddress;
 // Name here, name in HIP, value.
 #define TW_HIP_CONSTANTS(X)                                              \
   X(error_cooperative_too_large, hipErrorCooperativeLaunchTooLarge, 720) \
+  X(error_not_ready, hipErrorNotReady, 600)                              \
+  X(event_without_timing, hipEventDisableTiming, 2)                      \
   X(device_l2_bytes, hipDeviceAttributeL2CacheSize, 19)                  \
   X(device_multiprocessors, hipDeviceAttributeMultiprocessorCount, 63)   \
   X(device_shared_bytes, hipDeviceAttributeMaxSharedMemoryPerBlock, 74)  \
@@ -60,6 +62,7 @@ TW_HIP_CONSTANTS(TW_HIP_CONSTANT)
   X(copy_to_host, hipMemcpyDtoH, Result, (void*, Address, size_t))                                          \
   X(create_event, hipEventCreateWithFlags, Result, (Handle*, unsigned))                                     \
   X(record_event, hipEventRecord, Result, (Handle, Handle))                                                 \
+  X(query_event, hipEventQuery, Result, (Handle))                                                           \
   X(elapsed_time, hipEventElapsedTime, Result, (float*, Handle, Handle))                                    \
   X(destroy_event, hipEventDestroy, Result, (Handle))                                                       \
   X(await_stream, hipStreamSynchronize, Result, (Handle))
@@ -72,7 +75,8 @@ struct Driver {
   Result (*launch_cooperative)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle,
                                void**) = nullptr;
 
-  static constexpr int capture_relaxed = hip::capture_relaxed, device_multiprocessors = hip::device_multiprocessors;
+  static constexpr int capture_relaxed = hip::capture_relaxed, error_not_ready = hip::error_not_ready,
+                       event_without_timing = hip::event_without_timing;
 
   std::string problem;  // why there is no usable GPU; empty if there is one
   int devices = 0;
@@ -185,7 +189,7 @@ class OnDevice {
  public:
   using Api = Driver;
 
-  explicit OnDevice(int device) : api(driver()) {
+  explicit OnDevice(int device) : api(driver()), context{device} {
     if (device < 0 || device >= api.devices || device >= max_gpus) {
       fail_launch("there is no HIP device " + std::to_string(device));
     }
@@ -206,7 +210,14 @@ class OnDevice {
     return device;
   }
 
+  int multiprocessors() const {
+    int count = 0;
+    api.check(api.device_attribute(&count, device_multiprocessors, context.device), "describe the device");
+    return count;
+  }
+
   const Driver& api;
+  const GpuContext context;
 
  private:
   int previous_ = -1;

@@ -17,7 +17,7 @@ class HipModule : public GpuModule<hip::OnDevice> {
 
   void launch(const Launch& launch) override {
     const hip::OnDevice on(launch.device);
-    void* function = entry_for(on.api, launch).function;
+    void* function = entry_for(on, launch).function;
     const auto refuse = [&](const std::string& why) {
       fail_launch("HIP could not launch " + describe(launch) + ": " + why);
     };

@@ -17,6 +17,15 @@ namespace tw::runtime {
 using GpuAddress = unsigned long long;
 inline constexpr int max_gpus = 64;
 
+// Where code is loaded and runs: a device's primary context, or one that the caller has made, such as a green context.
+struct GpuContext {
+  int device = 0;
+  void* handle = nullptr;     // null for the primary context
+  unsigned long long id = 0;  // tells it from an earlier one with the same handle
+
+  bool operator==(const GpuContext&) const = default;
+};
+
 // Stores the grid and says whether it has any block.
 inline bool set_grid(Launch& launch, int64_t x, int64_t y, int64_t z) {
   if (x <= 0 || y <= 0 || z <= 0) return false;

@@ -40,6 +40,9 @@ SAME_PLACE(cu::LaunchConfig, attributes, CUlaunchConfig, attrs);
 SAME_PLACE(cu::LaunchConfig, attribute_count, CUlaunchConfig, numAttrs);
 SAME_PLACE(cu::LaunchAttribute, value, CUlaunchAttribute, value);
 SAME_PLACE(TensorMap, opaque, CUtensorMap, opaque);
+static_assert(agree(decltype(cu::Driver::context_resource){}, decltype(&cuCtxGetDevResource){}));
+static_assert(offsetof(cu::DeviceResource, multiprocessors) == offsetof(CUdevResource, sm.smCount) &&
+              sizeof(cu::DeviceResource) >= sizeof(CUdevResource));
 #elif defined(CHECK_HIP)
 #include <hip/hip_runtime_api.h>
 #include <hip/hiprtc.h>

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,14 @@ def two_steps():
                 B[i] = middle[i]
 
     return two_steps
+
+
+def wait_until(condition):
+    """For what another thread does."""
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < give_up
+        time.sleep(0.005)
 
 
 def compile_cpp(*arguments):

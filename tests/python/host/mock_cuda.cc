@@ -12,15 +12,21 @@ namespace {
 
 struct Function {
   std::string name;
-  long device;
+  long context;
   int shared_limit = 48 * 1024;
 };
 
-thread_local std::vector<long> contexts;  // a context is its device's number plus one
+thread_local std::vector<long> contexts;  // a primary context is its device's number plus one; others add 100
+bool streams_are_busy = false;
 std::string events;
 std::vector<int> argument_bytes;
 
 long current() { return contexts.empty() ? 0 : contexts.back(); }
+long current_device() { return current() % 100 - 1; }
+
+// An sm_120 has less shared memory than the GPUs before it.
+bool is_newer() { return std::getenv("MOCK_SM_120") != nullptr; }
+int shared_bytes() { return (is_newer() ? 99 : 227) * 1024; }
 
 template <class T>
 std::string list(const T* values, int count) {
@@ -58,9 +64,13 @@ const char* mock_take_events() {
 }
 void mock_expect_arguments(const int* bytes, int count) { argument_bytes.assign(bytes, bytes + count); }
 int mock_context_depth() { return contexts.size(); }
+void mock_keep_streams_busy(int busy) { streams_are_busy = busy != 0; }
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
+CUresult cuDriverGetVersion(int* version) {
+  const char* chosen = std::getenv("MOCK_DRIVER_VERSION");
+  return give(version, chosen != nullptr ? std::atoi(chosen) : 13000);
+}
 CUresult cuGetErrorName(CUresult, const char** name) { return give(name, "CUDA_ERROR_MOCK"); }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
 CUresult cuDeviceGetCount(int* count) { return give(count, 2); }
@@ -70,13 +80,18 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(value, 132);
-  return give(value, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+  if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) return give(value, shared_bytes());
+  return give(value, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? (is_newer() ? 12 : 9) : 0);
 }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, device + 1L); }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
 CUresult cuCtxGetDevice(CUdevice* device) {
   NEEDS_CONTEXT;
-  return give(device, current() - 1);
+  return give(device, current_device());
+}
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, (long)context); }
+CUresult cuCtxGetDevResource(CUcontext context, CUdevResource* resource, CUdevResourceType) {
+  return give(&resource->sm.smCount, (long)context > 100 ? 16 : 132);
 }
 CUresult cuCtxPushCurrent(CUcontext context) { return contexts.push_back((long)context), CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext*) { return contexts.pop_back(), CUDA_SUCCESS; }
@@ -93,26 +108,28 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   const char* bytes = static_cast<const char*>(image);
   const bool is_cubin = std::memcmp(bytes, "\177ELF", 4) == 0;
   const size_t size = is_cubin ? *reinterpret_cast<const size_t*>(bytes + 40) : std::strlen(bytes);
-  if (is_cubin && !memmem(bytes, size, "sm_90", 5)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  if (is_cubin && (is_newer() || !memmem(bytes, size, "sm_90", 5))) return CUDA_ERROR_NO_BINARY_FOR_GPU;
   if (!is_cubin && std::strstr(bytes, "sm_100")) return CUDA_ERROR_INVALID_PTX;
-  note(R"({"call": "load", "image": "%s", "device": %ld})", is_cubin ? "cubin" : "ptx", current() - 1);
+  note(R"({"call": "load", "image": "%s", "device": %ld})", is_cubin ? "cubin" : "ptx", current_device());
   return give(module, current());
 }
 CUresult cuModuleUnload(CUmodule module) {
   if ((long)module != current()) return CUDA_ERROR_INVALID_HANDLE;
-  return note(R"({"call": "unload", "device": %ld})", current() - 1);
+  return note(R"({"call": "unload", "device": %ld})", current_device());
 }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  return give(function, new Function{name, (long)module - 1});
+  return give(function, new Function{name, (long)module});
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
-  if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) ((Function*)function)->shared_limit = value;
+  if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_SUCCESS;
+  if (value > shared_bytes()) return CUDA_ERROR_INVALID_VALUE;
+  ((Function*)function)->shared_limit = value;
   return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** arguments, void**) {
   const Function& function = *(Function*)handle;
-  if (function.device != current() - 1) return CUDA_ERROR_INVALID_HANDLE;
+  if (function.context != current()) return CUDA_ERROR_INVALID_HANDLE;
   if ((int)config->sharedMemBytes > function.shared_limit || config->gridDimY > 65535) return CUDA_ERROR_INVALID_VALUE;
   unsigned cluster[3] = {1, 1, 1};
   int cooperative = 0, programmatic = 0;
@@ -128,7 +145,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
   return note(
       R"({"call": "launch", "name": "%s", "device": %ld, "grid": %s, "block": %s, "cluster": %s, "shared": %u, )"
       R"("cooperative": %d, "programmatic": %d, "stream": %ld, "arguments": %s})",
-      function.name.c_str(), function.device, list(&config->gridDimX, 3).c_str(), list(&config->blockDimX, 3).c_str(),
+      function.name.c_str(), current_device(), list(&config->gridDimX, 3).c_str(), list(&config->blockDimX, 3).c_str(),
       list(cluster, 3).c_str(), config->sharedMemBytes, cooperative, programmatic, (long)config->hStream,
       list(values.data(), values.size()).c_str());
 }
@@ -140,7 +157,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
   NEEDS_CONTEXT;
   bool valid = (long)map % 64 == 0 && base != nullptr && (long)base % 16 == 0;
   for (cuuint32_t i = 0; i < rank; ++i)
-    valid &= extents[i] > 0 && steps[i] == 1 && (i == 0 || strides[i - 1] % 16 == 0);
+    valid &= extents[i] > 0 && steps[i] == 1 && (i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] >> 40 == 0));
   if (!valid) return CUDA_ERROR_INVALID_VALUE;
   map->opaque[0] = extents[rank - 1];
   return note(R"({"call": "encode", "is_bf16": %d, "extents": %s, "strides": %s, "box": %s, "is_128": %d})",
@@ -153,7 +170,10 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return give(address, std::aligned_alloc(256, bytes / 256 * 256 + 256));
 }
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) { return cuMemAlloc(address, bytes); }
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) { return std::free((void*)address), CUDA_SUCCESS; }
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  std::free((void*)address);
+  return stream != nullptr ? note(R"({"call": "free", "stream": %ld})", (long)stream) : CUDA_SUCCESS;
+}
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream) {
   return std::memset((void*)address, value, bytes < 65536 ? bytes : 0), CUDA_SUCCESS;
 }
@@ -168,6 +188,7 @@ CUresult cuStreamSynchronize(CUstream stream) { return note(R"({"call": "await",
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, 1L); }
 CUresult cuEventRecord(CUevent, CUstream) { return CUDA_SUCCESS; }
+CUresult cuEventQuery(CUevent) { return streams_are_busy ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; }
 CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, current()); }

@@ -147,6 +147,136 @@ def test_both_launchers_pass_attributes_and_tensor_maps(with_mock):
     ''')
 
 
+def test_the_callers_context_is_kept(with_mock):
+    with_mock('''
+        host = _core.Function.parse("""
+        func f(A: global float32[4]) {
+          launch(multiprocessor_count:int32(), 1, 1, address_of(A[...]), name="k", threads=[32, 1, 1])
+        }""")
+        settings = _core.BuildSettings(_core.cuda_target("sm_90a"), False, False, [], cuda_wheel_roots(), 0, 0)
+        code = _core.Generated('extern "C" __global__ void k() {}', ["k"], host)
+        runner = _core.load(code, _core.build(code, settings), settings)
+        executable = _core.Executable(_core.make_signature(host, code, [], settings), runner, lambda variant: runner)
+
+        def launch_in(context, gpu):
+            mock.cuCtxPushCurrent_v2(ctypes.c_void_p(context))
+            executable.call((array(4, gpu=gpu),), None, True)
+            mock.cuCtxPopCurrent_v2(None)
+            return [event["grid"][0] if event["call"] == "launch" else event["call"] for event in events()]
+
+        PRIMARY, GREEN = 1, 101
+        assert launch_in(GREEN, 0) == ["load", 16] and launch_in(PRIMARY, 0) == ["load", 132]
+        assert launch_in(GREEN, 0) == [16] and launch_in(PRIMARY, 0) == [132]
+        assert launch_in(GREEN, 1) == ["load", 132]
+    ''')
+
+
+OTHER_LIBRARIES = """
+        import contextlib, types, weakref
+        tilelang.utils.frameworks.has_torch = lambda: False
+
+        class Foreign:
+            "NumPy's memory, which says that it is on the GPU."
+            def __init__(self, count):
+                self.array, self.told = np.ones(count, "float32"), []
+            def __dlpack_device__(self):
+                return 2, 0
+            def __dlpack__(self, stream, max_version=None):
+                self.told.append(stream)
+                capsule, get = self.array.__dlpack__(), ctypes.pythonapi.PyCapsule_GetPointer
+                get.restype, get.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+                ctypes.c_int.from_address(get(capsule, b"dltensor") + 8).value = 2
+                return capsule
+"""
+
+
+def test_dlpack_inputs_are_kept_until_their_stream_has_run(with_mock):
+    script = """
+        import time
+        kernel = tilelang.compile(host_kernels.two_steps())
+        for stream, told, is_kept in ((None, 1, True), (77, 77, True), (99, 99, False)):  # the last is being captured
+            x, y = Foreign(8), Foreign(8)
+            memory = weakref.ref(x.array)
+            mock.mock_keep_streams_busy(1)
+            kernel(x, 1, 0, y, stream=stream)
+            assert x.told == [told] and [event["stream"] for event in events()[-2:]] == [stream or 0] * 2
+            del x, y
+            time.sleep(0.02)
+            assert (memory() is not None) == is_kept
+            mock.mock_keep_streams_busy(0)
+            host_kernels.wait_until(lambda: memory() is None)
+        assert "torch" not in sys.modules
+    """
+    with_mock(OTHER_LIBRARIES + script)
+
+
+def test_cupy_allocates_outputs_and_scratch_on_the_stream_of_the_launch(with_mock):
+    script = """
+        streams, taken = [5], []
+
+        @contextlib.contextmanager
+        def external(stream, device):
+            streams.append(stream)
+            yield
+            streams.pop()
+
+        def empty(shape, dtype):
+            taken.append(streams[-1])
+            return Array(shape[0])
+
+        Array = type("ndarray", (Foreign,), {"__module__": "cupy"})
+        current = lambda device: types.SimpleNamespace(ptr=streams[-1])
+        cuda = types.SimpleNamespace(Device=contextlib.nullcontext, ExternalStream=external, get_current_stream=current)
+        sys.modules["cupy"] = types.SimpleNamespace(empty=empty, cuda=cuda)
+        kernel = tilelang.compile(host_kernels.two_steps(), 3)
+        for x, stream, used in ((Array(8), None, 5), (Array(8), 77, 77)):
+            assert isinstance(kernel(x, 1, 0, stream=stream), Array)
+            assert taken[-2:] == [used, used] and events()[-1]["stream"] == used
+        kernel(Foreign(8), 1, 0, stream=78)
+        assert taken[-1] == 78 and events()[-1] == dict(call="free", stream=78)
+
+        other = Foreign(8)
+        tilelang.compile(host_kernels.scale())(Array(8), 1, other)
+        assert other.told == [5] and "torch" not in sys.modules
+    """
+    with_mock(OTHER_LIBRARIES + script)
+
+
+def test_code_for_another_gpu_is_refused_with_the_reason(with_mock):
+    script = """
+        import tilelang.language as T
+
+        @T.prim_func
+        def large(A: T.Tensor((32768,), "float32")):
+            with T.Kernel(1):
+                tile = T.alloc_shared((32768,), "float32")
+                T.copy(A, tile)
+                T.copy(tile, A)
+
+        with pytest.raises(RuntimeError, match="(?s)sm_90a on device 0, an sm_120: .* runs on no other.*target="):
+            tilelang.compile(host_kernels.scale(), 2, target="cuda -arch=sm_90a")(array(4), 2)
+        with pytest.raises(RuntimeError, match="(?s)needs 131072 bytes of shared memory, and this sm_120 has 101376"):
+            tilelang.compile(large, target="cuda -arch=sm_80")(array(32768))
+    """
+    with_mock(script, MOCK_SM_120=1)
+
+
+def test_an_older_driver_gets_an_nvrtc_that_it_can_run(with_mock):
+    script = """
+        for root, major in (("new", 13), ("old", 12)):
+            os.makedirs(f"{root}/lib", exist_ok=True), os.makedirs(f"{root}/include", exist_ok=True)
+            open(f"{root}/lib/libnvrtc.so.{major}", "w").close()
+        found, is_old = _core.find_cuda_toolkit(["new", "old"]), os.environ["MOCK_DRIVER_VERSION"] < "13"
+        assert found.nvrtc == ("old/lib/libnvrtc.so.12" if is_old else "new/lib/libnvrtc.so.13")
+        assert found.headers[0] == ("old/include" if is_old else "new/include")
+        if is_old and _core.find_cuda_toolkit(cuda_wheel_roots()).nvrtc_version() > "13":
+            with pytest.raises(RuntimeError, match=r"(?s)compiled by CUDA 13.*only CUDA 12.4.*tilewright.cuda12"):
+                tilelang.compile(host_kernels.scale(), 2)(array(4), 2)
+    """
+    for version in (12040, 13000):
+        with_mock(script, MOCK_DRIVER_VERSION=version, TILEWRIGHT_NVRTC="")
+
+
 @pytest.mark.parametrize("mixed", [False, True])
 def test_tuning_spreads_over_cards_of_one_kind(with_mock, mixed):
     """The mock's times are 1 ms on the first device and 2 ms on the second."""
