@@ -29,6 +29,7 @@ from tilelang.jit import JITImpl, JITKernel
 from tilelang.jit.compiling import usable_cores
 from tilelang.language import PrimFunc
 from tilelang.log import logger as package_logger
+from tilelang.profiler.bench import check_backend
 from tilelang.transform.pass_config import normalize_pass_configs
 from tilelang.utils import device
 from tilelang.utils.tensor import TensorSupplyType
@@ -77,6 +78,15 @@ def _function_text(function: Any) -> str | None:
         return inspect.getsource(function)
     except (OSError, TypeError):
         return getattr(function, "__qualname__", function and type(function).__qualname__)
+
+
+def _report_trials(on_trial: Callable[[dict[str, Any]], Any] | None, candidates: Sequence[Candidate]) -> None:
+    """A candidate's outcome is final only after the last round. An observer that fails does not cost the search."""
+    try:
+        for index, candidate in enumerate(candidates) if on_trial else ():
+            on_trial(candidate.record(index))  # type: ignore[misc]
+    except Exception as error:
+        logger.warning("on_trial raised %r, and is not called again", error)
 
 
 class _CacheDir:
@@ -150,8 +160,9 @@ class AutoTuner:
     ) -> AutoTuner:
         """Replace the settings of `ProfileArgs`. An enclosing `set_autotune_inputs` gives the inputs."""
         given = {name: value for name, value in locals().items() if name != "self"}
-        if backend not in ("event", "cupti", "cudagraph"):
-            raise ValueError(f"unknown profiler backend {backend!r}; the choices are event, cupti and cudagraph")
+        check_backend(backend)
+        if manual_check_prog is not None and ref_prog is None and not skip_check:
+            package_logger.warning("manual_check_prog is not called without a ref_prog, so no candidate is checked")
         self.profile_args = ProfileArgs(**given)
         self._captured = get_autotune_inputs()
         self._has_profile_args = True
@@ -186,6 +197,7 @@ class AutoTuner:
         benchmark_multi_gpu: bool = False,
         early_stop: bool = False,
         early_stop_factor: float = 2.0,
+        on_trial: Callable[[dict[str, Any]], Any] | None = None,
         *,
         ray_workers: int | None = None,
         report: str | Path | None = None,
@@ -197,6 +209,7 @@ class AutoTuner:
             timeout: seconds for one round of one candidate; 0 means no limit.
             benchmark_devices, benchmark_multi_gpu: time on these local GPUs, or on all of them.
             early_stop_factor: with `early_stop`, no candidate slower than the best by more than this is timed again.
+            on_trial: is given a dict for each configuration when a search ends; a recalled result gives none.
             ray_workers: time on this many actors of the current Ray cluster.
             report: write an HTML page there.
 
@@ -204,6 +217,8 @@ class AutoTuner:
         """
         if early_stop_factor < 1:
             raise ValueError(f"early_stop_factor must be at least 1, not {early_stop_factor}")
+        if on_trial is not None and not callable(on_trial):
+            raise TypeError(f"on_trial must be a function, not {type(on_trial).__name__}")
         given = {
             "warmup": warmup,
             "rep": rep,
@@ -217,6 +232,7 @@ class AutoTuner:
         candidates = self._trace(target, backend)
         traced = [candidate for candidate in candidates if candidate.program]
         if not traced:
+            _report_trials(on_trial, candidates)
             raise self._all_failed(candidates)
 
         captured = self._captured if self._captured is not None else get_autotune_inputs()
@@ -244,6 +260,7 @@ class AutoTuner:
                     for candidate in traced:
                         candidate.forget_results()
             if winner is None:
+                cleanup.callback(_report_trials, on_trial, candidates)
                 winner, ref_latency = self._search(search, journal, workers, candidates, backend, on_gpu, profile)
         self.ref_latency_cache = ref_latency
         result = self._result(winner, ref_latency, candidates, target, backend)

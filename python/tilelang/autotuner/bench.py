@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilelang import _core
+from tilelang.profiler.poison import call_poisoned
 from tilelang.utils import frameworks
 from tilelang.utils.device import Gpu, hip_problem
 
@@ -111,15 +113,21 @@ class Bench:
         ]
         self._kernels[name] = (self._callable(_core.Executable(signature, runner(0), runner), package), written)
 
-    def run(self, kernel: str, inputs: int) -> list[Array]:
-        """The outputs of one call on fresh inputs."""
-        outputs = self._with_inputs(kernel, inputs, lambda call: call())
-        return list(map(self._fetched, outputs if isinstance(outputs, list) else [outputs]))
+    def run(self, kernel: str, inputs: int, zeros: bool) -> tuple[list[Array], list[Array | None]]:
+        """One call on fresh inputs, and outputs full of poison or of zeros. Gives those, and the written inputs."""
+        executable, written = self._kernels[kernel]
+        with self._restoring(kernel, inputs) as placed:
+            outputs = call_poisoned(executable, placed, zeros, _Recycler(self._gpu))
+            self._await()
+            return list(map(self._fetched, outputs if isinstance(outputs, list) else [outputs])), [
+                self._fetched(array) if is_written and isinstance(original, Array) else None
+                for original, array, is_written in zip(self._inputs[inputs][0], placed, written, strict=True)
+            ]
 
     def time(self, kernel: str, inputs: int, warmup: int, count: int) -> list[float]:
         """Milliseconds for each of `count` calls."""
-
-        def measure(call: Callable[[], Any]) -> list[float]:
+        with self._restoring(kernel, inputs) as placed:
+            call = self._caller(self._kernels[kernel][0], placed)
             for _ in range(warmup):
                 call()
             if self._flush is not None:
@@ -130,17 +138,15 @@ class Bench:
                 stamps.append(time.perf_counter())
             return [(end - start) * 1e3 for start, end in zip(stamps, stamps[1:], strict=False)]
 
-        return self._with_inputs(kernel, inputs, measure)
-
-    def _with_inputs(self, kernel: str, inputs: int, work: Callable[[Callable[[], Any]], Any]) -> Any:
-        executable, written = self._kernels[kernel]
+    @contextlib.contextmanager
+    def _restoring(self, kernel: str, inputs: int) -> Iterator[tuple[Any, ...]]:
+        """Gives the inputs, and afterwards puts back what the kernel wrote."""
         originals, placed = self._inputs[inputs]
         try:
-            result = work(self._caller(executable, tuple(placed)))
+            yield tuple(placed)
             self._await()
-            return result
         finally:
-            for original, array, is_written in zip(originals, placed, written, strict=False):
+            for original, array, is_written in zip(originals, placed, self._kernels[kernel][1], strict=False):
                 if is_written and isinstance(original, Array):
                     self._restore(array, original)
 
@@ -158,6 +164,7 @@ class Bench:
         kind, number = self._gpu or ("", None)
         array = _core.RawArray(value.dtype, value.shape, value.strides, number, value.offset, kind)
         array.write(value.data)
+        array.layout = {"dtype": value.dtype, "shape": value.shape, "strides": value.strides}
         return array
 
     def _fetched(self, array: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import inspect
 import itertools
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilelang import _core
 from tilelang.autotuner.bench import Code, Package
 from tilelang.autotuner.inputs import InputSet
 from tilelang.autotuner.param import Trial, plain
@@ -99,6 +101,12 @@ class Candidate:
         params = extract_params(self.program.func)
         return [param for index, param in enumerate(params) if (index in self.outputs) == outputs]
 
+    def written_params(self) -> list[KernelParam]:
+        """The outputs, and the inputs that the kernel writes."""
+        assert self.program is not None
+        params, written = extract_params(self.program.func), _core.written_parameters(self.program.ir)
+        return [param for index, param in enumerate(params) if written[index] or index in self.outputs]
+
     def follows_addresses(self) -> bool:
         """Whether the kernel reaches memory through addresses that it reads from its inputs."""
         try:
@@ -141,6 +149,21 @@ class Candidate:
 
     def forget_results(self) -> None:
         self.failure, self.times, self.round, self.checked = None, [], 0, False
+
+    def record(self, index: int) -> dict[str, Any]:
+        """What `on_trial` is given for this candidate, whose place among the configurations is `index`."""
+        trial, failure = self.trial(), self.original.failure or ""
+        status = "ok" if trial.latency is not None else "benchmark_error" if failure else "not_run"
+        if failure.startswith(("does not trace", "does not compile", "timed out")):
+            status = "timeout" if failure.startswith("timed out") else "compile_error"
+        return {
+            "status": status,
+            "index": index,
+            "config": copy.deepcopy(self.config),
+            "latency_ms": trial.latency,
+            "validation": "passed" if trial.checked else "failed" if failure.startswith("wrong") else "not_run",
+            "error": trial.failure,
+        }
 
     def trial(self) -> Trial:
         result = self.original

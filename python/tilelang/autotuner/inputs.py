@@ -7,16 +7,17 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang.autotuner.bench import Array
 from tilelang.autotuner.param import ProfileArgs, plain
 from tilelang.engine.param import KernelParam
 from tilelang.forks import cached_property
-from tilelang.profiler import assert_outputs_close, do_bench, output_list
+from tilelang.profiler import do_bench
+from tilelang.profiler.verdict import Judge, Run, output_list
 from tilelang.utils import frameworks
-from tilelang.utils.tensor import get_tensor_supply
+from tilelang.utils.tensor import get_tensor_supply, span
 
 SMALL_BYTES = 4 * 2**20  # tensors up to this size cross between processes in no time worth saving
 _numbers = itertools.count()
@@ -30,23 +31,19 @@ def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)) if all(shape) else 0
-
-
 def to_array(tensor: Any) -> Array:
     import numpy as np
 
     shape = tuple(tensor.shape)
     if hasattr(tensor, "data_ptr"):
         strides, address = tuple(tensor.stride()), tensor.data_ptr()
-        flat = tensor.detach().as_strided((_span(shape, strides),), (1,)).view(sys.modules["torch"].uint8).cpu().numpy()
+        flat = tensor.detach().as_strided((span(shape, strides),), (1,)).view(sys.modules["torch"].uint8).cpu().numpy()
     else:
         tensor = tensor.get() if hasattr(tensor, "get") else np.asarray(tensor)
         tensor = tensor.copy() if any(stride < 0 for stride in tensor.strides) else tensor
         strides, address = tuple(stride // tensor.itemsize for stride in tensor.strides), tensor.ctypes.data
         flat = np.lib.stride_tricks.as_strided(
-            tensor.view(f"V{tensor.itemsize}"), (_span(shape, strides),), (tensor.itemsize,)
+            tensor.view(f"V{tensor.itemsize}"), (span(shape, strides),), (tensor.itemsize,)
         )
     return Array(dtype_name(tensor).removesuffix("_x2"), shape, strides, flat.tobytes(), address % 256)
 
@@ -98,21 +95,28 @@ class InputSet:
         return [from_array(array, value) if isinstance(array, Array) else value for array, value in pairs]
 
     @cached_property
-    def expected(self) -> list[Any]:
+    def expected(self) -> Run:
         assert self._profile.ref_prog is not None
-        return output_list(self._profile.ref_prog(*self._copies()))
+        copies = self._copies()
+        return Run(output_list(self._profile.ref_prog(*copies)), copies)
 
-    def check(self, outputs: list[Array]) -> None:
-        """Raises unless the outputs agree with the reference's."""
+    def check(self, inputs: Sequence[KernelParam], outputs: Sequence[KernelParam], run: Callable[[bool], Any]) -> None:
+        """Raises unless a kernel with these parameters agrees with the reference. `run` is its `Bench.run`."""
         profile, expected = self._profile, self.expected
-        if len(outputs) != len(expected):
-            raise AssertionError(f"the kernel returns {len(outputs)} outputs, but the reference {len(expected)}")
-        example = next(filter(is_tensor, [*self._values, *expected]), None)
-        actual = [from_array(array, example) for array in outputs]
+        example = next(filter(is_tensor, [*self._values, *expected.outputs]), None)
+
+        def fetched(zeros: bool) -> Run:
+            return Run(*([array and from_array(array, example) for array in arrays] for arrays in run(zeros)))
+
+        judge = Judge(inputs, outputs, self._unchanged)
         if profile.manual_check_prog is not None:
-            profile.manual_check_prog(actual, expected)
+            judge.check_by(profile.manual_check_prog, fetched(False), expected)
         else:
-            assert_outputs_close(actual, expected, profile.rtol, profile.atol, profile.max_mismatched_ratio)
+            judge.check(fetched, expected, profile.rtol, profile.atol, profile.max_mismatched_ratio)
+
+    @cached_property
+    def _unchanged(self) -> list[Any]:
+        return self._copies()
 
     def time_reference(self, device: Any) -> float:
         profile, copies = self._profile, self._copies()

@@ -108,14 +108,20 @@ class Search:
         """Whether the candidate may be trusted. A reference that raises ends the search."""
         if not self._checks or candidate.checked or candidate.failure:
             return not candidate.failure
-        outputs = self._request(worker, candidate, "run")
-        if outputs is None:
+        first = self._request(worker, candidate, "run", False)
+        if first is None:
             return False
         assert candidate.inputs is not None
+
+        def run(zeros: bool) -> Any:
+            if (answer := self._request(worker, candidate, "run", True) if zeros else first) is None:
+                raise Failure(candidate.failure)
+            return answer
+
         with self._reference_lock:
             _ = candidate.inputs.expected
             try:
-                candidate.inputs.check(outputs)
+                candidate.inputs.check(candidate.params(), candidate.params(outputs=True), run)
                 candidate.checked = True
             except Exception as error:
                 self._fail(candidate, "wrong result: ", error)
@@ -214,7 +220,7 @@ class Search:
         return not candidate.failure and not candidate.twin
 
     def _has_small_outputs(self, candidate: Candidate) -> bool:
-        shapes = [param.shape for param in candidate.params(outputs=True)]
+        shapes = [param.shape for param in candidate.written_params()]
         if all(isinstance(size, int) for shape in shapes for size in shape):
             return sum(map(math.prod, shapes)) <= SMALL_BYTES // 4
         candidate.inputs = candidate.inputs or self._inputs.for_params(candidate.params())

@@ -82,15 +82,20 @@ class MetalExecutable:
 
     def call(self, arguments: Sequence[Any], stream: int | None, validate: bool) -> Any:
         """Check the arguments, allocate the outputs, and put the kernels in torch's queue."""
+        if stream not in (None, 0, -1):
+            raise ArgumentError("torch has one queue for Metal, so a stream cannot be chosen")
+        return self.call_allocating(arguments, validate, lambda own: own)
+
+    def call_allocating(self, arguments: Sequence[Any], validate: bool, wrap: Callable[[Any], Any]) -> Any:
+        """As `call`, with outputs from the framework that `wrap` makes of ours."""
         if not self._kernels and not device.has_gpu("metal"):
             raise ToolchainError(
                 "Metal kernels run on an Apple GPU through torch.mps, which is not available here\n"
                 'hint: use a Mac with Apple silicon and torch 2.7 or later, or execution_backend="simulator"'
             )
-        if stream not in (None, 0, -1):
-            raise ArgumentError("torch has one queue for Metal, so a stream cannot be chosen")
         tensors = _Tensors()
-        results, variant, launches = self._native.record(tuple(map(tensors.described, arguments)), validate, tensors)
+        shown = tuple(map(tensors.described, arguments))
+        results, variant, launches = self._native.record(shown, validate, wrap(tensors))
         for index, grid, block, values in launches:
             name, kernel = self._compiled(variant)[index]
             threads = [blocks * size for blocks, size in zip(grid, block, strict=True)]
@@ -103,7 +108,7 @@ class MetalExecutable:
                 raise ArgumentError(f"{name} would have {max(threads)} threads along one axis; Metal counts in 32 bits")
             bound = [tensors.at(value) if is_address else value for is_address, value in values]
             kernel(*bound, threads=threads, group_size=block)
-        return [shown.tensor for shown in results] if isinstance(results, list) else results.tensor
+        return [each.tensor for each in results] if isinstance(results, list) else results.tensor
 
     def _compiled(self, variant: int) -> list[tuple[str, Any]]:
         if variant not in self._kernels:

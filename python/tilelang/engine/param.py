@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tilelang import _core
@@ -19,21 +19,25 @@ def _plain(extent: Any) -> Any:
 
 @dataclass
 class KernelParam:
-    """The element type and the extents (ints or symbolic expressions; none for a scalar) of a parameter."""
+    """The element type, extents and strides (ints or symbolic expressions) of a parameter.
+
+    A scalar has no extents, and `None` for its strides. So may a tensor that is described by hand, which is then dense.
+    """
 
     dtype: Any
     shape: list[Any]
+    strides: list[Any] | None = field(default=None, compare=False)
 
     @classmethod
     def from_buffer(cls, buffer: Any) -> KernelParam:
-        return cls(buffer.dtype, [_plain(extent) for extent in buffer.shape])
+        return cls(buffer.dtype, list(map(_plain, buffer.shape)), list(map(_plain, buffer.strides)))
 
     @classmethod
     def from_var(cls, var: Any) -> KernelParam:
         return cls(var.dtype, [])
 
     def is_scalar(self) -> bool:
-        return not self.shape
+        return not self.shape and self.strides is None
 
     def is_unsigned(self) -> bool:
         return self._name().startswith("uint")
@@ -59,10 +63,33 @@ class KernelParam:
         bits = 8 if self.is_boolean() else self.tilelang_dtype().bits
         return [*self.shape[:-1], *(-(-last * bits // 8) if bits < 8 else last for last in self.shape[-1:])]
 
+    def storage_strides(self) -> list[int]:
+        """The strides of a tensor of `storage_shape`. One that is symbolic gets the least value that avoids overlap."""
+        shape, bits = self.storage_shape(), 8 if self.is_boolean() else min(self.tilelang_dtype().bits, 8)
+        strides = [
+            (stride if axis == len(shape) - 1 else -(-stride * bits // 8)) if isinstance(stride, int) else None
+            for axis, stride in enumerate(self.strides or [None] * len(shape))
+        ]
+        for axis in reversed(range(len(shape))):
+            if strides[axis] is None:
+                strides[axis] = max([1, *(size * (stride or 0) for size, stride in zip(shape, strides, strict=True))])
+        return strides  # type: ignore[return-value]
+
     def with_sizes(self, sizes: Mapping[str, int]) -> KernelParam:
-        """This parameter with the named symbols replaced by these values. A missing one is a `ValueError`."""
-        shape = [size if isinstance(size, int) else _core.evaluate_size(size.ir, dict(sizes)) for size in self.shape]
-        return KernelParam(self.dtype, shape)
+        """This parameter with the named symbols replaced by these values. A missing extent is a `ValueError`."""
+
+        def value(size: Any) -> int:
+            return size if isinstance(size, int) else _core.evaluate_size(size.ir, dict(sizes))
+
+        def value_if_known(stride: Any) -> Any:
+            try:
+                return value(stride)
+            except ValueError:
+                return stride
+
+        return KernelParam(
+            self.dtype, list(map(value, self.shape)), self.strides and [*map(value_if_known, self.strides)]
+        )
 
     def _name(self) -> str:
         return str(self.dtype).removeprefix("torch.")

@@ -122,8 +122,14 @@ def par_compile(
     compile_flags: str | Sequence[str] | None = None,
     num_workers: int | None = None,
     ignore_error: bool = False,
+    executor: str = "thread",
 ) -> list[Any]:
-    """`compile` for each function, on several threads. With `ignore_error`, a failure is logged and gives `None`."""
+    """`compile` for each function, on several threads. With `ignore_error`, a failure is logged and gives `None`.
+
+    Compiling releases the GIL, so threads use every core, and also serve `executor="process"`.
+    """
+    if executor not in ("thread", "process"):
+        raise ValueError(f'executor is "thread" or "process", not {executor!r}')
     todo = list(funcs)
     # Resolved here, since the current device and an enclosing `with Target` belong to this thread.
     resolved, backend = resolve_backend(target, execution_backend)

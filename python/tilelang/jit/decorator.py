@@ -87,7 +87,11 @@ class JITImpl(Dispatcher):
         return self.compile(*args, **kwargs).get_kernel_source()
 
     def par_compile(
-        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+        self,
+        configs: Iterable[Any],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
+        executor: str = "thread",
     ) -> list[Any]:
         """The kernel for each config, a dict of keywords or a tuple of positional arguments, compiled side by side."""
         funcs = []
@@ -95,7 +99,9 @@ class JITImpl(Dispatcher):
             if not isinstance(config, dict | tuple):
                 raise ValueError(f"a config is a dict of keywords or a tuple of arguments, not {type(config).__name__}")
             funcs.append(self.get_tir(**config) if isinstance(config, dict) else self.get_tir(*config))
-        kernels = par_compile(funcs, **self.compile_options(), num_workers=num_workers, ignore_error=ignore_error)
+        kernels = par_compile(
+            funcs, **self.compile_options(), num_workers=num_workers, ignore_error=ignore_error, executor=executor
+        )
         for kernel in filter(None, kernels):
             self.write_debug_files(kernel)
         return kernels

@@ -7,32 +7,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilelang import _core
 from tilelang.engine.param import KernelParam
 from tilelang.env import env
 from tilelang.jit.adapter.base import BaseKernelAdapter, legalize_outputs
+from tilelang.jit.adapter.tvm_ffi import NativeKernelAdapter
 from tilelang.profiler.bench import do_bench
+from tilelang.profiler.poison import call_poisoned
+from tilelang.profiler.verdict import Judge, Run, differs, output_list, readable
 from tilelang.utils.tensor import TensorSupplyType, get_tensor_supply, torch_assert_close
 
 __all__ = ["Profiler", "TensorSupplyType", "do_bench"]
 
 
-def output_list(outputs: Any) -> list[Any]:
-    return [] if outputs is None else list(outputs) if isinstance(outputs, list | tuple) else [outputs]
-
-
-def _widened(tensor: Any) -> Any:
-    if "float8" not in str(getattr(tensor, "dtype", "")):
-        return tensor
-    return tensor.float() if hasattr(tensor, "float") else tensor.astype("float32")
-
-
-def assert_outputs_close(actual: list[Any], expected: list[Any], rtol: float, atol: float, ratio: float) -> None:
-    """`torch_assert_close` on each pair in which neither is `None`."""
-    for ours, theirs in zip(actual, expected, strict=True):
-        if ours is not None and theirs is not None:
-            torch_assert_close(
-                _widened(ours), _widened(theirs), rtol, atol, ratio, base_name="tilelang", ref_name="ref"
-            )
+def _copies(values: Sequence[Any]) -> list[Any]:
+    """Copies of the tensors, which keep torch's strides and the memory that they share."""
+    return copy.deepcopy([value.detach() if hasattr(value, "detach") else value for value in values])
 
 
 @dataclass
@@ -77,15 +67,27 @@ class Profiler:
         sizes = dynamic_symbolic_constraints
         return [self.supply(p if sizes is None else p.with_sizes(sizes)) for p in self._get_params(with_output)]
 
-    def _outputs_of_both(
-        self, reference: Callable[..., Any], inputs: Sequence[Any] | None
-    ) -> tuple[list[Any], list[Any]]:
-        inputs = self._get_inputs() if inputs is None else inputs
-        expected = output_list(reference(*inputs))
-        actual = output_list(self.func(*inputs))
-        if len(actual) != len(expected):
-            raise AssertionError(f"the kernel returns {len(actual)} outputs, but the reference {len(expected)}")
-        return actual, expected
+    def _run(self, inputs: Sequence[Any], zeros: bool = False) -> Run:
+        """Runs the kernel on outputs that are full of poison, or of zeros."""
+        if not isinstance(self.func, NativeKernelAdapter):
+            return Run(output_list(self.func(*inputs)), [each if hasattr(each, "shape") else None for each in inputs])
+        outputs = call_poisoned(self.func.executable, inputs, zeros)
+        written = _core.written_parameters(self.func.mod.ir)
+        flags = [flag for index, flag in enumerate(written) if index not in self.result_idx]
+        after = [value if flag and hasattr(value, "shape") else None for value, flag in zip(inputs, flags, strict=True)]
+        return Run(output_list(outputs), after)
+
+    def _run_reference(self, reference: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Judge, Run]:
+        """Undoes what the reference does to the inputs."""
+        judge = Judge(self._get_params(), [self.params[index] for index in self.result_idx], _copies(inputs))
+        run = Run(_copies(output_list(reference(*inputs))), list(judge.before))
+        for index, (before, value) in enumerate(zip(judge.before, inputs, strict=True)):
+            if differs(before, value):
+                (run.inputs[index],) = _copies([value])
+        for before, after, value in zip(judge.before, run.inputs, inputs, strict=True):
+            if after is not before:
+                (value.detach() if hasattr(value, "detach") else value)[...] = before
+        return judge, run
 
     def assert_allclose(
         self,
@@ -95,8 +97,18 @@ class Profiler:
         rtol: float = 1e-2,
         max_mismatched_ratio: float = 0.01,
     ) -> None:
-        """Run the reference, then the kernel, on the same tensors, and compare what they return."""
-        assert_outputs_close(*self._outputs_of_both(reference_program, input_tensors), rtol, atol, max_mismatched_ratio)
+        """Run the reference, then the kernel, on the same values, and compare the outputs and written inputs.
+
+        Beyond the tolerances, no element may be left unwritten or be a NaN of the kernel's own, and small results must
+        be close for their size.
+        """
+        inputs = self._get_inputs() if input_tensors is None else input_tensors
+        judge, expected = self._run_reference(reference_program, inputs)
+
+        def run(zeros: bool) -> Run:
+            return self._run(_copies(judge.before) if zeros else inputs, zeros)
+
+        judge.check(run, expected, rtol, atol, max_mismatched_ratio)
 
     def manual_assert_close(
         self,
@@ -107,14 +119,23 @@ class Profiler:
         """As `assert_allclose`, but `manual_check_prog(kernel_outputs, reference_outputs)` judges, by raising."""
         if manual_check_prog is None:
             raise TypeError("manual_assert_close needs manual_check_prog")
-        manual_check_prog(*self._outputs_of_both(reference_program, input_tensors))
+        inputs = self._get_inputs() if input_tensors is None else input_tensors
+        judge, expected = self._run_reference(reference_program, inputs)
+        judge.check_by(manual_check_prog, self._run(inputs), expected)
 
     def assert_consistent(self, repeat: int = 10) -> None:
-        """Assert that repeated runs on the same inputs give the same outputs."""
+        """Assert that runs on the same inputs give the same outputs and written inputs, whatever the outputs held."""
         inputs = self._get_inputs()
-        first = copy.deepcopy(output_list(self.func(*inputs)))
-        for _ in range(repeat):
-            for again, before in zip(output_list(self.func(*inputs)), first, strict=True):
+        params = [*(self.params[index] for index in self.result_idx), *self._get_params()]
+
+        def results(zeros: bool) -> list[Any]:
+            run = self._run(_copies(inputs), zeros)
+            both = zip(params, [*run.outputs, *run.inputs], strict=True)
+            return [readable(param, tensor) for param, tensor in both if tensor is not None]
+
+        first = results(False)
+        for turn in range(repeat):
+            for again, before in zip(results(turn % 2 == 0), first, strict=True):
                 torch_assert_close(again, before, 1e-5, 1e-8, 0, base_name="a later run", ref_name="the first")
 
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:

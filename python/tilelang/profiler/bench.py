@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tilelang.log import logger
@@ -19,6 +20,7 @@ _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "mean": statistics.fmean,
     "median": statistics.median,
 }
+_BACKENDS = ("event", "cupti", "cudagraph", "wall")
 _ESTIMATING_CALLS = 5
 _GRAPH_REPLAYS = 10
 
@@ -40,21 +42,21 @@ class _Clock:
             times.append((time.perf_counter() - start) * 1e3)
         return times
 
-    cupti = cudagraph = event
+    cupti = cudagraph = wall = event
 
 
-class _Metal(_Clock):
-    """Times each call together with the wait for Apple's GPU."""
+class _Waiting(_Clock):
+    """Times each call together with the wait for a GPU."""
 
-    def __init__(self, fn: Callable[[], Any]) -> None:
-        self._await = sys.modules["torch"].mps.synchronize
-        super().__init__(lambda: (fn(), self._await()))
+    def __init__(self, fn: Callable[[], Any], wait: Callable[[], Any]) -> None:
+        self._await = wait
+        super().__init__(lambda: (fn(), wait()))
 
     def event(self, count: int) -> list[float]:
         self._await()
         return super().event(count)
 
-    cupti = cudagraph = event
+    cupti = cudagraph = wall = event
 
 
 class _Gpu:
@@ -142,6 +144,25 @@ def _gpu_scope(device: Any) -> contextlib.AbstractContextManager[Any] | None:
     return torch.cuda.device(device) if torch.cuda.is_available() else None
 
 
+def check_backend(backend: str) -> None:
+    if backend not in _BACKENDS:
+        raise ValueError(f"unknown profiler backend {backend!r}; the choices are {', '.join(_BACKENDS)}")
+
+
+@contextlib.contextmanager
+def suppress_stdout_stderr() -> Iterator[None]:
+    """Discards what Python or native code writes to the standard output and error."""
+    with contextlib.ExitStack() as undo:
+        null = undo.enter_context(open(os.devnull, "w"))
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+            saved = undo.enter_context(open(os.dup(stream.fileno()), "w"))
+            undo.callback(os.dup2, saved.fileno(), stream.fileno())
+            undo.callback(stream.flush)
+            os.dup2(null.fileno(), stream.fileno())
+        yield
+
+
 def do_bench(
     fn: Callable[[], Any],
     warmup: float = 25,
@@ -161,7 +182,8 @@ def do_bench(
     Args:
         warmup, rep: milliseconds to spend warming up and measuring; a positive `_n_warmup` or `_n_repeat` is a count.
         quantiles: report these in place of `return_mode` (min, max, mean or median); a list, unless there is one.
-        backend: "event" times each call; "cupti" gives the mean of the device's own work; "cudagraph" replays a graph.
+        backend: "event" times each call; "cupti" gives the mean of the device's own work; "cudagraph" replays a graph;
+            "wall" is the host's clock around each call and the wait for the device, with no flush.
         device: a CUDA or ROCm device, "mps" or "cpu"; by default the current GPU, if there is one.
         cache_size: MiB to clear between calls on a GPU, so that each finds the L2 cache cold.
         early_stop_baseline: if a first estimate is above this, return the estimate.
@@ -170,8 +192,7 @@ def do_bench(
     """
     if return_mode not in _SUMMARIES:
         raise AssertionError(f"return_mode is one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
-    if backend not in ("event", "cupti", "cudagraph"):
-        raise ValueError(f"unknown profiler backend {backend!r}; the choices are event, cupti and cudagraph")
+    check_backend(backend)
 
     def summary(times: list[float]) -> Any:
         if quantiles is None or backend == "cupti":
@@ -186,7 +207,11 @@ def do_bench(
     scope = None if on_metal else _gpu_scope(device)
     with scope or contextlib.nullcontext():
         fn()
-        timer = _Metal(fn) if on_metal else _Clock(fn) if scope is None else _Gpu(fn, cache_size, fast_flush)
+        timer: _Clock | _Gpu
+        if on_metal or (scope and backend == "wall"):
+            timer = _Waiting(fn, getattr(sys.modules["torch"], "mps" if on_metal else "cuda").synchronize)
+        else:
+            timer = _Clock(fn) if scope is None else _Gpu(fn, cache_size, fast_flush)
         estimate = max(timer.estimate(), 1e-3)
         if early_stop_baseline is not None and estimate > early_stop_baseline:
             return summary([estimate])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilelang.utils import frameworks
@@ -28,6 +28,16 @@ class TensorSupplyType(enum.Enum):
 def map_torch_type(dtype: object) -> Any:
     """The torch dtype that holds elements of `dtype`."""
     return frameworks.torch_dtype(str(dtype))
+
+
+def is_float8_dtype(dtype: object) -> bool:
+    """Whether a dtype, ours or a framework's, is a float of eight bits."""
+    return "float8" in str(dtype)
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The number of elements from a tensor's first to its last."""
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)) if all(shape) else 0
 
 
 def _integer_range(param: KernelParam) -> tuple[int, int]:
@@ -88,23 +98,34 @@ def get_tensor_supply(
 ) -> Callable[[KernelParam], Any]:
     """The function that makes a tensor for a parameter, on `device` (by default the current GPU, if there is one).
 
-    Tensors are torch's, drawn from its global generator; NumPy arrays if torch is not installed.
+    Tensors are torch's, drawn from its global generator; NumPy arrays if torch is not installed. They have the strides
+    that the parameter declares. Any object with a `dtype` and a `shape` serves as a parameter.
     """
+    from tilelang.engine.param import KernelParam
 
     def supply(param: KernelParam) -> Any:
+        if not isinstance(param, KernelParam):
+            param = KernelParam(param.dtype, list(param.shape))
         if param.is_scalar():
             raise ValueError("a scalar parameter cannot be given a made-up value; pass the inputs yourself")
         if not all(isinstance(extent, int) for extent in param.shape):
             raise ValueError(
                 f"a tensor of the symbolic shape {param.shape} cannot be made up; pass the inputs yourself"
             )
-        shape, kind = param.storage_shape(), _effective(supply_type, param)
+        shape, strides, kind = param.storage_shape(), param.storage_strides(), _effective(supply_type, param)
+        is_dense = strides == KernelParam(param.dtype, param.shape).storage_strides()
+        drawn = shape if is_dense else [span(shape, strides)]
         if not frameworks.has_torch():
-            return _numpy_values(kind, param, shape)
+            import numpy as np
+
+            values = _numpy_values(kind, param, drawn)
+            steps = [stride * values.itemsize for stride in strides]
+            return values if is_dense else np.ndarray(shape, values.dtype, values.view(np.uint8), 0, steps)
         import torch
 
         default = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        return _torch_values(kind, param, shape, device or default)
+        values = _torch_values(kind, param, drawn, device or default)
+        return values if is_dense else values.as_strided(shape, strides)
 
     return supply
 
@@ -118,21 +139,27 @@ def _attribute(tensor: Any, name: str) -> Any:
     return str(getattr(tensor, name, {"device": "cpu", "layout": "strided"}.get(name))).removeprefix("torch.")
 
 
-def _mismatches(a: Any, b: Any, rtol: float, atol: float, equal_nan: bool) -> tuple[Any, Any, Any]:
-    """The two as numbers of one type, flattened, and where they differ."""
+def as_numbers(a: Any, b: Any) -> tuple[Any, Any]:
+    """Two tensors, flattened, as floats of one type and framework."""
     names = {_attribute(tensor, "dtype") for tensor in (a, b)}
     common = "complex128" if any("complex" in name for name in names) else "float64"
     if hasattr(a, "data_ptr") and hasattr(b, "data_ptr"):
         import torch
 
-        narrow = all(t.dtype.is_floating_point for t in (a, b)) and "float64" not in names
+        narrow = all(t.dtype.is_floating_point or t.itemsize < 4 for t in (a, b)) and "float64" not in names
         a, b = (t.detach().to(a.device, getattr(torch, "float32" if narrow else common)).reshape(-1) for t in (a, b))
-        return a, b, ~torch.isclose(a, b, rtol, atol, equal_nan)
+        return a, b
     import numpy as np
 
     a, b = (t.detach().cpu().to(frameworks.torch_dtype(common)) if hasattr(t, "data_ptr") else t for t in (a, b))
-    a, b = (np.asarray(t).astype(common).reshape(-1) for t in (a, b))
-    return a, b, ~np.isclose(a, b, rtol, atol, equal_nan)
+    return np.asarray(a).astype(common).reshape(-1), np.asarray(b).astype(common).reshape(-1)
+
+
+def index_at(mask: Any, shape: Sequence[int]) -> list[int]:
+    """The index, in a tensor of this shape, of the first element that a flat mask selects."""
+    import numpy as np
+
+    return [int(i) for i in np.unravel_index(int((mask * 1).argmax()), tuple(shape))]
 
 
 def torch_assert_close(
@@ -166,17 +193,19 @@ def torch_assert_close(
         if first != second:
             raise AssertionError(f"The values for attribute '{name}' do not match: {first} != {second}")
 
-    a, b, wrong = _mismatches(tensor_a, tensor_b, rtol, atol, equal_nan)
+    import numpy as np
+
+    a, b = as_numbers(tensor_a, tensor_b)
+    wrong = ~(
+        a.isclose(b, rtol, atol, equal_nan) if hasattr(a, "data_ptr") else np.isclose(a, b, rtol, atol, equal_nan)
+    )
     count, allowed = int(wrong.sum()), math.floor(len(a) * max_mismatched_ratio)
     if verbose:
         print(f"Mismatched elements: {count} of {len(a)} ({allowed} allowed)")
     if count <= allowed:
         return True
 
-    import numpy as np
-
-    flat = int((wrong * 1).argmax())
-    index = [int(i) for i in np.unravel_index(flat, tuple(tensor_a.shape))]
+    flat, index = int((wrong * 1).argmax()), index_at(wrong, tensor_a.shape)
     with np.errstate(all="ignore"):
         difference = abs(a[wrong] - b[wrong])
         relative = difference / abs(b[wrong])

@@ -95,8 +95,8 @@ class NativeKernelAdapter(BaseKernelAdapter):
     def _convert_torch_func(self) -> Callable[..., Any]:
         if self.mod is None:
             raise ValueError("there is no module to call: tilelang.lower gives an rt_mod only with enable_host_codegen")
-        call = self.mod.executable(self.result_idx).call
-        entry = dynamo.Entry(self.mod, self.result_idx, call)
+        self.executable = self.mod.executable(self.result_idx)
+        entry = dynamo.Entry(self.mod, self.result_idx, self.executable.call)
         self.graph_name = entry.name
         is_tracing = dynamo.is_tracing
 
