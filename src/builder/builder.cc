@@ -208,9 +208,26 @@ Buffer Builder::add_buffer(BufferNode node, const Expr& pointer, Attrs attrs) {
 Buffer Builder::alloc(std::string name, DType type, Scope scope, const Exprs& shape, Attrs attrs) {
   if (scope == Scope::global && in_kernel())
     throw UserError(span_, "the global buffer {} must be allocated outside T.Kernel", name);
-  Buffer buffer = add_buffer({std::move(name), type, scope, sizes(shape)}, {}, std::move(attrs));
-  // Refuses a tile whose shape is not static, and a size that would wrap.
-  if (scope != Scope::global || as_ints(buffer->shape)) size_bytes(buffer);
+  Exprs extents = sizes(shape);
+  const bool is_sized_by_launch = scope == Scope::shared && !as_ints(extents) && !attrs.has("arrivals");
+  if (is_sized_by_launch) {
+    for (Expr& extent : extents) {
+      check_names(extent);
+      extent = expanded(extent);
+      if (is_stable(extent) &&
+          !contains(extent, [&](const Expr& part) { return part->op == Op::var && !is_symbol(part); }))
+        continue;
+      throw UserError(span_, "the shape of {} must be known when the kernel is launched, but it depends on {}", name,
+                      extent)
+          .hint(
+              "compute it from scalar parameters and the sizes of tensors, or allocate the largest size that can "
+              "occur");
+    }
+    attrs.set({"fixed", 1});  // a swizzle needs a static shape
+  }
+  Buffer buffer = add_buffer({std::move(name), type, scope, extents}, {}, std::move(attrs));
+  // Refuses a fragment or a local buffer whose shape is not static, and a size that would wrap.
+  if ((scope != Scope::global && !is_sized_by_launch) || as_ints(extents)) size_bytes(buffer);
   return buffer;
 }
 

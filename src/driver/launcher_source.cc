@@ -230,7 +230,8 @@ class Writer {
     const std::string inner = indent + "  ";
     line(indent, format("// {}", comment_text(step.text)));
     line(indent, format("if (Launch launch{{.kernel = {}, .block = {{{}}}, .cluster = {{{}}}, .shared_bytes = {},",
-                        launch.kernel, join(launch.block), join(launch.cluster), launch.shared_bytes));
+                        launch.kernel, join(launch.block), join(launch.cluster),
+                        step.value ? format("uint32_t({})", value(step.value)) : text_of(launch.shared_bytes)));
     line(indent,
          format("                  .cooperative = {}, .programmatic = {}}};", launch.cooperative, launch.programmatic));
     line(indent,

@@ -102,6 +102,7 @@ void check_alloc(const Alloc& alloc, const Place& place, const Target& target, S
     throw UserError(span, "{} is a {} buffer, which exists only while a kernel runs", buffer->name, buffer->scope)
         .hint("allocate it under `with T.Kernel(...)`, or use T.alloc_global");
   }
+  if (buffer->scope == Scope::shared && !as_ints(buffer->shape)) return;  // each launch checks it
   const Limit& limit = buffer->scope == Scope::local && target.is_gpu() ? limits::local_bytes : limits::tile_bytes;
   const Ints shape = static_shape(buffer);
   if (product(shape) > limit.most * 8 / buffer->type.total_bits())

@@ -155,7 +155,9 @@ class Planner {
                    .programmatic = attrs.flag("programmatic"),
                    .follows_pointers = attrs.flag("follows_pointers")};
     for (size_t i = 0; i < 3; ++i) step.grid.at(i) = scalar(call->args[i]);
-    for (size_t i = 3; i < call->args.size(); ++i) step.arguments.push_back(argument(substitute(call->args[i], maps_)));
+    const size_t end = call->args.size() - (attrs.flag("ends_with_shared_bytes") ? 1 : 0);
+    if (end < call->args.size()) step.value = scalar(call->args[end]);
+    for (size_t i = 3; i < end; ++i) step.arguments.push_back(argument(substitute(call->args[i], maps_)));
     return step;
   }
 

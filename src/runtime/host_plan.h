@@ -54,8 +54,8 @@ struct HostStep {
   int element_bits = 0;  // of scratch
   std::vector<HostStep> body, otherwise;
 
-  Launch launch;  // with its constant fields set
-  std::array<Expr, 3> grid;
+  Launch launch;             // with its constant fields set
+  std::array<Expr, 3> grid;  // `value`, if it is set, is the launch's shared bytes
   std::vector<KernelArgument> arguments;
 };
 

@@ -10,6 +10,8 @@ namespace {
 using Kind = HostStep::Kind;
 using Id = Formulas::Id;
 
+constexpr Id none = -1;
+
 struct PreparedArgument {
   Id value;
   DType type;
@@ -21,7 +23,7 @@ struct PreparedArgument {
 struct Step {
   Kind kind;
   int slot = 0;
-  Id value = 0;
+  Id value = none;
   std::string text;
   int element_bits = 0;
   std::vector<Step> body, otherwise;
@@ -105,6 +107,7 @@ class HostProgram : public Runner {
     Launch launch = step.launch;
     const auto extent = [&](int axis) { return formulas_.integer(step.grid[axis], frame); };
     if (!set_grid(launch, extent(0), extent(1), extent(2))) return;
+    if (step.value != none) launch.shared_bytes = formulas_.integer(step.value, frame);
     if (call.recorded != nullptr) {
       RecordedLaunch& record = call.recorded->emplace_back(RecordedLaunch{launch.kernel, launch.grid, launch.block});
       for (const auto& one : step.arguments)

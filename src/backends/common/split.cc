@@ -6,6 +6,7 @@
 
 #include "analysis/effects.h"
 #include "analysis/signals.h"
+#include "backends/common/run_time_shared.h"
 #include "backends/common/size_checks.h"
 #include "ir/visit.h"
 #include "support/error.h"
@@ -181,13 +182,17 @@ bool is_pointer(const KernelParam& param) {
   return param.var && param.var->type == dtype::handle && param.argument->op != Op::tensor_map;
 }
 
-Stmt launch_of(const DeviceKernel& device, bool follows_pointers) {
+Stmt launch_of(const DeviceKernel& device, bool follows_pointers, const Expr& shared_bytes) {
   const Kernel& kernel = device.kernel;
   Exprs args(kernel.grid.begin(), kernel.grid.end());
   for (const KernelParam& param : device.params) args.push_back(param.argument);
   Attrs attrs{{"name", device.name},
               {"threads", Ints(kernel.threads.begin(), kernel.threads.end())},
               {"shared_bytes", kernel.attrs.integer("shared_bytes")}};
+  if (shared_bytes) {
+    args.push_back(shared_bytes);
+    attrs.set({"ends_with_shared_bytes", 1});
+  }
   if (const Attr* cluster = kernel.attrs.find("cluster")) attrs.set(*cluster);
   if (has_op(kernel.body, Op::sync_grid)) attrs.set({"cooperative", 1});
   if (has_op(kernel.body, Op::pdl_sync)) attrs.set({"programmatic", 1});
@@ -230,6 +235,7 @@ SplitFunction split_kernels(const Function& fn) {
     const auto* kernel = stmt.as<Kernel>();
     if (kernel == nullptr) return std::nullopt;
     DeviceKernel device{.span = stmt.span(), .kernel = *kernel, .known = known.inside(stmt, kernel->body)};
+    const RunTimeShared shared = place_run_time_shared(device, sizes);
     if (kernel->attrs.has("entry")) {
       device.name = kernel->attrs.text("entry");
       device.params = params_of_entry(fn);
@@ -238,7 +244,8 @@ SplitFunction split_kernels(const Function& fn) {
       find_params(fn, device);
     }
     Block checked = sizes.before_launch(device);
-    checked.push_back(launch_of(split.kernels.emplace_back(std::move(device)), follows_pointers));
+    append(checked, shared.checks);
+    checked.push_back(launch_of(split.kernels.emplace_back(std::move(device)), follows_pointers, shared.bytes));
     return checked;
   });
   return split;

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/loops.h"
 #include "backends/cpu/passes.h"
+#include "ir/limits.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
 
@@ -16,7 +17,8 @@ Block place(const Block& block, int64_t top, int64_t& peak) {
   Block result;
   for (const Stmt& stmt : block) {
     const auto* alloc = stmt.as<Alloc>();
-    if (alloc == nullptr || alloc->pointer || alloc->buffer->base || size_bytes(alloc->buffer) <= most_stack_bytes) {
+    if (alloc == nullptr || alloc->pointer || alloc->buffer->base || !as_ints(alloc->buffer->shape) ||
+        size_bytes(alloc->buffer) <= most_stack_bytes) {
       result.push_back(map_blocks(stmt, [&](const Block& inner) { return place(inner, top, peak); }));
       continue;
     }
@@ -34,6 +36,7 @@ Function place_in_workspace(const Function& fn, PassContext&) {
     int64_t peak = line_bytes;  // the first line is for the message of a failed assertion
     kernel.body = place(kernel.body, peak, peak);
     kernel.attrs.set({"shared_bytes", peak});
+    kernel.attrs.set({"shared_limit", peak + limits::tile_bytes.most});  // for buffers of run-time size
     return kernel;
   });
 }

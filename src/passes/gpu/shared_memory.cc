@@ -45,7 +45,7 @@ class Lifetimes {
 
  private:
   void add(const Alloc& alloc) {
-    if (!numbers_.try_emplace(alloc.buffer, tenants_.size()).second) return;
+    if (has_run_time_size(alloc) || !numbers_.try_emplace(alloc.buffer, tenants_.size()).second) return;
     const int64_t bytes = size_bytes(alloc.buffer);
     const int64_t alignment = std::max<int64_t>(alloc.attrs.integer("swizzle_bytes") * 8, bytes >= 128 ? 128 : 16);
     Tenant& tenant = tenants_.emplace_back(
@@ -153,6 +153,10 @@ int64_t least_shared_bytes(const Kernel& kernel, bool reuse) {
 }
 
 ByteRange bytes_of(const Buffer& buffer, const Attrs& allocation) {
+  if (allocation.has("run_time_slot")) {  // apart from all others
+    const int64_t first = forever / 2 + allocation.integer("run_time_slot");
+    return {first, first + 1};
+  }
   if (!allocation.has("offset_bytes")) return {0, forever};
   return {allocation.integer("offset_bytes"), allocation.integer("offset_bytes") + size_bytes(storage(buffer))};
 }
@@ -178,6 +182,15 @@ Function plan_shared_memory(const Function& fn, PassContext& context) {
     Allocations allocations = allocations_in(kernel.body);
     for (const Tenant& tenant : best) allocations[tenant.buffer].set({"offset_bytes", tenant.offset});
     Kernel result = kernel;
+    int64_t slots = 0;
+    walk(kernel.body, [&](const Stmt& stmt) {
+      const auto* alloc = stmt.as<Alloc>();
+      if (alloc == nullptr || !has_run_time_size(*alloc)) return;
+      allocations[alloc->buffer].set({"run_time_slot", slots++});
+      result.attrs.set({"shared_limit", target.shared_bytes_per_block});
+      // torch, which launches Metal's kernels, cannot set the length of threadgroup memory.
+      if (target.kind == TargetKind::metal) result.attrs.set({"declares_all_shared", 1});
+    });
     result.body = with_allocations(kernel.body, allocations);
     // An element narrower than a word is updated through the whole word.
     result.attrs.set({"shared_bytes", round_up(best_bytes, 4)});

@@ -10,7 +10,12 @@
 
 namespace tw::gpu {
 
-// With as much reuse as lifetimes allow.
+// Whether it takes shared memory of a size that only the launch knows. backends/common/run_time_shared.h places it.
+inline bool has_run_time_size(const Alloc& alloc) {
+  return alloc.buffer->scope == Scope::shared && !alloc.buffer->base && !alloc.pointer && !as_ints(alloc.buffer->shape);
+}
+
+// Of the buffers of static size, with as much reuse as lifetimes allow.
 int64_t least_shared_bytes(const Kernel& kernel, bool reuse);
 
 // Where planning put a shared buffer.
