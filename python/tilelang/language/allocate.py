@@ -31,6 +31,7 @@ def _scope(name: str) -> str:
 
 def _allocate(shape: Any, dtype: Any, scope: str, **attrs: Any) -> Buffer:
     tracer, dtype = current(), DType(dtype)
+    attrs["array"] = scope == "local"  # as opposed to a T.alloc_var
     handle = tracer.builder.alloc(tracer.take_name(_scope(scope)), dtype, _scope(scope), irs(shape), attrs)
     return Buffer(handle, dtype, scope)
 
