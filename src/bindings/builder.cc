@@ -101,6 +101,7 @@ void bind_builder(nb::module_& m) {
   c.def("let", &Builder::let);
   c.def("define", &Builder::define);
   c.def("assume", &Builder::assume);
+  c.def("snapshot", &Builder::snapshot);
   c.def("once", &Builder::once);
   c.def("fix_indices", &Builder::fix_indices);
   c.def("simplify", &Builder::simplify);

@@ -5,6 +5,7 @@
 #include "bindings/ir_arguments.h"
 #include "builder/builder.h"
 #include "builder/index_maps.h"
+#include "builder/promotion.h"
 #include "builder/scalars.h"
 #include "ir/limits.h"
 #include "ir/rounding.h"
@@ -46,13 +47,14 @@ void bind_expr(nb::module_& m) {
   m.def("make_var", [](std::string name, nb::handle type) { return make_var(std::move(name), take<DType>(type)); });
   m.def("make_string", make_string);
   m.def("make_op", [](nb::handle op, nb::handle type, Exprs args, nb::handle attrs) {
-    return make_op(take<Op>(op), take<DType>(type), std::move(args), take<Attrs>(attrs));
+    return build::operation(take<Op>(op), take<DType>(type), std::move(args), take<Attrs>(attrs));
   });
   m.def("apply", [](nb::handle op, Exprs args, nb::handle attrs) {
     return build::apply(take<Op>(op), std::move(args), take<Attrs>(attrs));
   });
   m.def("cast", [](nb::handle type, const Expr& value) { return build::cast(take<DType>(type), value); });
   m.def("reinterpret", [](nb::handle type, const Expr& value) { return build::reinterpret(take<DType>(type), value); });
+  m.def("promoted", [](nb::handle type, const Expr& full) { return build::promoted(take<DType>(type), full); });
   m.def("as_index", [](const Expr& value, const std::string& role) { return build::as_index(value, role); });
   m.def("truth", build::truth);
   m.def("ceildiv", build::ceildiv);

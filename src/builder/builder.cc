@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "builder/promotion.h"
 #include "builder/scalars.h"
 #include "ir/text.h"
 #include "support/error.h"
@@ -112,7 +113,7 @@ void Builder::emit(const Stmt& stmt) {
 // ---- Values ----
 
 Expr Builder::let(const std::string& name, const Expr& given) {
-  Expr value = with_parts_named(given);
+  Expr value = with_parts_named(narrowed(given));
   if (value->op == Op::region) return fix_indices(value);
   if (value->op == Op::address_of) return with_args(value, {fix_indices(value->args[0])});
   if (value->type.is_none()) throw UserError(span_, "{} has no value", value);
@@ -131,7 +132,9 @@ void Builder::define(const Expr& var, const Expr& value) {
   if (typed->type.is_integer() && is_stable(typed)) definitions_[var] = typed;
 }
 
-Expr Builder::once(const Expr& value) { return has_effects(value) ? let("value", value) : value; }
+Expr Builder::snapshot(const Expr& value) { return promoted(value->type, let("value", full_value(value))); }
+
+Expr Builder::once(const Expr& value) { return has_effects(value) ? snapshot(value) : value; }
 
 Expr Builder::fix_indices(const Expr& access) {
   Exprs args = access->args;

@@ -39,6 +39,8 @@ class Builder {
   Expr let(const std::string& name, const Expr& given);
   // Gives a variable that was made earlier its value.
   void define(const Expr& var, const Expr& value);
+  // Evaluates `value` here, for the front end's own use: unlike a name, this keeps all bits of a narrow result.
+  Expr snapshot(const Expr& value);
   // `value`, safe to use several times in one statement.
   Expr once(const Expr& value);
   // An element or a region whose indices no later statement can change.

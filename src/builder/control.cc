@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "builder/builder.h"
+#include "builder/promotion.h"
 #include "builder/scalars.h"
 #include "ir/text.h"
 #include "support/error.h"
@@ -132,13 +133,13 @@ Expr Builder::close_choice(const Expr& then, const Expr& otherwise) {
   Frame frame = pop();
   If& branch = std::get<If>(frame.node.data);
   if (branch.then.empty() && frame.block.empty()) return apply(Op::select, {branch.condition, then, otherwise});
-  const DType type = common_type(then->type, otherwise->type);
+  const DType common = common_type(then->type, otherwise->type), type = type_of_choice(common, then, otherwise);
   const Buffer result = alloc("choice", type, Scope::local, {make_int(1)});
   branch.otherwise = std::move(frame.block);
   branch.then.push_back(make_stmt(span_, Store{result, {make_int(0)}, cast(type, then)}));
   branch.otherwise.push_back(make_stmt(span_, Store{result, {make_int(0)}, cast(type, otherwise)}));
   frames_.back().block.emplace_back(std::move(frame.node));
-  return make_load(result, {make_int(0)});
+  return promoted(common, make_load(result, {make_int(0)}));
 }
 
 // ---- Loops ----

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "arith/analyzer.h"
+#include "builder/promotion.h"
 #include "ir/evaluate.h"
 #include "ir/text.h"
 #include "support/error.h"
@@ -119,7 +120,8 @@ DType working_type(Op op, DType type) {
 Expr choose(const Expr& condition, const Expr& then, const Expr& otherwise) {
   DType type = common_type(then->type, otherwise->type);
   if (condition->type.lanes > 1) type = common_type(type, condition->type);
-  return make_select(truth(condition), cast(type, then), cast(type, otherwise));
+  const DType working = type_of_choice(type, then, otherwise);
+  return promoted(type, make_select(truth(condition), cast(working, then), cast(working, otherwise)));
 }
 
 Expr cast_constant(DType type, const Expr& value) {
@@ -157,6 +159,10 @@ DType common_type(DType a, DType b) {
   return (rank(a) < rank(b) ? b : a).with_lanes(std::max(a.lanes, b.lanes));
 }
 
+DType type_of_choice(DType common, const Expr& then, const Expr& otherwise) {
+  return needs_promotion(Op::select, common, {then, otherwise}) ? dtype::i32.with_lanes(common.lanes) : common;
+}
+
 Expr apply(Op op, Exprs operands, Attrs attrs) {
   TW_CHECK(operands.size() == info(op).operands.size());
   if (op == Op::select) return choose(operands[0], operands[1], operands[2]);
@@ -182,7 +188,9 @@ Expr apply(Op op, Exprs operands, Attrs attrs) {
     }
   }
   if (!is_logical) type = working_type(op, type);
-  for (Expr& operand : operands) operand = cast(type, operand);
+  const bool is_promoted = needs_promotion(op, type, operands);
+  for (Expr& operand : operands) operand = cast(is_promoted ? dtype::i32.with_lanes(type.lanes) : type, operand);
+  if (is_promoted) return promoted(result_type(op, type), apply(op, std::move(operands), std::move(attrs)));
   check_right_operand(op, operands.back());
 
   if (attrs.empty() && std::ranges::all_of(operands, is_constant)) {
@@ -196,7 +204,15 @@ Expr apply(Op op, Exprs operands, Attrs attrs) {
   return make_op(op, result_type(op, type), std::move(operands), std::move(attrs));
 }
 
-Expr cast(DType type, const Expr& value) {
+Expr operation(Op op, DType type, Exprs operands, Attrs attrs) {
+  const bool takes_any_type = is_any(op, {Op::call_extern, Op::call_pure_extern, Op::print, Op::shuffle, Op::vote});
+  for (Expr& operand : operands) operand = takes_any_type ? full_value(operand) : narrowed(operand);
+  const DType result = op == Op::shuffle ? operands.at(1)->type : type;
+  return promoted(type, make_op(op, result, std::move(operands), std::move(attrs)));
+}
+
+Expr cast(DType type, const Expr& given) {
+  const Expr value = full_value(given);
   const DType from = value->type;
   if (from == type) return value;
   if (from.is_none() || type.is_none()) throw UserError({}, "{} has no value", value);
@@ -212,7 +228,8 @@ Expr cast(DType type, const Expr& value) {
   return type.is_bool() ? truth(value) : make_op(Op::cast, type, {value});
 }
 
-Expr reinterpret(DType type, const Expr& value) {
+Expr reinterpret(DType type, const Expr& given) {
+  const Expr value = narrowed(given);
   if (value->type == type) return value;
   if (value->type.total_bits() != type.total_bits()) {
     throw UserError({}, "cannot reinterpret {} ({} bits) as {} ({} bits)", value->type, value->type.total_bits(), type,
@@ -242,6 +259,7 @@ Expr count_of_steps(const Expr& distance, const Expr& step) {
 Expr ceildiv(const Expr& a, const Expr& b) {
   const Expr floor = apply(Op::floordiv, {a, b});
   const DType type = floor->type;
+  if (needs_promotion(Op::add, type, {})) return promoted(type, ceildiv(cast(dtype::i32, a), cast(dtype::i32, b)));
   const Expr x = cast(type, a), y = cast(type, b);
   // Sizes get a form that analyses know. Like any index arithmetic, it is taken not to overflow.
   if (!is_constant(floor) && (type == dtype::i32 || type == dtype::i64) && is_stable(x) && is_stable(y)) {

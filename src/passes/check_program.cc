@@ -208,21 +208,6 @@ void warn_of_unwritten_buffers(const Function& fn, PassContext& context) {
   });
 }
 
-// C, and so TileLang, would widen the operand first.
-void warn_of_emptying_shifts(const Function& fn, PassContext& context) {
-  walk(fn.body, [&](const Stmt& stmt) {
-    for_each_operand(stmt, [&](const Expr& operand) {
-      walk(operand, [&](const Expr& expr) {
-        if (expr->op != Op::shift_left || as_int(expr->args[1]).value_or(0) < expr->type.bits) return;
-        context.declined(
-            stmt.span(), "overflow",
-            format("a shift wraps in its type, so this {} << {} is always 0; cast it to a wider type first", expr->type,
-                   *as_int(expr->args[1])));
-      });
-    });
-  });
-}
-
 // Not an error, since a condition may keep the access from running.
 void warn_of_constants_outside(const Function& fn, PassContext& context) {
   walk(fn.body, [&](const Stmt& stmt) {
@@ -245,7 +230,6 @@ void warn_of_constants_outside(const Function& fn, PassContext& context) {
 Function check_program(const Function& fn, PassContext& context) {
   check_block(fn.body, {}, context.target);
   warn_of_unwritten_buffers(fn, context);
-  warn_of_emptying_shifts(fn, context);
   warn_of_constants_outside(fn, context);
   return fn;
 }

@@ -263,7 +263,7 @@ def _beside(op: str, value: Any, other: Any) -> Ir:
             dtype = other.dtype
             bits = dtype.bits if dtype.is_integer() else 0
             if -(2**bits) <= 2 * value < 2 ** (bits + 1):
-                return typed(value, dtype)
+                return typed(value, dtype) if bits >= 32 else _core.promoted(dtype.with_lanes(1), to_ir(value))
     return to_ir(value)
 
 
@@ -302,7 +302,7 @@ def shared_value(value: Any, always: bool = False) -> PrimExpr:
 
     ir = to_ir(value)
     if active.tracer is not None:
-        ir = active.tracer.builder.let("value", ir) if always else active.tracer.builder.once(ir)
+        ir = active.tracer.builder.snapshot(ir) if always else active.tracer.builder.once(ir)
     return wrap(ir)
 
 

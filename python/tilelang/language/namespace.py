@@ -10,7 +10,6 @@ from tilelang import _core
 from tilelang.errors import CompileError, KernelTypeError, KernelValueError
 from tilelang.language.buffer import Buffer, BufferLoad, BufferRegion, Pointer, Variable
 from tilelang.language.expr import (
-    Constant,
     IntImm,
     Operators,
     PrimExpr,
@@ -103,7 +102,7 @@ class Namespace:
                 raise KernelValueError(f"the left side has {len(pattern)} names, but is given {len(items)} values")
             names = pattern if len(pattern) == len(items) else ("value",) * len(items)
             return tuple(map(self.snapshot, names, items))
-        if not isinstance(value, Operators) or isinstance(value, (Var, Constant)):
+        if not isinstance(value, Operators) or isinstance(value, Var):
             return value
         if isinstance(value, Variable) and value.is_new:
             return value

@@ -118,7 +118,7 @@ def integer_cases(rng, name):
         yield Case(f"{name} {label}", function, operands, want)
     for f in (operator.lt, operator.ge, operator.eq):
         yield Case(f"{name} {f.__name__}", f, [a, b], f(a, b))
-    product = wrapped([int(x) * int(y) for x, y in zip(a, b, strict=True)], name)
+    product = wrapped([int(x) * int(y) for x, y in zip(a, b, strict=True)], name if width >= 32 else "int32")
     yield Case(f"{name} square's sign", lambda x, y: T.cast(x * y, "float32") < 0, [a, b], product.astype(float) < 0)
 
 
@@ -263,7 +263,7 @@ def test_folded_constants_agree_with_numpy(rng, group):
         for i in np.flatnonzero(np.broadcast_to(case.where, COUNT))[:24]:
             result = case.function(*(T.dtype(x.dtype.name)(x[i].item()) for x in case.operands))
             if hasattr(result, "value"):
-                got[i], known[i] = result.value, True
+                got[i], known[i] = result.astype(result.dtype).value, True
         case.check(got, known)
         folded += known.sum()
     assert folded > 0

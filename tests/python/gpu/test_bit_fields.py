@@ -24,7 +24,7 @@ SPELLINGS = {
     "flipped": (lambda w, p, bits: T.int32(field(w, p, bits)) ^ 1, lambda x, bits: x ^ 1),
     "signed": (signed_by_shifts, lambda x, bits: (x ^ 1 << bits - 1) - (1 << bits - 1)),
     # These wrap or mix bits, and must not be taken for fields.
-    "wraps": (lambda w, p, bits: T.uint8(field(w, p, bits)) - T.uint8(1), lambda x, bits: (x - 1) % 256),
+    "wraps": (lambda w, p, bits: T.uint8(T.uint8(field(w, p, bits)) - T.uint8(1)), lambda x, bits: (x - 1) % 256),
     "holed": (lambda w, p, bits: T.int32(field(w, p, bits)) & 5, lambda x, bits: x & 5),
 }
 

@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import tilelang
 import tilelang.language as T
 from numpy.testing import assert_array_equal
 from tilelang.errors import CompileError
@@ -249,7 +248,7 @@ def test_a_product_of_four_bit_integers(on, rng):
     assert_array_equal(c, a @ b.T)
 
 
-def test_narrow_shifts_wrap_and_one_that_leaves_nothing_is_warned_of(on, rng, monkeypatch):
+def test_fields_of_a_local_buffer_are_packed_by_shifts(on, rng):
     @T.prim_func
     def main(X: T.Tensor((3, 32), "uint16"), Y: T.Tensor((3, 32), "uint32")):
         with T.Kernel(1, threads=32):
@@ -262,12 +261,9 @@ def test_narrow_shifts_wrap_and_one_that_leaves_nothing_is_warned_of(on, rng, mo
             Y[2, t] = T.cast(own[1] << 8, "uint32")
 
     x, y = rng.integers(0, 4096, (3, 32), np.uint16), np.zeros((3, 32), np.uint32)
-    warnings = []
-    monkeypatch.setattr(tilelang.logger, "warning", lambda form, *values: warnings.append(form % values))
     on.run(on.compile(main), x, y)
-    assert len(warnings) == 1 and "by_hand.py:" in warnings[0] and "uint16 << 20 is always 0" in warnings[0]
     a, b, c = x.astype(np.uint32)
-    assert_array_equal(y, [b << 8 & 0xFFFF | c >> 4, a << 16 | b, b << 8 & 0xFFFF])
+    assert_array_equal(y, [a << 20 | b << 8 | c >> 4, a << 16 | b, b << 8])
 
 
 def test_a_statement_reads_before_any_thread_writes(on, rng):
