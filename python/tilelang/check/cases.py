@@ -191,6 +191,50 @@ def _atomics(dtype: str) -> Maker:
     return make
 
 
+# ---- Forms that some versions of NVRTC compile wrongly, unless the compiler rewrites them ----
+
+
+def _neighbours(rng: np.random.Generator) -> Case:
+    @T.prim_func
+    def insertion_sort(X: T.Tensor((64,), "int32"), count: T.int32, Y: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=1):
+            T.copy(X, Y)
+            for i in T.serial(count):
+                for j in T.serial(i + 1):
+                    if Y[i - j + 1] < Y[i - j]:
+                        Y[i - j + 1], Y[i - j] = Y[i - j], Y[i - j + 1]
+
+    x = rng.permutation(64).astype("int32")
+    return Case(insertion_sort, [x, 63], np.sort(x))
+
+
+def _halved_negation(rng: np.random.Generator) -> Case:
+    @T.prim_func
+    def count_steps(X: T.Tensor((5,), "int32"), Y: T.Tensor((5,), "int32")):
+        with T.Kernel(5, threads=32) as block:
+            total = T.alloc_var("int32")
+            for k in T.serial(block, 5, 2):
+                T.sync_threads()
+                total += X[k] + 1
+            Y[block] = total
+
+    x = rng.integers(0, 100, 5, "int32")
+    return Case(count_steps, [x], np.array([(x[first::2] + 1).sum() for first in range(5)]))
+
+
+def _clamp_at_limit(rng: np.random.Generator) -> Case:
+    @T.prim_func
+    def mark_full(X: T.Tensor((128,), "int32"), limit: T.int32, Y: T.Tensor((2, 128), "int32")):
+        with T.Kernel(1, threads=128):
+            i = T.get_thread_binding()
+            held = T.max(T.min(X[i], limit), 0)
+            Y[0, i] = held
+            Y[1, i] = held == limit
+
+    x = rng.permutation(128).astype("int32") - 30
+    return Case(mark_full, [x, 40], np.stack([x.clip(0, 40), x >= 40]))
+
+
 def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     """The name and the maker of each case that suits an architecture."""
     has_ocp_float8 = arch.startswith("sm_") and int(arch[3:].rstrip("af")) >= 89
@@ -206,3 +250,6 @@ def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     yield "column sums and scan", _columns
     for dtype in ("int32", "float32"):
         yield f"atomic add {dtype}", _atomics(dtype)
+    yield "canary: loop over neighbours", _neighbours
+    yield "canary: halved negation", _halved_negation
+    yield "canary: clamp equals its limit", _clamp_at_limit

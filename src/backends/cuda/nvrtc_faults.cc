@@ -1,9 +1,12 @@
-// NVRTC 12.8 and 13.0 compile two forms of correct source wrongly; 13.5 does not. Both are rewritten for every version.
+// NVRTC compiles three forms of correct source wrongly. They are rewritten for every version, and `tilelang check` has
+// a kernel for each.
 //
 //  - In a loop that walks along neighbouring elements, as an insertion sort does, an access under a condition may get
 //    another trip's address. Keeping the loop rolled is not enough, so the indices are hidden from the compiler.
 //  - ptxas may turn `(-x >> k) + c` into one instruction that rounds the other way. `~((x - 1) >> k)` is the same
-//  number.
+//    number.
+//  - ptxas fuses `max(min(x, n), 0) == n` into one VIMNMX.RELU, whose predicate compares the result with x, whichever
+//    operand was meant. `(a ^ b) == 0` is also one instruction, and is not fused.
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -145,6 +148,74 @@ Expr without_shifted_negation(const Expr& expr, const Exprs& unrolled_vars) {
   return make_op(Op::bit_not, dtype::i32, {with_args(expr, {inverse, expr->args[1]})});
 }
 
+// The integers that the vendor's compiler may trace back to a minimum or a maximum, however that is spelled. It sees
+// through names, and through a store that a load follows.
+class Clamps {
+ public:
+  explicit Clamps(const Block& body) {
+    for (size_t before = SIZE_MAX; before != vars_.size() + buffers_.size();) {
+      before = vars_.size() + buffers_.size();
+      follow(body, false);
+    }
+  }
+
+  bool reach(const Expr& value) const {
+    if (!value->type.is_integer()) return false;
+    if (value->op == Op::load) return buffers_.has(value->buffer);
+    const bool chooses = value->op == Op::min || value->op == Op::max ||
+                         (value->op == Op::select &&
+                          (compares(value->args[0], value->args[1]) || compares(value->args[0], value->args[2])));
+    return chooses || vars_.contains(value) ||
+           std::ranges::any_of(value->args, [&](const Expr& operand) { return reach(operand); });
+  }
+
+ private:
+  // Whether `condition` may order `value` against something. A named condition is taken to.
+  static bool compares(const Expr& condition, const Expr& value) {
+    if (as_int(value)) return false;
+    return contains(condition, [&](const Expr& part) {
+      const auto has_value = [&](const Expr& side) { return same(side, value); };
+      return part->op == Op::var ? part->type.is_bool()
+                                 : (part->op == Op::lt || part->op == Op::le) && contains(part, has_value);
+    });
+  }
+
+  void follow(const Block& block, bool is_conditional) {
+    for (const Stmt& stmt : block) {
+      if (const auto* let = stmt.as<Let>(); let != nullptr && reach(let->value)) vars_.insert(let->var);
+      if (const auto* store = stmt.as<Store>()) {
+        const bool chooses = is_conditional && store->buffer->scope == Scope::local;
+        if (chooses || reach(store->value)) buffers_.add(store->buffer);
+      }
+      const auto* branch = stmt.as<If>();
+      for_each_block(stmt,
+                     [&](const Block& inner) { follow(inner, branch != nullptr && sets_what_it_tests(*branch)); });
+    }
+  }
+
+  // As in `if v > n: v = n`, or `if x < n: v = x`.
+  static bool sets_what_it_tests(const If& branch) {
+    const auto is_tested = [&](const Stmt& stmt) {
+      const auto* store = stmt.as<Store>();
+      return store != nullptr && (compares(branch.condition, store->value) ||
+                                  compares(branch.condition, make_load(store->buffer, store->indices)));
+    };
+    return std::ranges::any_of(branch.then, is_tested) || std::ranges::any_of(branch.otherwise, is_tested);
+  }
+
+  std::unordered_set<Expr> vars_;
+  BufferSet buffers_;
+};
+
+Expr without_fused_equality(const Expr& expr, const Clamps& clamps) {
+  if ((expr->op != Op::eq && expr->op != Op::ne) || expr->type.lanes > 1) return expr;
+  const Expr &a = expr->args[0], &b = expr->args[1];
+  if (!clamps.reach(a) && !clamps.reach(b)) return expr;
+  const DType type = a->type.bits > 32 ? dtype::i64 : dtype::i32;
+  const Expr difference = make_cast(type, a) ^ make_cast(type, b);
+  return with_args(expr, {make_op(Op::hidden, type, {difference}), make_int(0, type)});
+}
+
 }  // namespace
 
 Function avoid_nvrtc_faults(const Function& fn, PassContext& /*context*/) {
@@ -159,8 +230,10 @@ Function avoid_nvrtc_faults(const Function& fn, PassContext& /*context*/) {
       }
       return std::nullopt;
     });
-    kernel.body =
-        rewrite_exprs(kernel.body, [&](const Expr& expr) { return without_shifted_negation(expr, unrolled_vars); });
+    const Clamps clamps(kernel.body);
+    kernel.body = rewrite_exprs(kernel.body, [&](const Expr& expr) {
+      return without_fused_equality(without_shifted_negation(expr, unrolled_vars), clamps);
+    });
     return kernel;
   });
 }

@@ -1,5 +1,7 @@
 """Forms that NVRTC 13.0 compiles wrongly. Only a card can show that, so the source is checked too."""
 
+import operator
+
 import numpy as np
 import pytest
 import tilelang
@@ -76,3 +78,49 @@ def test_a_trip_count_that_halves_a_negated_number(on, step):
     on.run(on.compile(main), a)
     np.testing.assert_array_equal(a, expected)
     assert "~((block - 1) >> " in cuda_source(main)
+
+
+def clamped(form, relation):
+    @T.prim_func
+    def main(X: T.Tensor((128,), "int32"), limit: T.int32, Y: T.Tensor((2, 128), "int32")):
+        with T.Kernel(1, threads=128):
+            i = T.get_thread_binding()
+            x, held = X[i], T.alloc_var("int32")
+            if form == "constant":
+                held = T.max(0, T.min(x, 40))
+            elif form == "run-time":
+                held = T.max(T.min(limit, x), 0)
+            elif form == "choices":
+                below = x if x < limit else limit
+                held = 0 if below < 0 else below
+            else:
+                held = x
+                if held > limit:
+                    held = limit
+                if held < 0:
+                    held = 0
+            Y[0, i] = held
+            Y[1, i] = relation(held, 40 if form == "constant" else limit)
+
+    return main
+
+
+@pytest.mark.parametrize(
+    "relation", [operator.eq, operator.ne, lambda a, b: b - a == 0], ids=["eq", "ne", "difference"]
+)
+@pytest.mark.parametrize("form", ["constant", "run-time", "choices", "branches"])
+def test_a_clamped_value_compared_with_its_limit(on, form, relation):
+    x, y = np.arange(-30, 98, dtype="int32"), np.zeros((2, 128), "int32")
+    on.run(on.compile(clamped(form, relation)), x, 40, y)
+    np.testing.assert_array_equal(y, [x.clip(0, 40), relation(x.clip(0, 40), 40)])
+    assert "tw_hidden" in cuda_source(clamped(form, relation))
+
+
+def test_other_comparisons_stay_visible():
+    @T.prim_func
+    def main(X: T.Tensor((100,), "int32"), Y: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            i = T.get_thread_binding()
+            Y[i] = X[i] == 40 or T.max(X[i], 0) < 7
+
+    assert "tw_hidden" not in cuda_source(main)
