@@ -57,6 +57,23 @@ Expr follow(const Expr& region, const Expr& decider) {
   return make_region(region->buffer, region_starts(region), extents);
 }
 
+// `src`, less what would land beyond the end of the slice `dst`. What lands outside the buffer is dropped anyway, so a
+// slice that ends with its buffer leaves the extents as they are, which are often constants.
+Expr cut_to_slice(const Builder& b, const Expr& src, const Expr& dst) {
+  Exprs extents = region_extents(src);
+  const Exprs room = region_extents(dst);
+  auto extent = extents.begin();
+  for (size_t axis = 0; axis < room.size(); ++axis) {
+    if (is_unit(room[axis])) continue;
+    extent = std::find_if_not(extent, extents.end(), is_unit);
+    const Expr to_edge = dst->buffer->shape[axis] - dst->args[axis];
+    if (!same(*extent, room[axis]) && !b.proves(less_equal(minimum(*extent, to_edge), room[axis])))
+      *extent = b.simplify(minimum(*extent, room[axis]));
+    ++extent;
+  }
+  return make_region(src->buffer, region_starts(src), extents);
+}
+
 // A whole buffer's axes of size 1 stand in for longer ones of the other side, whose excess is then out of bounds.
 Expr stretch(const Expr& region, const Expr& other) {
   Exprs extents = region_extents(region);
@@ -175,6 +192,7 @@ void copy(Builder& b, Op op, const Expr& src, const Expr& dst, const Exprs& more
     }
     from = follow(from, to);
   } else {
+    from = cut_to_slice(b, from, to);
     to = follow(to, from);
   }
   if (op == Op::copy && attrs.flag("cluster_mask")) from = as_multicast(b, from, attrs.integer("cluster_mask"));
@@ -194,7 +212,7 @@ void transpose(Builder& b, const Expr& src, const Expr& dst) {
   const Expr from = as_region(src), to = as_region(dst);
   Exprs turned = region_extents(from);
   if (turned.size() >= 2) std::swap(turned[turned.size() - 2], turned.back());
-  if (turned.size() < 2 || !provably_equal(b, turned, region_extents(to))) {
+  if (turned.size() < 2 || !provably_equal(b, without_units(turned), without_units(region_extents(to)))) {
     throw UserError(b.span(), "T.transpose swaps the last two axes, so {} of {} cannot become {} of {}",
                     extents_text(from), name_of(from), extents_text(to), name_of(to));
   }
@@ -218,8 +236,7 @@ void fill(Builder& b, const Expr& dst, const Expr& value) {
     throw UserError(b.span(), "the extents {} exceed the shape ({}) of {}", extents_text(region), join(buffer->shape),
                     buffer->name);
   }
-  const Expr filler = is_stable(value) ? value : b.let("filler", value);
-  b.call(Op::fill, {region, cast(buffer->type, filler)});
+  b.call(Op::fill, {region, cast(buffer->type, is_stable(value) ? value : b.snapshot(value))});
 }
 
 void atomic_tile(Builder& b, const Expr& dst, const Expr& value, Attrs attrs) {

@@ -8,6 +8,9 @@ namespace tw {
 // Needs: traced IR. Changes nothing, and throws a UserError for a program that no target can run, or not this one.
 Function check_program(const Function& fn, PassContext& context);
 
+// Leaves: a fill after the allocation of each tile that is accumulated into, or read, before anything writes it.
+Function clear_accumulators(const Function& fn, PassContext& context);
+
 // Leaves: no gemm_sparse.
 Function expand_sparse(const Function& fn, PassContext& context);
 

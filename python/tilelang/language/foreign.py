@@ -11,7 +11,7 @@ from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.allocate import alloc_shared
 from tilelang.language.buffer import Buffer, BufferRegion, as_region
 from tilelang.language.context import current
-from tilelang.language.expr import Operators, PrimExpr, operation, to_ir, typed
+from tilelang.language.expr import Operators, PrimExpr, is_static, operation, to_ir, typed
 from tilelang.language.kernel import Kernel, current_launch
 from tilelang.language.tiles import copy, one_of
 
@@ -99,10 +99,14 @@ def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) ->
 
 
 def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = _GENERATORS[0]) -> None:
-    """Seeds this thread's generator, whose streams are cuRAND's. By default each thread along x has its own."""
+    """Seeds this thread's generator, whose streams are cuRAND's. By default no two threads of a grid share one."""
     launch = current_launch()
     if seq is None:
-        seq = launch.threads[0] + launch.blocks[0].astype("int64") * launch.thread_extents[0]
+        seq = 0  # the thread's number in the grid
+        axes = zip([*launch.threads, *launch.blocks], [*launch.thread_extents, *launch.grid], strict=False)
+        for index, extent in reversed(list(axes)):
+            if not (is_static(extent) and extent == 1):
+                seq = seq * extent + index.astype("int64")
     operands = (typed(value, "uint64") for value in (seed, seq, off))
     current().call("rng_init", *operands, generator=one_of(generator, _GENERATORS, "generator"))
 

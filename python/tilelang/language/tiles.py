@@ -214,7 +214,7 @@ def reduce(
         "kind": one_of(reduce_type, _REDUCTIONS, "reduce_type"),
         "dim": static_int(dim, "dim"),
         "clear": bool(static_int(clear, "clear")),
-        "propagate_nan": bool(nan_propagate) and as_buffer(out, "out").dtype in ("float16", "bfloat16"),
+        "propagate_nan": bool(nan_propagate),
     }
     current().builder.reduce(tile(buffer, "what is reduced"), tile(out, "out"), attrs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -221,9 +222,18 @@ def __fns(mask: Any, base: Any, offset: Any) -> PrimExpr:
 def _warp_reduction(name: str, op: str) -> Callable[[Any], PrimExpr]:
     def function(value: Any) -> PrimExpr:
         value = shared_value(value, always=True)
+        threads = math.prod(current_launch().thread_extents)
+        if threads % WARP_SIZE == 0:
+            for distance in (16, 8, 4, 2, 1):
+                value = shared_value(apply(op, value, shfl_xor(value, distance)))
+            return value
+        # The last warp lacks some lanes. A lane whose partner is missing reads itself, and lane 0 collects the rest.
+        thread = _linear_thread()
         for distance in (16, 8, 4, 2, 1):
-            value = shared_value(apply(op, value, shfl_xor(value, distance)))
-        return value
+            has_partner = (thread ^ distance) < threads
+            other = shared_value(shfl_xor(value, apply("select", has_partner, distance, 0)))
+            value = shared_value(apply("select", has_partner, apply(op, value, other), value), always=True)
+        return shared_value(shfl_sync(value, 0))
 
     function.__name__ = function.__qualname__ = f"warp_reduce_{name}"
     function.__doc__ = f"The {name} of `value` over each 32 lanes, in all of them."

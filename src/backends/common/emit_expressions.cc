@@ -66,8 +66,14 @@ constexpr std::pair<Op, std::string_view> math_functions[] = {
 constexpr Spelling portable_spellings[] = {
     {Op::min, "tw_min_or_nan($0, $1)", dtype::none, "propagate_nan"},
     {Op::max, "tw_max_or_nan($0, $1)", dtype::none, "propagate_nan"},
-    {Op::nextafter, "tw_next_after($0, $1)", dtype::f16},
-    {Op::nextafter, "tw_next_after($0, $1)", dtype::bf16},
+    {Op::nextafter, "tw_next_after<0x8000, 0x7c01>($0, $1)", dtype::f16},
+    {Op::nextafter, "tw_next_after<0x8000, 0x7f81>($0, $1)", dtype::bf16},
+    {Op::nextafter, "tw_next_after<0x80, 0x7f>($0, $1)", dtype::e4m3},
+    {Op::nextafter, "tw_next_after<0x80, 0x7d>($0, $1)", dtype::e5m2},
+    {Op::nextafter, "tw_next_after<0x80, 0x80>($0, $1)", dtype::e4m3fnuz},
+    {Op::nextafter, "tw_next_after<0x80, 0x80>($0, $1)", dtype::e5m2fnuz},
+    {Op::nextafter, "tw_next_after<0x100, 0xff>($0, $1)", dtype::e8m0},
+    {Op::nextafter, "tw_next_after<0x8, 0x10>($0, $1)", dtype::e2m1},
     {Op::isnan, "tw_is_nan($0)"},
     {Op::isinf, "tw_is_infinite($0)"},
     {Op::isfinite, "tw_is_finite($0)"},
@@ -137,7 +143,7 @@ std::string math_function_names() {
 // Rounding twice is harmless for + - * / and sqrt, since float32 has more than twice the digits of these types.
 Expr widen_operation(const Expr& expr) {
   if (!is_elementwise(expr) || expr->args.empty() || !is_narrow_float(expr->args[0]->type)) return expr;
-  if (expr->op == Op::nextafter && expr->type.bits == 16) return expr;
+  if (expr->op == Op::nextafter) return expr;
   if (expr->op == Op::cast) {
     if (expr->type == dtype::f32) return expr;
     return cast_op(expr->type, make_cast(dtype::f32, expr->args[0]));

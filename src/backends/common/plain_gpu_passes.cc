@@ -76,6 +76,7 @@ Function drop_cuda_details(const Function& fn, PassContext& context) {
 constexpr Pass passes[] = {
     {"CheckProgram", check_program},
     {"AssumeAlignment", assume_alignment},
+    {"ClearAccumulators", clear_accumulators},
     {"ExpandSparse", expand_sparse},
     {"InlineIndices", inline_indices},
     {"FitFragments", fit_fragments},

@@ -10,6 +10,7 @@ Backend backend() {
   static constexpr Pass passes[] = {
       {"default_to_one_thread", default_to_one_thread},
       {"check_program", check_program},
+      {"clear_accumulators", clear_accumulators},
       {"expand_sparse", expand_sparse},
       {"inline_indices", inline_indices},
       {"fit_fragments", fit_fragments},

@@ -13,6 +13,7 @@ namespace {
 constexpr Pass passes[] = {
     {"CheckProgram", check_program},
     {"AssumeAlignment", assume_alignment},
+    {"ClearAccumulators", clear_accumulators},
     {"ExpandSparse", expand_sparse},
     {"InlineIndices", inline_indices},
     {"FitFragments", fit_fragments},

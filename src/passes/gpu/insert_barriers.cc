@@ -8,6 +8,9 @@
 //
 // Starting an asynchronous copy is checked as a write but not remembered; its `async_done` is remembered but not
 // checked.
+//
+// With automatic barriers off, one hazard is still ordered: a tile operation that reads what a tile operation of its
+// own threads wrote. Which thread handles which element is our choice, so the user cannot know that it is one.
 #include <algorithm>
 
 #include "arith/enumerate.h"
@@ -33,10 +36,13 @@ struct Touch {
   bool writes = false, atomic = false, checked = true, remembered = true;
   Expr own;               // the element, if each thread has another
   ThreadRange met{0, 0};  // the threads that have passed a barrier since; the others know nothing of it
+  bool by_tile = false;   // made by a tile operation with automatic barriers off, and no barrier of the user's follows
+  Exprs signalled;        // the mbarriers at which its threads have arrived since
 
   bool operator==(const Touch& other) const {
     return buffer == other.buffer && who == other.who && writes == other.writes && atomic == other.atomic &&
-           checked == other.checked && remembered == other.remembered && met == other.met && same(own, other.own);
+           checked == other.checked && remembered == other.remembered && met == other.met && by_tile == other.by_tile &&
+           same(signalled, other.signalled) && same(own, other.own);
   }
 };
 using Touches = std::vector<Touch>;
@@ -156,7 +162,8 @@ class Inserter {
                                            threads->count >= context_.target.warp_lanes && is_users_role(stmt))};
   }
 
-  void collect(const Stmt& stmt, Who who, bool remembered, bool deep, Touches& touches) const {
+  void collect(const Stmt& stmt, Who who, bool remembered, bool deep, Touches& touches, bool in_tile = false) const {
+    in_tile |= is_collective(stmt);
     for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
       if (access->buffer->scope != Scope::shared || by == Op::ring_fill || by == Op::ring_release) return;
       const bool is_started = by == Op::cp_async || by == Op::tma_load || (!remembered && writes(how));
@@ -166,6 +173,8 @@ class Inserter {
           std::ranges::any_of(access->args, [&](const Expr& index) { return index == thread_; })) {
         touch.own = access;
       }
+      touch.by_tile = !context_.options.automatic_barriers && (in_tile || by == Op::tma_store) && !is_started &&
+                      by != Op::async_done;
       merge(touches, {touch});
     });
     if (!deep) return;
@@ -174,7 +183,7 @@ class Inserter {
     for_each_block(stmt, [&](const Block& block) {
       const Who inner = is_collective(stmt) || block.empty() ? who : who_runs(stmt, block, who).value_or(who);
       for (const Stmt& part : block)
-        collect(part, inner, remembered && !(loop != nullptr && loop->attrs.flag("async")), true, touches);
+        collect(part, inner, remembered && !(loop != nullptr && loop->attrs.flag("async")), true, touches, in_tile);
     });
   }
 
@@ -185,7 +194,9 @@ class Inserter {
     const Attrs &first = allocations_.at(a.buffer), &second = allocations_.at(b.buffer);
     if (a.buffer != b.buffer) return bytes_of(a.buffer, first).overlaps(bytes_of(b.buffer, second));
     if (first.flag("self_ordered") || (a.atomic && b.atomic) || (a.own && same(a.own, b.own))) return false;
-    return context_.options.automatic_barriers || first.flag("internal");
+    const bool reads_own_tile =
+        a.by_tile && b.by_tile && a.writes && !b.writes && a.who.threads.contains(b.who.threads);
+    return context_.options.automatic_barriers || first.flag("internal") || reads_own_tile;
   }
 
   // Conflicts inside one role are left to the walk of that role, so that other roles need not stop for them.
@@ -208,6 +219,24 @@ class Inserter {
     if (threads.count == kernel_.threads[0]) return pending.clear();
     for (Touch touch : std::exchange(pending, {})) {
       if (threads.contains(touch.who.threads) && !touch.met.contains(threads)) touch.met = threads;
+      merge(pending, {touch});
+    }
+  }
+
+  // Threads have also met once they pass a barrier for more than themselves, or await an mbarrier that they signalled.
+  void follow_users_barrier(const Stmt& stmt, ThreadRange threads, Touches& pending) const {
+    const Expr sync = call_of(stmt, Op::sync_threads), arrive = call_of(stmt, Op::mbarrier_arrive);
+    const Expr wait = call_of(stmt, Op::mbarrier_wait);
+    if (!sync && !arrive && !wait) return;
+    const bool is_wider = sync && sync->args.size() == 2 && as_int(sync->args[1]) > threads.count * planes();
+    for (Touch touch : std::exchange(pending, {})) {
+      const auto has_signalled = [&](const Expr& call) {
+        return std::ranges::any_of(touch.signalled, [&](const Expr& barrier) { return same(barrier, call->args[0]); });
+      };
+      if (touch.by_tile && touch.writes && threads.contains(touch.who.threads)) {
+        if (arrive && !has_signalled(arrive)) touch.signalled.push_back(arrive->args[0]);
+        touch.by_tile = !is_wider && !(wait && has_signalled(wait));
+      }
       merge(pending, {touch});
     }
   }
@@ -266,6 +295,7 @@ class Inserter {
       remember(touches, pending);
       if (effects_of(stmt).jumps) merge(jumped_, pending);
       if (is_barrier(stmt, who.threads)) forget(who.threads, pending);
+      if (!context_.options.automatic_barriers) follow_users_barrier(stmt, who.threads, pending);
       // A plain barrier under a branch on the thread index is for the threads that reach it.
       const Expr sync = call_of(stmt, Op::sync_threads);
       const bool is_for_some = sync && sync->args.empty() && !branches_meet_ && who.threads.count != kernel_.threads[0];

@@ -35,7 +35,7 @@ def test_how_a_copy_finds_its_extents(on, rng):
 
     q, out = draw(rng, 2, 20, 12, 16), draw(rng, 7, 8, 16, dtype=np.float16)
     edge = np.pad(q[0, 0, 7:, 5:], ((0, 3), (0, 5)))
-    want = [q[1, 8:16, 3], q[1, 2, 3:11], edge, np.vstack([edge[:3], out[3, 3:]]), edge, q[0, -8:, -1]]
+    want = [q[1, 8:16, 3], q[1, 2, 3:11], edge, *(np.vstack([edge[:3], out[k, 3:]]) for k in (3, 4)), q[0, -8:, -1]]
     want.append(np.pad(q[0, 1, :6], ((2, 0), (0, 0))))
     on.run(on.compile(main), q, out, 3)
     assert_array_equal(out, want)

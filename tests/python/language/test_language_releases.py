@@ -104,7 +104,7 @@ def test_copies_that_tma_could_do_mean_the_same(on, rng):
     x, y, z = draw(rng, 100, 64, dtype=np.float16), np.zeros((128, 64), np.float16), np.zeros((80, 64), np.float16)
     on.run(on.compile(main), x, y, z)
     assert_array_equal(y, np.pad(x, ((0, 28), (0, 0)), constant_values=7))
-    assert_array_equal(z, np.pad(np.ones((64, 64)), ((8, 8), (0, 0))))
+    assert_array_equal(z, np.pad(np.ones((16, 64)), ((8, 56), (0, 0))))
 
 
 def test_shuffles_and_copies_of_earlier_releases(on, rng):

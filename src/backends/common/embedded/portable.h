@@ -250,15 +250,15 @@ TW_FN tw_e2m1 tw_to_e2m1(float value) {
   return (tw_e2m1)(x > 0x7f800000 ? 7 : (bits ^ x) >> 28 | tw_min(tw_narrow<1, 1>(x), 7u));
 }
 
-TW_FN unsigned short tw_step_towards(unsigned bits, unsigned goal_bits, float x, float goal) {
-  if (x != x || goal != goal) return 0x7fff;
-  if (x == goal) return goal_bits;
-  return x == 0 ? (goal_bits & 0x8000) | 1 : (x < goal) == (x > 0) ? bits + 1 : bits - 1;
-}
-
-TW_FN tw_f16 tw_next_after(tw_f16 x, tw_f16 goal) {
-  return (tw_f16)tw_step_towards((unsigned)x, (unsigned)goal, tw_from_f16(x), tw_from_f16(goal));
-}
-TW_FN tw_bf16 tw_next_after(tw_bf16 x, tw_bf16 goal) {
-  return (tw_bf16)tw_step_towards((unsigned)x, (unsigned)goal, tw_from_bf16(x), tw_from_bf16(goal));
+// Neighbouring magnitudes have neighbouring bits. `Nan` is the least magnitude that is a NaN; where it is the sign bit
+// itself, the format is one of AMD's, which has that NaN in the place of -0.
+template <unsigned Sign, unsigned Nan, class T>
+TW_FN T tw_next_after(T x, T goal) {
+  const unsigned from = (unsigned)x, to = (unsigned)goal;
+  if (Nan == Sign ? from == Sign : (from & ~Sign) >= Nan) return x;
+  if (Nan == Sign ? to == Sign : (to & ~Sign) >= Nan) return goal;
+  const int here = from & Sign ? (int)(Sign - from) : (int)from, there = to & Sign ? (int)(Sign - to) : (int)to;
+  if (here == there) return goal;
+  const int next = here < there ? here + 1 : here - 1;
+  return (T)(next < 0 || (here < 0 && Nan != Sign) ? Sign - next : (unsigned)next);
 }
