@@ -1,0 +1,78 @@
+"""Sums up a run of the census, and compares it with another."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+Test = dict[str, Any]  # project, test, outcome, compiles (seconds), and kernels as [name, shapes, microseconds]
+LEAST_MICROSECONDS = 10  # below this on both sides, the timing's own overhead decides the ratio
+SLOW = 0.95
+
+
+def summarize(folder: Path) -> None:
+    """Gathers the records of each process into summary.jsonl, a line for each test."""
+    tests: dict[tuple[str, str], Test] = {}
+    for file in sorted(folder.glob("*/*.jsonl")):
+        for row in map(json.loads, file.read_text().splitlines()):
+            new = {"project": file.parent.name, "test": row["test"], "outcome": None, "kernels": [], "compiles": []}
+            test = tests.setdefault((file.parent.name, row["test"]), new)
+            test["outcome"] = row.get("outcome", test["outcome"])
+            if "us" in row:
+                test["kernels"].append([row["kernel"], row["shapes"], round(row["us"], 1)])
+            if "compile_seconds" in row:
+                test["compiles"].append(round(row["compile_seconds"], 3))
+    (folder / "summary.jsonl").write_text("".join(json.dumps(test) + "\n" for test in tests.values()))
+
+
+def read(path: Path) -> list[Test]:
+    """The tests of a run's folder, or of its summary."""
+    file = path / "summary.jsonl" if path.is_dir() else path
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def ratios(ours: list[Test], theirs: list[Test]) -> list[tuple[float, float, str, str, str]]:
+    """Their time over ours, our time, the project, the test and the name of each kernel that both timed, slowest first.
+
+    A kernel counts once for each test function and set of shapes.
+    """
+    our_times, their_times = (
+        {(test["project"], test["test"], name, shapes): us for test in run for name, shapes, us in test["kernels"]}
+        for run in (ours, theirs)
+    )
+    rows = {}
+    for key in sorted(our_times.keys() & their_times.keys()):
+        project, test, name, shapes = key
+        if max(our_times[key], their_times[key]) >= LEAST_MICROSECONDS:
+            row = (their_times[key] / our_times[key], our_times[key], project, test, name)
+            rows[project, test.partition("[")[0], name, shapes] = row
+    return sorted(rows.values())
+
+
+def describe(values: list[float]) -> str:
+    slow = sum(value < SLOW for value in values)
+    return f"{len(values)} kernels, mean {geometric_mean(values):.3f}x, lowest {min(values):.2f}x, {slow} under {SLOW}x"
+
+
+def report(ours: list[Test], theirs: list[Test]) -> bool:
+    """Prints the losses, the failures and the means. Returns whether every test that failed also failed for them."""
+    rows = ratios(ours, theirs)
+    for row in rows:
+        if row[0] < SLOW:
+            print("{:.2f}x {:7.1f} us  {} {} {}".format(*row))
+    fails_there = {(test["project"], test["test"]) for test in theirs if test["outcome"] == "failed"}
+    # A test has no outcome if its process died.
+    failed = [(test["project"], test["test"]) for test in ours if test["outcome"] in ("failed", None) and test["test"]]
+    for key in failed:
+        print("fails on both sides:" if key in fails_there else "fails:", *key)
+    for project in sorted({row[2] for row in rows}):
+        print(f"{project}: {describe([row[0] for row in rows if row[2] == project])}")
+    if rows:
+        print(f"all: {describe([row[0] for row in rows])}")
+    if compiles := [seconds for test in ours for seconds in test.get("compiles", ())]:
+        print(f"{len(compiles)} compiles, median {median(compiles):.2f} s, slowest {max(compiles):.1f} s")
+    outcomes = [test["outcome"] for test in ours]
+    print(f"{outcomes.count('passed')} passed, {len(failed)} failed, {outcomes.count('skipped')} skipped")
+    return fails_there.issuperset(failed)
