@@ -1,26 +1,39 @@
-"""The hand-written Hopper kernels beside the checkout run clean, and give the right numbers."""
+"""The hand-written Hopper kernels in `hopper/` run clean, and give the right numbers."""
 
-import importlib.util
-import re
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from bare_cuda import Map, aligned, build, launch
 
-HOPPER = next((path for up in Path(__file__).parents[4:6] if (path := up / "shared/hopper").is_dir()), None)
-pytestmark = pytest.mark.skipif(HOPPER is None, reason="the reference kernels are not beside this checkout")
+HOPPER = Path(__file__).parent / "hopper"
 
 
-def build_reference(name, switches, widths):
-    spec = importlib.util.spec_from_file_location("hopper_toolkit", HOPPER / "toolkit.py")
-    toolkit = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(toolkit)
-    wrappers = "".join(toolkit.wgmma_wrappers(n) for n in sorted(set(widths)))
-    source = (HOPPER / "prelude.cu").read_text() + wrappers + (HOPPER / f"{name}.cu").read_text()
-    # With Q in registers, attention hands its tile back to TMA without a fence after the ldmatrix.
-    source = re.sub(r"(?=__syncwarp\(\);\s+release_q\(\))", "fence_async_proxy(); ", source)
+def wgmma_wrappers(n):
+    """wgmma<A is MN-major, B is MN-major>(d, a_desc, b_desc, add) and wgmma<B is MN-major>(d, a_regs, b_desc, add)."""
+    count = n // 2
+    outputs = ", ".join(f'"+f"(d[{i}])' for i in range(count))
+
+    def slots(first, length):
+        return ", ".join(f"%{first + i}" for i in range(length))
+
+    def wrapper(flags, a_type, a_inputs):
+        a, b = slots(count, len(a_inputs)), count + len(a_inputs)
+        inputs = ", ".join([*a_inputs, '"l"(b)', '"r"((u32)add)', *(f'"n"({flag})' for flag in flags)])
+        return (
+            f"template <{', '.join('int ' + flag for flag in flags)}>\n"
+            f"DEV void wgmma(float (&d)[{count}], {a_type} a, u64 b, bool add) {{\n"
+            f'  asm volatile("{{.reg .pred p; setp.ne.u32 p, %{b + 1}, 0;"\n'
+            f'    "wgmma.mma_async.sync.aligned.m64n{n}k16.f32.f16.f16 {{{slots(0, count)}}}, "\n'
+            f'    "{a if len(a_inputs) == 1 else "{" + a + "}"}, %{b}, p, 1, 1, {slots(b + 2, len(flags))};}}"\n'
+            f"    : {outputs} : {inputs});\n}}\n"
+        )
+
+    return wrapper(["TA", "TB"], "u64", ['"l"(a)']) + wrapper(["TB"], "const u32*", [f'"r"(a[{i}])' for i in range(4)])
+
+
+def build_reference(name, switches, width):
+    source = (HOPPER / "prelude.cu").read_text() + wgmma_wrappers(width) + (HOPPER / f"{name}.cu").read_text()
     return build(source, name, flags=tuple(f"-D{key}={value}" for key, value in switches.items()))
 
 
@@ -40,7 +53,7 @@ def test_gemm(change):
     a, b, out = draw(m, k), draw(k, n), draw(m, n)
     b_map = Map(b, (64, 64), 128) if c["B_KN"] else Map(aligned(b.T), (64, c["BN"]), 128)
     launch(
-        build_reference("gemm", c, [c["BN"]]),
+        build_reference("gemm", c, c["BN"]),
         dict(a=Map(a, (64, 128), 128), b=b_map, c_map=Map(out, (64, 16), 128), c=out, m=m, n=n, k=k),
         grid=4 if c["PERSIST"] else 9,
         block=128 * (2 + c["PRODUCER"]),
@@ -65,7 +78,7 @@ def test_attention(variant):
     q, k, v, out = draw(4, heads, seq, 128)
     maps = {name: Map(x, (64, 128, 1), 128) for name, x in dict(q=q, k=k, v=v).items()}
     launch(
-        build_reference("attention", c, [128]),
+        build_reference("attention", c, 128),
         maps | dict(o=Map(out, (64, 16, 1), 128), counter=np.zeros(1, np.uint32), heads=heads, seq=seq),
         grid=4 if c["PERSIST"] else 8,
         block=256 + 128 * c["PRODUCER"],
