@@ -11,6 +11,7 @@ void bind_errors(nb::module_& m);
 void bind_fork_gate(nb::module_& m);
 void bind_interrupts(nb::module_& m);
 void bind_ir(nb::module_& m);
+void bind_statements(nb::module_& m);
 void bind_simulator(nb::module_& m);
 void bind_builder(nb::module_& m);
 void bind_launcher(nb::module_& m);

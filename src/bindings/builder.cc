@@ -91,12 +91,7 @@ void bind_builder(nb::module_& m) {
   c.def(nb::init<>());
   c.def("at", [](Builder& b, const std::string& file, int line, int column) { b.at(Span::at(file, line, column)); });
   c.def("finish", [](Builder& b, std::string name, const nb::list& items, handle attrs) {
-    std::vector<Param> params;
-    for (const handle item : items) {
-      params.push_back(nb::isinstance<Expr>(item) ? Param{.var = nb::cast<Expr>(item)}
-                                                  : Param{.buffer = take<Buffer>(item)});
-    }
-    return b.finish(std::move(name), std::move(params), take<Attrs>(attrs));
+    return b.finish(std::move(name), take<std::vector<Param>>(items), take<Attrs>(attrs));
   });
   c.def("let", &Builder::let);
   c.def("define", &Builder::define);

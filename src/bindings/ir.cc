@@ -33,6 +33,9 @@ void bind_expr(nb::module_& m) {
       .def_prop_ro("type", [](const Expr& e) { return to_string(e->type); })
       .def_prop_ro("args", [](const Expr& e) { return e->args; })
       .def_prop_ro("text", [](const Expr& e) { return e->text; })
+      .def_prop_ro("buffer", [](const Expr& e) { return e->buffer ? nb::cast(BufferHandle{e->buffer}) : nb::none(); })
+      .def_prop_ro("callee", [](const Expr& e) { return e->attrs.text("name"); })
+      .def("with_args", [](const Expr& e, Exprs args) { return with_args(e, std::move(args)); })
       .def_prop_ro("hash", [](const Expr& e) { return e->hash; })
       .def_prop_ro("value",
                    [](const Expr& e) -> nb::object {
@@ -78,6 +81,7 @@ void bind_buffer(nb::module_& m) {
                  value, [&](const Expr& e) { return e->op == Op::load && storage(e->buffer) == storage(b.buffer); });
            })
       .def_prop_ro("type", [](const BufferHandle& b) { return to_string(b.buffer->type); })
+      .def_prop_ro("scope", [](const BufferHandle& b) { return to_string(b.buffer->scope); })
       .def_prop_ro("shape", [](const BufferHandle& b) { return b.buffer->shape; })
       .def_prop_ro("strides", [](const BufferHandle& b) { return strides_of(b.buffer); })
       .def("region", [](const BufferHandle& b, Exprs starts, const Exprs& extents) {
@@ -125,6 +129,13 @@ void from_python(nb::handle source, Attrs& attrs) {
 
 void from_python(nb::handle source, Buffer& buffer) { buffer = nb::cast<const BufferHandle&>(source).buffer; }
 
+void from_python(nb::handle source, std::vector<Param>& params) {
+  for (const nb::handle item : source) {
+    params.push_back(nb::isinstance<Expr>(item) ? Param{.var = nb::cast<Expr>(item)}
+                                                : Param{.buffer = take<Buffer>(item)});
+  }
+}
+
 void bind_ir(nb::module_& m) {
   bind_expr(m);
   bind_buffer(m);
@@ -133,6 +144,7 @@ void bind_ir(nb::module_& m) {
   m.def("parse_function", [](const std::string& text) { return parse_function(text); });
   nb::class_<Function>(m, "Function")
       .def_ro("name", &Function::name)
+      .def_ro("body", &Function::body)
       .def(
           "script", [](const Function& fn, bool spans) { return to_string(fn, {.spans = spans}); },
           nb::arg("spans") = false)

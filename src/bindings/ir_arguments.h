@@ -21,6 +21,7 @@ void from_python(nb::handle source, Scope& scope);
 void from_python(nb::handle source, LoopKind& kind);
 void from_python(nb::handle source, Attrs& attrs);
 void from_python(nb::handle source, Buffer& buffer);
+void from_python(nb::handle source, std::vector<Param>& params);
 
 // An argument converted by from_python.
 template <class T>

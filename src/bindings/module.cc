@@ -7,6 +7,7 @@ NB_MODULE(_core, m) {
   tw::bind_fork_gate(m);
   tw::bind_interrupts(m);
   tw::bind_ir(m);
+  tw::bind_statements(m);
   tw::bind_simulator(m);
   tw::bind_builder(m);
   tw::bind_launcher(m);

@@ -406,11 +406,7 @@ class Parser {
 
 Function parse_function(std::string_view text) {
   Function fn = Parser(text).function();
-  try {
-    verify(fn);
-  } catch (const InternalError& error) {
-    throw UserError({}, "{}", error.what());
-  }
+  verify_given(fn);
   return fn;
 }
 

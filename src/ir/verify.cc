@@ -264,4 +264,12 @@ void verify(const Function& fn) {
   }
 }
 
+void verify_given(const Function& fn) {
+  try {
+    verify(fn);
+  } catch (const InternalError& error) {
+    throw UserError({}, "{}", error.what());
+  }
+}
+
 }  // namespace tw

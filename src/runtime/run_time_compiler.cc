@@ -183,8 +183,11 @@ std::string RunTimeCompiler::text(const std::string& what) const {
 
 void report_failed_compile(std::string_view language, const std::string& source, const std::string& log,
                            const std::vector<std::string>& command) {
-  throw ToolchainError("{}\n\nthe {} compiler failed on the source above:\n{}\ncommand: {}", source, language, log,
-                       join(command, " "));
+  const bool needs_tilelang = log.find("tl_templates/") != std::string::npos || log.find("tl::") != std::string::npos;
+  const char* hint =
+      "\nhint: this C++ uses TileLang's private headers (tl_templates, namespace tl), which Tilewright does not have";
+  throw ToolchainError("{}\n\nthe {} compiler failed on the source above:\n{}\ncommand: {}{}", source, language, log,
+                       join(command, " "), needs_tilelang ? hint : "");
 }
 
 }  // namespace tw::runtime

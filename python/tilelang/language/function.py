@@ -6,7 +6,7 @@ import ast
 import contextlib
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -29,6 +29,7 @@ from tilelang.language.source import (
     own_statements,
 )
 from tilelang.language.source_text import NoSourceError, file_name, keep_text
+from tilelang.language.statements import Stmt, block_of, node_of
 from tilelang.language.tracer import Place, Tracer
 
 _POSTPONED_ANNOTATIONS = __import__("__future__").annotations.compiler_flag
@@ -42,23 +43,55 @@ class PrimFunc:
     behind each that is a tensor. `outputs` are the positions of the `T.empty` tensors, in the order returned.
     """
 
-    def __init__(self, name: str, tracer: Tracer, names: list[str], result: Any) -> None:
+    ret_type = None
+
+    def __init__(
+        self,
+        params: Sequence[Any],
+        body: Stmt,
+        ret_type: None = None,
+        buffer_map: Mapping[Var, Buffer] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        span: Any = None,
+    ) -> None:
+        """Puts a function together from the parts of another, as a program does after it has rewritten `body`."""
+        if ret_type is not None:
+            raise KernelTypeError("a kernel returns no value, so `ret_type` must be None")
+        values = [(buffer_map or {}).get(param, param) for param in params]
+        ir_attrs = self._set_signature(values, {"global_symbol": "main", **(attrs or {})})
+        self.ir = _core.make_function(self.name, _parameter_irs(values), block_of(body), ir_attrs)
+
+    @classmethod
+    def from_trace(cls, name: str, tracer: Tracer, names: list[str], result: Any) -> PrimFunc:
+        """The function that `tracer` has collected, with its parameters in the order of `names`."""
         values = [*(tracer.params[each] for each in names if each in tracer.params), *tracer.outputs]
         positions = {id(value): position for position, value in enumerate(values)}
+        stated = {
+            "out_idx": [positions[id(output)] - len(values) for output in _returned(name, result, tracer.outputs)],
+            "pass_configs": tracer.pass_configs,
+            "compile_flags": tracer.compile_flags,
+            "may_alias": sorted({positions[id(buffer)] for buffer in tracer.may_alias if id(buffer) in positions}),
+        }
+        attrs = {f"tilelang_{key}": value for key, value in stated.items() if value}
+        self = cls.__new__(cls)
+        ir_attrs = self._set_signature(values, {"global_symbol": name, **tracer.attrs, **attrs})
         self.name = name
-        self.outputs = [positions[id(output)] for output in _returned(name, result, tracer.outputs)] or None
+        self.ir = tracer.builder.finish(name, _parameter_irs(values), ir_attrs)
+        return self
+
+    def _set_signature(self, values: list[Any], attrs: dict[str, Any]) -> dict[str, Any]:
+        """Sets all but `ir`, and gives the attributes that `ir` must have."""
         self._set_params(values)
-        self.pass_configs, self.compile_flags = tracer.pass_configs, tracer.compile_flags
-        self.attrs = {"global_symbol": name, **tracer.attrs}
-        from_end = [position - len(values) for position in self.outputs or ()]
-        stated = {"out_idx": from_end, "pass_configs": self.pass_configs, "compile_flags": self.compile_flags}
-        self.attrs.update({f"tilelang_{key}": value for key, value in stated.items() if value})
-        may_alias = sorted({positions[id(buffer)] for buffer in tracer.may_alias if id(buffer) in positions})
-        self.ir = tracer.builder.finish(
-            name,
-            [value.handle if isinstance(value, Buffer) else value.ir for value in values],
-            {"outputs": self.outputs, "may_alias": may_alias or None},
-        )
+        self.attrs, self.name = attrs, str(attrs["global_symbol"])
+        self.outputs = [position % len(values) for position in attrs.get("tilelang_out_idx", ())] or None
+        self.pass_configs = attrs.get("tilelang_pass_configs", {})
+        self.compile_flags = attrs.get("tilelang_compile_flags", [])
+        return {"outputs": self.outputs, "may_alias": attrs.get("tilelang_may_alias")}
+
+    @property
+    def body(self) -> Stmt:
+        """The statements, as nodes that `tvm.tirx.stmt_functor` can walk and rewrite."""
+        return node_of(self.ir.body)
 
     def script(self, **_: Any) -> str:
         """The function as text."""
@@ -117,6 +150,10 @@ class PrimFunc:
             result.name = str(result.attrs["global_symbol"])
             result.ir = self.ir.renamed(result.name)
         return result
+
+
+def _parameter_irs(values: list[Any]) -> list[Any]:
+    return [value.handle if isinstance(value, Buffer) else value.ir for value in values]
 
 
 def _from_text(text: str) -> PrimFunc:
@@ -199,7 +236,7 @@ class Traceable:
         """Traces the body as a whole function, whose parameters are in the order of `names`."""
         result = self.run(tracer, None, *args, **kwargs)
         tracer.builder.at(*self.place)
-        return PrimFunc(self.function.__name__, tracer, names, result)
+        return PrimFunc.from_trace(self.function.__name__, tracer, names, result)
 
 
 def prim_func(func: Callable[..., Any] | None = None, **_: Any) -> Any:

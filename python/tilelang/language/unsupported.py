@@ -18,7 +18,9 @@ _GROUPS = {
     "it is an instruction of AMD, Apple, Ascend or Volta devices": """tvm_mfma* tvm_rdna_wmma* ds_read_tr16_b64
         ds_read_tr8_b64 simdgroup_* cooperative_tensor_* ptx_mma_sm70 make_volta_swizzled_layout
         make_filled_simdgroup_matrix make_mfma_swizzle_layout make_ascend_*""",
-    "use T.copy, T.tma_copy, T.gemm or T.wgmma_gemm, which emit it": """create_tma_descriptor tma_load alloc_descriptor
+    "T.copy and T.tma_copy make their own, and C++ that takes one needs TileLang's private headers (tl_templates), "
+    "which Tilewright does not have": "create_tma_descriptor",
+    "use T.copy, T.tma_copy, T.gemm or T.wgmma_gemm, which emit it": """tma_load alloc_descriptor
         alloc_wgmma_desc initialize_wgmma_descriptor increase_descriptor_offset ptx_wgmma_* ptx_mma_sp ptx_cp_async_bulk
         ptx_cp_async_barrier ptx_arrive_* ptx_wait_barrier ptx_init_barrier_thread_count mma_fill mma_store
         make_cutlass_metadata_layout make_metadata_layout initialize_descriptor

@@ -1,4 +1,4 @@
-"""Expressions under TVM's names. Whatever is not here is looked up in `tilelang.language`."""
+"""Expressions and statements under TVM's names. Whatever is not here is looked up in `tilelang.language`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,50 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilelang import language
+from tilelang import _core, language
+from tilelang.errors import UnsupportedError
 from tilelang.language.buffer import Buffer
-from tilelang.language.expr import PrimExpr, Var, as_tuple, to_ir, typed, wrap
+from tilelang.language.expr import PrimExpr, Var, as_tuple, irs, to_ir, typed, wrap
+from tilelang.language.statements import (
+    AllocBuffer,
+    Bind,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    SBlock,
+    SeqStmt,
+    Stmt,
+    StringImm,
+    While,
+)
 from tilelang.tvm import stmt_functor
 
 __path__: list[str] = []  # so that modules among its attributes can be imported
-__all__ = ["Buffer", "IndexMap", "PrimExpr", "SizeVar", "Var", "const", "convert", "stmt_functor"]
+__all__ = [
+    "AllocBuffer",
+    "Bind",
+    "Buffer",
+    "BufferStore",
+    "Evaluate",
+    "For",
+    "ForKind",
+    "IfThenElse",
+    "IndexMap",
+    "PrimExpr",
+    "SBlock",
+    "SeqStmt",
+    "SizeVar",
+    "Stmt",
+    "StringImm",
+    "Var",
+    "While",
+    "const",
+    "convert",
+    "decl_buffer",
+    "stmt_functor",
+]
 
 expr = op = sys.modules[__name__]
 SizeVar = Var
@@ -26,6 +63,14 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> PrimExpr:
 
 
 convert = const
+
+
+def decl_buffer(shape: Any, dtype: Any = "float32", name: str = "buffer", scope: str = "global") -> Buffer:
+    """A contiguous tensor, for a parameter that a rewrite adds to a `PrimFunc`."""
+    if scope not in ("", "global"):
+        raise UnsupportedError(f"decl_buffer makes parameters, which cannot have the scope {scope!r}")
+    dtype = language.dtype(dtype)
+    return Buffer(_core.make_tensor(name, dtype, irs(shape)), dtype, "global")
 
 
 class IndexMap:

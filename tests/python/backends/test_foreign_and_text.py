@@ -164,3 +164,16 @@ def test_random_numbers_follow_curand(on, generator):
     assert_allclose(out[7, 5:7], want[5:7], atol=1e-5)
     assert_allclose(out[7, 7:], want[7:], rtol=1e-12)
     assert len(np.unique(out[:, 0])) == 32
+
+
+def test_source_that_needs_tilelangs_headers_is_told_so(tmp_path):
+    header = tmp_path / "helper.h"
+    header.write_text("#include <tl_templates/cuda/instruction/wgmma.h>\n")
+
+    @T.prim_func
+    def main(X: T.Tensor((32,), "float32")):
+        with T.Kernel(1, threads=32):
+            T.clear(X)
+
+    with pytest.raises(tilelang.errors.ToolchainError, match="TileLang's private headers"):
+        tilelang.compile(main, target="cuda -arch=sm_90a", compile_flags=["-include", str(header)])
