@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
+import tilelang
 import tilelang.language as T
 from numpy.testing import assert_allclose, assert_array_equal
 
