@@ -29,7 +29,9 @@ Block store_without_tma(Span span, const Expr& source, const Expr& destination, 
   return block;
 }
 
-Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& kernel, const Analyzer& known) {
+// A load from one of the `unfenced` tensors starts with a proxy fence.
+Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& kernel, const Analyzer& known,
+                     const BufferSet& unfenced) {
   const Expr &source = call->args[0], &destination = call->args[1];
   // TMA faults on a store that starts before its tensor.
   Expr starts_inside = make_bool(true);
@@ -68,6 +70,8 @@ Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& 
                                 guarded(span, outside, loads)})};
   }
   loads.insert(loads.begin(), make_call(span, Op::mbarrier_expect, {barrier, make_int(region_bytes(destination))}));
+  if (unfenced.has(source->buffer))
+    loads.insert(loads.begin(), make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
   return guarded(span, leader, loads);
 }
 
@@ -110,19 +114,25 @@ std::vector<InFlight> find_in_flight(const Kernel& kernel, const Analyzer& outsi
   return found;
 }
 
-// Whether TMA may meet plain writes in global memory, so that the user's proxy fences must cover that too.
-bool mixes_proxies_in_global(const Kernel& kernel) {
+// The tensors that the user's TMA copies touch, and those that the kernel writes in any other way.
+struct GlobalUses {
   BufferSet by_tma, written;
-  walk_accesses(kernel.body, [&](const Expr& access, Access how, Op by) {
-    if (access->buffer->scope != Scope::global) return;
-    if (by == Op::tma_copy || writes(how)) (by == Op::tma_copy ? by_tma : written).add(access->buffer);
-  });
-  return by_tma.meets(written) || (!by_tma.empty() && awaits_flag(kernel.body));
-}
+
+  explicit GlobalUses(const Kernel& kernel) {
+    walk_accesses(kernel.body, [&](const Expr& access, Access how, Op by) {
+      if (access->buffer->scope != Scope::global) return;
+      if (by == Op::tma_copy || writes(how)) (by == Op::tma_copy ? by_tma : written).add(access->buffer);
+    });
+  }
+};
 
 Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tma, const Target& target) {
   const std::vector<InFlight> in_flight = find_in_flight(kernel, outside);
-  const bool fences_global = mixes_proxies_in_global(kernel);
+  // Where TMA may meet plain writes in global memory, the user's proxy fences cover that too. If there are none, each
+  // load of a written tensor gets one.
+  const GlobalUses uses(kernel);
+  const bool fences_global = uses.by_tma.meets(uses.written) || (!uses.by_tma.empty() && awaits_flag(kernel.body));
+  const BufferSet unfenced = has_op(kernel.body, Op::fence_proxy_async) ? BufferSet() : uses.written;
   // The buffers that a wait names must be visible to it, wherever they were allocated.
   Block body;
   const Block lowered =
@@ -152,7 +162,7 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
           if (!target.has_tma)
             throw UserError(span, "T.tma_copy needs sm_90 or later, and the target is {}", target.arch)
                 .hint("use T.copy");
-          return lower_tma_copy(span, call, tma, kernel, known);
+          return lower_tma_copy(span, call, tma, kernel, known, unfenced);
         }
         if (call->op == Op::fence_proxy_async && fences_global)
           return Block{make_call(span, call->op, {}, {{"global", 1}})};

@@ -265,3 +265,22 @@ def test_no_load_runs_ahead_of_a_store_under_another_name(on, rng):
     for k in range(4):
         expected[k + 1] = np.clip(expected[k] @ expected[k], -2, 2)
     np.testing.assert_array_equal(a.cpu(), expected)
+
+
+@pytest.mark.parametrize("neighbour", [0, 1])
+def test_a_tma_load_sees_what_threads_stored_in_global_memory(on_hopper, neighbour):
+    @T.prim_func
+    def main(Middle: T.Tensor((128, 64), "float32"), Out: T.Tensor((128, 64), "float32")):
+        with T.Kernel(2, threads=128) as b:
+            tile, full = T.alloc_shared((64, 64), "float32"), T.alloc_barrier(128)
+            for i, j in T.Parallel(64, 64):
+                Middle[b * 64 + i, j] = b + 1
+            T.sync_grid()
+            T.tma_copy(Middle[(b ^ neighbour) * 64, 0], tile, barrier=full)
+            T.mbarrier_arrive(full)
+            T.mbarrier_wait_parity(full, 0)
+            T.copy(tile, Out[b * 64, 0])
+
+    middle, out = np.zeros((2, 128, 64), np.float32)
+    on_hopper.run(on_hopper.compile(main), middle, out)
+    assert (out[:64] == 1 + neighbour).all() and (out[64:] == 2 - neighbour).all()
