@@ -94,6 +94,9 @@ void GridShadow::check_read(std::byte* address, const Entry& read, const Clock& 
     if ((write.follower && write.publishes) || was_polled(granule, write, read, clock)) {
       open &= ~write.access.bytes;
     } else if (unknown_lanes(write, read, clock) != write.access.lanes) {
+      if (read.access.engine == Engine::tma && write.access.engine == Engine::thread && !has_proxy_fence_ &&
+          !unfenced_.address)
+        unfenced_ = describe(address + std::countr_zero<uint16_t>(write.access.bytes & open), write, read);
       if (!is_atomic(write.access.effect)) open &= ~write.access.bytes;
     } else if (write.changed & open) {
       suspect(address, write.changed & open, write.before.data(), write, read);

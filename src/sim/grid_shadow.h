@@ -39,12 +39,15 @@ class GridShadow {
   void access(Thread& thread, const Access& access, std::byte* begin, size_t bytes);
   // The atomic write that was just announced is a release, or follows a fence.
   void note_release();
+  void note_proxy_fence() { has_proxy_fence_ = true; }
   // Judges the writes that have taken place since. Call before the next write, and before another cluster runs.
   void settle();
   void finish(Cluster& cluster);
 
   // The first two writes that nothing orders; it has no address if there are none.
   const Race& race() const { return race_; }
+  // The first TMA read of another cluster's ordinary write, if no thread at all had passed a proxy fence by then.
+  const Race& unfenced() const { return unfenced_; }
   std::map<CallStack, Suspect>& suspects() { return suspects_; }
 
  private:
@@ -92,7 +95,8 @@ class GridShadow {
   std::unordered_map<const std::byte*, Granule> granules_;
   std::vector<Pending> pending_;
   uint64_t serial_ = 0;
-  Race race_;
+  bool has_proxy_fence_ = false;
+  Race race_, unfenced_;
   std::map<CallStack, Suspect> suspects_;
 };
 

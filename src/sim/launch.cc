@@ -97,6 +97,9 @@ class RaceCheck {
       Overlaps overlaps;
       const Outcome outcome = watch(order, shadow, overlaps);
       if (shadow.race().address) report(shadow.race(), "");
+      if (shadow.unfenced().address)
+        throw SimulationError(run_.conclude("missing proxy fence on " + shadow.unfenced().words,
+                                            "TMA sees another block's ordinary write only after fence.proxy.async"));
       if (!outcome.is_finished) return std::nullopt;
       // Where blocks draw their work from a counter, this order may have led them to other pages.
       const size_t pages = watched_.size();

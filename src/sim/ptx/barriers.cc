@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "sim/grid_shadow.h"
 #include "sim/ptx/atomics.h"
 #include "sim/ptx/warps.h"
 #include "sim/report.h"
@@ -176,7 +177,9 @@ Action decode_fence(Decoder& in) {
     return [space = in.space()](Frame& f) {
       Order& order = f.thread.cluster->order();
       if (space != StateSpace::global) order.fence_proxy(f.thread.id, Space::shared);
-      if (space <= StateSpace::global) order.fence_proxy(f.thread.id, Space::global);
+      if (space > StateSpace::global) return;
+      order.fence_proxy(f.thread.id, Space::global);
+      if (GridShadow* grid = f.thread.cluster->run().grid_shadow) grid->note_proxy_fence();
     };
   }
   const bool for_mbarriers = in.take("mbarrier_init");

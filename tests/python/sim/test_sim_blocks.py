@@ -241,6 +241,11 @@ def test_a_flag_orders_only_what_came_before_its_own_fence(cluster):
     assert fault(protocol(other), arguments(), **how).startswith("data race")
 
 
+def with_map(omit):
+    rest = arguments(omit)
+    return dict(map=Map(rest["data"].reshape(-1, 16), (16, 4)), **rest)
+
+
 def test_a_flag_needs_the_wait_for_a_tma_store():
     source = (
         HELPERS
@@ -256,15 +261,29 @@ def test_a_flag_needs_the_wait_for_a_tma_store():
       } else { await(flags, 1); out[t] = data[t]; }
     }"""
     )
-
-    def given(omit):
-        rest = arguments(omit)
-        return dict(map=Map(rest["data"].reshape(-1, 16), (16, 4)), **rest)
-
-    run(source, clean := given(0), grid=2, block=64, shared=256)
+    run(source, clean := with_map(0), grid=2, block=64, shared=256)
     assert (clean["out"] == 5).all()
-    message = fault(source, given(1), grid=2, block=64, shared=256)
+    message = fault(source, with_map(1), grid=2, block=64, shared=256)
     assert message.startswith(RACE + "map[0], which is also data[0]") and "TMA write" in message
+
+
+def test_a_tma_load_of_another_blocks_data_needs_a_proxy_fence():
+    source = (
+        HELPERS
+        + """KERNEL(MAP map, int* data, int* flags, int* out, int omit) {
+      void* bar = smem + 256;
+      if (t == 0) { init(bar, 1); asm volatile("fence.mbarrier_init.release.cluster;"); }
+      if (b == 0) data[t] = 5;
+      __syncthreads();
+      if (b == 0) { if (t == 0) release(flags, 1); return; }
+      if (t == 0) { await(flags, 1); STEP(1, proxy_fence()) expect(bar, 256); tma_load(smem, map, bar, 0, 0); }
+      wait(bar, 0);
+      out[t] = ((int*)smem)[t];
+    }"""
+    )
+    run(source, clean := with_map(0), grid=2, block=64, shared=264)
+    assert (clean["out"] == 5).all()
+    assert fault(source, with_map(1), grid=2, block=64, shared=264).startswith("missing proxy fence on map[")
 
 
 COPY = (
