@@ -1,4 +1,5 @@
 // The stages of a compile, the cache and the toolchains. Whatever takes long releases the GIL.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -135,6 +136,8 @@ void bind_building(nb::module_& m) {
 }
 
 void bind_libraries(nb::module_& m) {
+  m.attr("LIBRARY_CASES") = library_cases;
+  m.def("declared_overlap", declared_overlap);
   m.def("launcher_source", launcher_source, RunsUnlocked());
   m.def("launcher_header", launcher_header);
   m.def("wrap_source", wrap_source);
@@ -151,8 +154,8 @@ void bind_libraries(nb::module_& m) {
   nb::class_<LoadedLibrary>(m, "LoadedLibrary")
       .def_ro("host", &LoadedLibrary::host)
       .def_ro("arch", &LoadedLibrary::arch)
-      .def("executable", [](const LoadedLibrary& library, const Function& fn, std::vector<int> outputs) {
-        return new runtime::Executable(library.signature(fn, std::move(outputs)), library.runner, nullptr);
+      .def("executable", [](const LoadedLibrary& library, const Function& fn, const std::vector<int>& outputs) {
+        return library.executable(fn, outputs).release();
       });
   m.def("load_library", [](const nb::bytes& bytes) { return load_library({bytes.c_str(), bytes.size()}); });
 }

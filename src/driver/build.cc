@@ -225,15 +225,16 @@ Exprs alignment_tests(const Function& fn) {
   return tests;
 }
 
-runtime::Signature make_signature(const Function& fn, const Generated& generated, std::vector<int> outputs,
+runtime::Signature make_signature(const Function& fn, const Generated& generated, const std::vector<int>& outputs,
                                   const BuildSettings& settings) {
   return {fn,
-          {.outputs = std::move(outputs),
+          {.outputs = outputs,
            .input_is_used = runtime::plan_host(generated.host, generated.kernels).input_is_used,
            .conditions = alignment_tests(fn),
            .device = device_type(settings),
            .tells_fnuz_apart = settings.target.kind == TargetKind::hip,
-           .list_tensors = settings.simulate}};
+           .list_tensors = settings.simulate,
+           .overlap = runtime::make_overlap_check(fn, settings.target, outputs)}};
 }
 
 }  // namespace tw::driver

@@ -60,7 +60,7 @@ std::shared_ptr<runtime::Runner> load(const Generated& generated, const Binary& 
 Exprs alignment_tests(const Function& fn);
 
 // What the launcher must check for `fn`, whose variant for aligned arguments is `generated`.
-runtime::Signature make_signature(const Function& fn, const Generated& generated, std::vector<int> outputs,
+runtime::Signature make_signature(const Function& fn, const Generated& generated, const std::vector<int>& outputs,
                                   const BuildSettings& settings);
 
 }  // namespace tw::driver

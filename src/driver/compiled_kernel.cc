@@ -1,4 +1,6 @@
 // The public C++ API, over the same stages that Python drives.
+#include <algorithm>
+
 #include "driver/launcher_source.h"
 #include "driver/library.h"
 #include "driver/lower.h"
@@ -126,9 +128,18 @@ void CompiledKernel::operator()(const std::vector<KernelArgument>& arguments, vo
 const std::string& CompiledKernel::source() const { return state_->usual.source; }
 
 std::string CompiledKernel::library() const {
-  const std::vector<Generated> variants = {state_->usual, state_->generate(UINT64_MAX)};
-  const std::string launcher =
-      driver::launcher_source({variants[0].host, variants[1].host}, state_->settings.target, true);
+  std::vector<Generated> variants;
+  std::vector<Function> hosts;
+  driver::VariantChoices choices{};
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const Generated code = i == 0 ? state_->usual : state_->generate(driver::library_cases[i]);
+    const auto known = std::ranges::find_if(variants, [&](const Generated& other) {
+      return other.source == code.source && to_string(other.host) == to_string(code.host);
+    });
+    choices[i] = static_cast<int>(known - variants.begin());
+    if (known == variants.end()) hosts.push_back(variants.emplace_back(code).host);
+  }
+  const std::string launcher = driver::launcher_source(state_->fn, hosts, choices, state_->settings.target);
   return driver::build_library(launcher, variants, state_->settings, state_->cache.get());
 }
 

@@ -6,6 +6,7 @@
 
 #include "backends/common/c_text.h"
 #include "driver/build.h"
+#include "driver/overlap_source.h"
 #include "ir/text.h"
 #include "ir/visit.h"
 #include "runtime/formula.h"
@@ -41,6 +42,10 @@ constexpr std::string_view cpu_text =
 #include "runtime/embedded/thread_pool.h.inc"
 // The pool comes first.
 #include "runtime/embedded/cpu_module.h.inc"
+    ;
+constexpr std::string_view overlap_text =
+#include "runtime/embedded/overlap.h.inc"
+#include "runtime/embedded/overlap_races.h.inc"
     ;
 constexpr std::string_view library_text =
 #include "driver/embedded/library.h.inc"
@@ -143,7 +148,8 @@ class Writer {
   explicit Writer(const Exprs& inputs) {
     names_.reserve_identifiers(library_text);
     names_.reserve_identifiers(
-        "module launch spec args device stream context call init restrict run run_0 run_1 TensorMapElement "
+        "module launch spec args device stream context call init restrict run run_0 run_1 run_2 run_3 TensorMapElement "
+        "frame overlap_variant is_aligned overlaps "
         "narrow_float float_bits set_grid encode_tensor_map fail_launch Launch TensorMap Module CpuModule CudaModule "
         "CpuKernel cubin ptx std int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t");
     for (const Expr& input : inputs) {
@@ -169,6 +175,9 @@ class Writer {
     }
     return converted(expr->type, text);
   }
+
+  // Writes the variable as this text from now on.
+  void spell(const Expr& var, std::string text) { known_[var] = std::move(text); }
 
   std::string body(const HostPlan& plan) {
     if (plan.multiprocessors) declare(plan.multiprocessors, "module.multiprocessors(context.device)", "  ");
@@ -282,7 +291,7 @@ std::string variant_source(const Function& host, const Target& target, size_t va
     for (const std::string& kernel : kernels) {
       entries.push_back(format("tw_kernel_{}_{}", variant, entries.size()));
       declarations += format("extern \"C\" CpuKernel {} asm({});\n", entries.back(),
-                             string_literal(kernel + std::string(variant > 0 ? second_variant_suffix : "")));
+                             string_literal(kernel + variant_suffix(variant)));
     }
     module = format("CpuModule(std::vector<CpuKernel*>{{{}}})", join(entries));
   }
@@ -294,23 +303,44 @@ std::string variant_source(const Function& host, const Target& target, size_t va
                 declarations, variant, join(writer.parameters), module, body);
 }
 
-// Chooses the variant.
-std::string dispatch_source(const Function& fn, size_t variants, bool last_takes_any_alignment) {
+// A frame holds each float as the bits of a double.
+std::string overlap_test(const runtime::OverlapPlan& plan) {
+  Writer writer({});
+  for (size_t slot = 0; slot < plan.slots.size(); ++slot) {
+    const DType type = plan.slots[slot]->type;
+    writer.spell(plan.slots[slot],
+                 converted(type, format(type.is_float() ? "std::bit_cast<double>(frame[{}])" : "frame[{}]", slot)));
+  }
+  Words formulas;
+  for (const Expr& formula : plan.formulas) formulas.push_back(writer.value(formula));
+  return overlap_source(plan, formulas);
+}
+
+// Chooses the variant. Without one for them, the tensors with the bits `declared` may still overlap.
+std::string dispatch_source(const Function& fn, const VariantChoices& choices, bool tests_overlap, uint64_t declared) {
   const runtime::Inputs inputs(fn);
   Writer writer(inputs.vars());
-  Words tests;
+  Words tests = {"true"}, frame;
   for (const Expr& test : alignment_tests(fn)) tests.push_back(writer.value(inputs.resolve(test)));
+  for (const Expr& input : inputs.vars()) {
+    frame.push_back(
+        format(input->type.is_float() ? "std::bit_cast<int64_t>(double({}))" : "int64_t({})", writer.value(input)));
+  }
   writer.parameters.insert(writer.parameters.begin(), "Context&& context");
   writer.arguments.insert(writer.arguments.begin(), "context");
-  const std::string arguments = join(writer.arguments);
-  std::string body = format("  run_{}({});\n", variants - 1, arguments);
-  if (!last_takes_any_alignment) {
-    body = "  fail_launch(\"this library was built for tensors whose addresses and rows are aligned to 16 bytes\");\n";
+  const auto run = [&](size_t index) {
+    if (choices[index] >= 0) return format("return run_{}({});", choices[index], join(writer.arguments));
+    return format(
+        "fail_launch(\"this library was built for tensors {}\");",
+        index < 2 || choices[2] >= 0 ? "whose addresses and rows are aligned to 16 bytes" : "that do not overlap");
+  };
+  std::string body = format("  const bool is_aligned = {};\n", join(tests, " &&\n      "));
+  if (tests_overlap) {
+    body += format("  const int64_t frame[] = {{{}}};\n  const bool overlaps = (overlap_variant(frame) & {}u) != 0;\n",
+                   join(frame), choices[2] >= 0 ? any_overlap : ~declared);
+    body += format("  if (overlaps && is_aligned) {}\n  if (overlaps) {}\n", run(2), run(3));
   }
-  if (variants > 1 || !last_takes_any_alignment) {
-    body = format("  if ({}) {{\n    return run_0({});\n  }}\n{}", tests.empty() ? "true" : join(tests, " &&\n      "),
-                  arguments, body);
-  }
+  body += format("  if (is_aligned) {}\n  {}\n", run(0), run(1));
   return format("static void run({}) {{\n{}}}\n", join(writer.parameters), body);
 }
 
@@ -346,6 +376,7 @@ TW_EXPORT {} {{
 TW_EXPORT const char* get_last_error() {{ return tw::runtime::last_error.c_str(); }}
 
 TW_EXPORT int tilewright_format() {{ return {}; }}
+TW_EXPORT int tilewright_checks_overlap() {{ return 1; }}
 TW_EXPORT const char* tilewright_target() {{ return {}; }}
 TW_EXPORT const char* tilewright_function() {{ return {}; }}
 TW_EXPORT int tilewright_call(const int64_t* inputs, int device, void* stream) {{
@@ -364,15 +395,20 @@ std::string describe(const Buffer& buffer) {
 
 }  // namespace
 
-std::string launcher_source(const std::vector<Function>& hosts, const Target& target, bool last_takes_any_alignment) {
+std::string variant_suffix(size_t variant) { return variant == 0 ? "" : format("_variant{}", variant); }
+
+std::string launcher_source(const Function& fn, const std::vector<Function>& hosts, const VariantChoices& choices,
+                            const Target& target) {
   const DeviceCode device = device_code(target);
+  const runtime::OverlapPlan overlap = runtime::plan_overlap(fn, target, {}, runtime::OverlapDetail::accesses);
   std::string text =
       format("// The launcher of {}, in C++20. Its own code is at the end.\n\n", comment_text(hosts.at(0).name));
-  text += joined({module_text, support_text, device.common_text, device.text});
+  text += joined({module_text, support_text, device.common_text, device.text, overlap.has_work() ? overlap_text : ""});
   text += format("namespace tw::runtime {{\nusing Device = {};\n}}\n", device.name);
   text += joined({library_text}) + "\nnamespace tw::runtime {\n\n";
+  if (overlap.has_work()) text += overlap_test(overlap);
   for (size_t variant = 0; variant < hosts.size(); ++variant) text += variant_source(hosts[variant], target, variant);
-  text += dispatch_source(hosts[0], hosts.size(), last_takes_any_alignment);
+  text += dispatch_source(hosts[0], choices, overlap.has_work(), declared_overlap(fn));
   return text + "\n}  // namespace tw::runtime\n\n" + entry_points(hosts[0], target);
 }
 

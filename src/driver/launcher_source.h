@@ -5,24 +5,33 @@
 //   const char* get_last_error(void)    of this thread
 //
 // and, for loading it back, `tilewright_format`, `tilewright_target`, `tilewright_function` and `tilewright_call`.
+// A library without `tilewright_checks_overlap` has no code for tensors that overlap, and does not test for them.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include "ir/stmt.h"
+#include "passes/allow_overlap.h"
 #include "target/target.h"
 
 namespace tw::driver {
 
 inline constexpr int library_format = 1;
 
-// Ends the names of the second variant's CPU kernels, which share one library with the first's.
-inline constexpr std::string_view second_variant_suffix = "_any_alignment";
+// What an exported library may be called with: aligned and separate tensors, tensors of any alignment, tensors that
+// overlap, and both. These are the variants' bits.
+inline constexpr std::array<uint64_t, 4> library_cases = {0, any_alignment, any_overlap, any_alignment | any_overlap};
+// For each of those, the number of the variant that serves it; -1 if it is refused.
+using VariantChoices = std::array<int, 4>;
 
-// `hosts` are the host functions of the usual variant and, if it differs, of the one for any alignment. Unless
-// `last_takes_any_alignment`, arguments that fail the alignment tests are refused.
-std::string launcher_source(const std::vector<Function>& hosts, const Target& target, bool last_takes_any_alignment);
+// Ends the names of a variant's CPU kernels, which share one library with the others'.
+std::string variant_suffix(size_t variant);
+
+// `fn` is the function as traced, and `hosts` are the host functions of its variants, the usual one first.
+std::string launcher_source(const Function& fn, const std::vector<Function>& hosts, const VariantChoices& choices,
+                            const Target& target);
 
 // The C header that declares the three functions.
 std::string launcher_header(const Function& fn, const Target& target);

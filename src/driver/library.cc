@@ -104,13 +104,14 @@ std::string link_variants(const std::string& launcher, const std::vector<Generat
   for (size_t i = 0; i < variants.size(); ++i) {
     std::string renames;
     for (const std::string& name : i > 0 ? variants[i].kernels : Words()) {
-      renames += format("#define {} {}{}\n", name, name, second_variant_suffix);
+      renames += format("#define {} {}{}\n", name, name, variant_suffix(i));
     }
     flags.push_back(folder.file(format("variant{}.cc", i)));
     runtime::write_file(flags.back(), renames + variants[i].source);
   }
   for (const std::string& flag : cpu_flags(settings, true)) flags.push_back(flag);
-  flags.insert(flags.end(), {"-std=c++20", "-Wl,--allow-multiple-definition"});  // the user's own functions come twice
+  flags.insert(flags.end(),
+               {"-std=c++20", "-Wl,--allow-multiple-definition"});  // the user's own functions come in each
   return link(launcher, flags, settings);
 }
 
@@ -155,6 +156,7 @@ class LibraryRunner : public runtime::Runner {
     if (init_() != 0 || call_(call.inputs.data(), call.device.index, call.stream) != 0)
       throw Error(text("get_last_error"));
   }
+  bool checks_overlap() const { return library_.find("tilewright_checks_overlap") != nullptr; }
   std::string text(const std::string& function) const { return library_.function<const char*()>(function)(); }
 
  private:
@@ -203,22 +205,32 @@ std::string build_library(const std::string& launcher, const std::vector<Generat
       runtime::hash_fields(key), [](const runtime::Fields& found) { return found.size() == 2; }, make)[1];
 }
 
-runtime::Signature LoadedLibrary::signature(const Function& fn, std::vector<int> outputs) const {
+std::unique_ptr<runtime::Executable> LoadedLibrary::executable(const Function& fn,
+                                                               const std::vector<int>& outputs) const {
   if (parameters_text(fn) != parameters_text(host)) {
     throw ToolchainError("the library was built for other parameters than those of {}:\n{}but that has\n{}", fn.name,
                          parameters_text(host), parameters_text(fn));
   }
   const Target target = target_named(arch);
-  return {fn,
-          {.outputs = std::move(outputs),
-           .input_is_used = runtime::plan_host(host, runtime::launched_kernels(host)).input_is_used,
-           .device = device_type({target}),
-           .tells_fnuz_apart = target.kind == TargetKind::hip}};
+  runtime::Signature signature{
+      fn,
+      {.outputs = outputs,
+       .input_is_used = runtime::plan_host(host, runtime::launched_kernels(host)).input_is_used,
+       .device = device_type({target}),
+       .tells_fnuz_apart = target.kind == TargetKind::hip,
+       .overlap = runtime::make_overlap_check(fn, target, outputs)}};
+  const uint64_t allowed = checks_overlap ? any_overlap : declared_overlap(fn);
+  return std::make_unique<runtime::Executable>(
+      std::move(signature), runner, [allowed, usual = runner](uint64_t variant) {
+        if ((variant & ~allowed) == 0) return usual;
+        throw ArgumentError("this library was built for tensors that do not overlap\nhint: export it again");
+      });
 }
 
 LoadedLibrary load_library(std::string_view bytes) {
   const auto runner = std::make_shared<LibraryRunner>(bytes);
-  return {parse_function(runner->text("tilewright_function")), runner->text("tilewright_target"), runner};
+  return {parse_function(runner->text("tilewright_function")), runner->text("tilewright_target"), runner,
+          runner->checks_overlap()};
 }
 
 }  // namespace tw::driver

@@ -24,9 +24,10 @@ struct LoadedLibrary {
   Function host;
   std::string arch;
   std::shared_ptr<runtime::Runner> runner;
+  bool checks_overlap;
 
   // `fn` is the function that the library was built from, or `host`. A ToolchainError if the parameters differ.
-  runtime::Signature signature(const Function& fn, std::vector<int> outputs) const;
+  std::unique_ptr<runtime::Executable> executable(const Function& fn, const std::vector<int>& outputs) const;
 };
 
 LoadedLibrary load_library(std::string_view bytes);

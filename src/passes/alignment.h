@@ -24,8 +24,9 @@ struct AlignmentCondition {
 // Depends on the parameters alone.
 std::vector<AlignmentCondition> alignment_conditions(const Function& fn);
 
-// The bit of Options::unaligned for a condition. All from the 64th on share the last.
-constexpr uint64_t alignment_bit(size_t condition) { return uint64_t{1} << std::min<size_t>(condition, 63); }
+// The bit of Options::unaligned for a condition. All from the 40th on share the last.
+constexpr uint64_t alignment_bit(size_t condition) { return uint64_t{1} << std::min<size_t>(condition, 39); }
+inline constexpr uint64_t any_alignment = 2 * alignment_bit(SIZE_MAX) - 1;
 
 // Leaves: an `assume` at the top of the body for each variable that may be assumed, and the indices of the parameters
 // whose addresses are aligned in the function's attribute [aligned].

@@ -32,6 +32,16 @@ int current_device_of(DeviceType type) {
   return type == DeviceType::cuda ? CudaModule::current_device() : 0;
 }
 
+void* mapped_address(dlpack::Device device, void* memory) {
+  const auto ask = [&](const auto& api) {
+    GpuAddress address = 0;
+    const int result = api.mapped_address(&address, memory, 0);
+    if (result != 0) api.describe(result);  // which makes HIP forget it
+    return result == 0 ? reinterpret_cast<void*>(address) : nullptr;
+  };
+  return device.type == DeviceType::rocm ? ask(hip::OnDevice(device.index).api) : ask(cu::OnDevice(device.index).api);
+}
+
 bool is_capturing(dlpack::Device device, void* stream) {
   return stream != nullptr && with_driver(device, [&](const auto& api) {
            int status = 0;

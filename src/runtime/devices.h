@@ -14,6 +14,9 @@ void release_on(dlpack::Device device, void* memory, void* stream);
 // The index of this thread's device of that type.
 int current_device_of(dlpack::DeviceType type);
 
+// Where a GPU sees this memory of the host; null unless it is pinned and mapped.
+void* mapped_address(dlpack::Device device, void* memory);
+
 // Whether work on this stream of a GPU goes into a graph.
 bool is_capturing(dlpack::Device device, void* stream);
 

@@ -5,6 +5,8 @@
 #include "ir/rounding.h"
 #include "ir/text.h"
 #include "ir/visit.h"
+#include "passes/alignment.h"
+#include "runtime/devices.h"
 #include "runtime/element_types.h"
 #include "runtime/host_plan.h"
 #include "support/error.h"
@@ -108,6 +110,9 @@ class Signature::Binder {
       call_.device = {s_.settings_.device,
                       s_.settings_.device == dlpack::DeviceType::cpu ? 0 : caller.current_device()};
     }
+    for (size_t i = 0; has_host_memory_ && i < arguments.size(); ++i) {
+      if (is_host_memory(s_.passed_[i], arguments[i])) map_to_device(s_.passed_[i]);
+    }
     for (const int output : s_.settings_.outputs) allocate(output, caller);
   }
 
@@ -192,13 +197,31 @@ class Signature::Binder {
     const int64_t address = values_[index].integer = reinterpret_cast<int64_t>(tensor.data) + tensor.byte_offset;
     if (s_.settings_.list_tensors) call_.tensors.push_back(view.range(param.name, address, bits));
     if (param.is_tensor) bind_tensor(index, argument, view);
-    bind_device(index, tensor.device);
+    if (is_host_memory(index, argument)) {
+      has_host_memory_ = true;
+    } else {
+      bind_device(index, tensor.device);
+    }
     if (view.elements == 0) return;
     if (tensor.data == nullptr) refuse(index, "data", "a non-NULL pointer", "NULL");
     if (argument.read_only && param.is_written) refuse(index, "", "a tensor that can be written", "a read-only one");
     if (param.is_tensor && param.type.bits > 8 && (address & (param.type.bits / 8 - 1)) != 0) {
       refuse(index, "data", format("a multiple of {}", param.type.bits / 8), format("the address {}", address));
     }
+  }
+
+  bool is_host_memory(int index, const Argument& argument) const {
+    using enum dlpack::DeviceType;
+    if (!s_.params_[index].is_host_mapped || argument.kind != Kind::tensor) return false;
+    const dlpack::Tensor& tensor = argument.tensor;
+    return tensor.device.type == cpu || tensor.device.type == cuda_host || tensor.device.type == rocm_host;
+  }
+
+  void map_to_device(int index) {
+    if (values_[index].integer == 0) return;  // it is empty
+    void* address = mapped_address(call_.device, reinterpret_cast<void*>(values_[index].integer));
+    if (address == nullptr) refuse(index, "", "pinned memory", "pageable memory", "pin it: tensor.pin_memory()");
+    values_[index].integer = reinterpret_cast<int64_t>(address);
   }
 
   void bind_device(int index, dlpack::Device device) {
@@ -360,6 +383,7 @@ class Signature::Binder {
   ShortArray<Pending, 64> pending_;
   size_t pending_count_ = 0;
   int device_source_ = unknown;
+  bool has_host_memory_ = false;
 };
 
 std::vector<bool> written_parameters(const Function& fn) {
@@ -426,6 +450,13 @@ Signature::Signature(const Function& fn, Settings settings) : name_(fn.name), se
                                                       .is_packed = type.bits < 8 || type.lanes > 1});
     if (std::ranges::find(settings_.outputs, index) == settings_.outputs.end()) passed_.push_back(index);
     if (!buffer) continue;
+    if (std::ranges::count(fn.attrs.integers("host_mapped"), index) != 0) {
+      if (passed_.empty() || passed_.back() != index)
+        throw ArgumentError("{} is mapped from the host, so it cannot be an output of {}; pass it in", param.name,
+                            name_);
+      param.is_host_mapped =
+          settings_.device == dlpack::DeviceType::cuda || settings_.device == dlpack::DeviceType::rocm;
+    }
     param.rank = static_cast<int>(buffer->shape.size());
     for (int axis = 0; axis < param.rank; ++axis) param.sizes.push_back(prepare_size(buffer->shape[axis], axis, false));
     for (int axis = 0; axis < std::ssize(buffer->strides); ++axis) {
@@ -462,9 +493,9 @@ void Signature::bind(std::span<const Argument> arguments, bool validate, Caller&
 }
 
 uint64_t Signature::failed_conditions(const BoundCall& call) const {
-  uint64_t mask = 0;
+  uint64_t mask = settings_.overlap ? settings_.overlap->variant(call.inputs) : 0;
   for (size_t i = 0; i < conditions_.size(); ++i) {
-    if (formulas_.integer(conditions_[i], call.inputs.data()) == 0) mask |= uint64_t{1} << std::min<size_t>(i, 63);
+    if (formulas_.integer(conditions_[i], call.inputs.data()) == 0) mask |= alignment_bit(i);
   }
   return mask;
 }

@@ -10,6 +10,7 @@
 
 #include "ir/stmt.h"
 #include "runtime/call.h"
+#include "runtime/overlap_check.h"
 
 namespace tw::runtime {
 
@@ -27,6 +28,7 @@ class Signature {
     // that would give wrong numbers.
     bool tells_fnuz_apart = false;
     bool list_tensors = false;  // fill BoundCall::tensors
+    std::shared_ptr<OverlapCheck> overlap;
   };
   Signature(const Function& fn, Settings settings);
 
@@ -39,7 +41,8 @@ class Signature {
 
   // Fills `call`, all but the stream; or throws ArgumentError. Without `validate`, only what binding needs is checked.
   void bind(std::span<const Argument> arguments, bool validate, Caller& caller, BoundCall& call) const;
-  // Bit i is set if the i-th condition is false.
+  // The `alignment_bit` of each false condition, and the `overlap_bit` of each tensor that overlaps another. An
+  // ArgumentError if no variant would be right.
   uint64_t failed_conditions(const BoundCall& call) const;
 
  private:
@@ -59,6 +62,7 @@ class Signature {
     dlpack::DataType exact_type;
     bool is_tensor, takes_memory, is_written;
     bool is_packed;  // its elements need not be those of the argument: they are narrower than a byte, or vectors
+    bool is_host_mapped = false;  // a GPU kernel takes pinned memory of the host for it
     int rank = 0;
     std::vector<Size> sizes;  // the extents, then the strides if they are declared
     std::optional<int64_t> static_bits;

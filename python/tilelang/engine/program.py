@@ -16,7 +16,7 @@ from tilelang.engine.explain import Explanation
 from tilelang.engine.metal import MetalExecutable
 from tilelang.engine.watched import compile_if_watched
 from tilelang.env import cuda_wheel_roots, env, is_truthy, rocm_wheel_roots
-from tilelang.errors import ArgumentError, ToolchainError
+from tilelang.errors import ArgumentError, CompileError, ToolchainError
 from tilelang.forks import cached_property
 from tilelang.log import logger
 from tilelang.transform.pass_config import (
@@ -31,7 +31,7 @@ from tilelang.transform.pass_config import (
 if TYPE_CHECKING:
     from tilelang.language import PrimFunc
 
-ANY_ALIGNMENT = 2**64 - 1  # the variant that assumes nothing of its arguments
+_ANY_OVERLAP = _core.LIBRARY_CASES[2]  # the bits of a variant that name overlapping tensors
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,9 @@ class Settings:
 class Program:
     """A function with its settings. Each stage runs when it is first needed.
 
-    The usual code assumes that tensors are aligned. A variant, named by a bit for each assumption that it drops, is
-    compiled when a call first needs it. `source`, if given, is compiled in place of the generated source.
+    The usual code assumes that tensors are aligned and do not overlap. A variant, named by a bit for each assumption
+    that it drops, is compiled when a call first needs it. `source`, if given, is compiled in place of the generated
+    source.
     """
 
     def __init__(
@@ -188,10 +189,27 @@ class Program:
             return self.binary()
         return Program(self.func, replace(self.settings, simulate=False), self.cache, self._given_source).binary()
 
-    def distinct_variants(self) -> list[int]:
-        """The usual variant and, if its code differs, the one for any alignment."""
-        usual, other = (self.lowered(variant).generated for variant in (0, ANY_ALIGNMENT))
-        return [0] if (usual.source, usual.host.script()) == (other.source, other.host.script()) else [0, ANY_ALIGNMENT]
+    def launcher_of(self, hosts: Sequence[_core.Function]) -> str:
+        """The C++ that launches a library's first variants, which have these host functions. It refuses other calls."""
+        held = self._library_variants[: len(hosts)] if len(hosts) > 1 else [0]
+        choices = [held.index(variant) if variant in held else -1 for variant in self._serving_variants]
+        return _core.launcher_source(self.ir, hosts, choices, self.native_target)
+
+    @cached_property
+    def _serving_variants(self) -> list[int | None]:
+        """For each of a library's cases, the first of them that has the same code; `None` if it does not compile."""
+        first: dict[tuple[str, str], int] = {}
+        serving: list[int | None] = []
+        for case in _core.LIBRARY_CASES:
+            try:
+                code = self.lowered(case).generated
+            except CompileError:
+                if not case & _ANY_OVERLAP:
+                    raise
+                serving.append(None)
+            else:
+                serving.append(first.setdefault((code.source, code.host.script()), case))
+        return serving
 
     @property
     def has_launcher(self) -> bool:
@@ -251,13 +269,17 @@ class Program:
 
     @cached_property
     def _library_variants(self) -> list[int]:
-        return [0] if self._has_own_source() else self.distinct_variants()
+        return (
+            [0]
+            if self._has_own_source()
+            else [*dict.fromkeys(case for case in self._serving_variants if case is not None)]
+        )
 
     @cached_property
     def _launchers(self) -> tuple[str, str]:
         """Before and after the callback."""
         hosts = [self.lowered(variant).generated.host for variant in self._library_variants]
-        plain = _core.launcher_source(hosts, self.native_target, self._library_variants == self.distinct_variants())
+        plain = self.launcher_of(hosts)
         return plain, self._edited_launcher(plain)
 
     def _edited_launcher(self, plain: str) -> str:
@@ -277,7 +299,9 @@ class Program:
         if self._given_source is not None and plain == self.lowered().generated.source:
             return self._given_source
         if self._has_own_source():
-            raise ArgumentError(f"the source given for {self.func.name} serves only tensors aligned to 16 bytes")
+            raise ArgumentError(
+                f"the source given for {self.func.name} serves only separate tensors, aligned to 16 bytes"
+            )
         target = self.settings.target
         callback = self.settings.callbacks.get(target.kind.name) if "gpu" in target.keys else None
         return apply_callback(callback, plain, target)
@@ -286,6 +310,8 @@ class Program:
         return self.lowered(variant).generated.edited(self.source(variant), self.native_target)
 
     def _runner(self, variant: int) -> _core.Runner:
+        if variant & _ANY_OVERLAP and self._has_own_source():
+            variant &= ~_core.declared_overlap(self.ir)
         if variant != 0:
             compile_if_watched(self, variant)
         return _core.load(self._to_compile(variant), self.binary(variant), self.build_settings)

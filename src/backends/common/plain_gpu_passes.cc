@@ -4,6 +4,7 @@
 #include "backends/common/plain_gpu.h"
 #include "ir/visit.h"
 #include "passes/alignment.h"
+#include "passes/allow_overlap.h"
 #include "passes/common.h"
 #include "passes/expand_tiles.h"
 #include "passes/gpu/passes.h"
@@ -84,6 +85,7 @@ constexpr Pass passes[] = {
 
     // Thread sets, and the schedule.
     {"ExpandOwnTiles", expand_own_tiles},
+    {"AllowOverlap", allow_overlap},
     {"ContainForeignCalls", gpu::contain_foreign_calls},
     {"NormalizeThreadBranches", gpu::normalize_thread_branches},
     {"DropCudaDetails", drop_cuda_details},

@@ -161,8 +161,10 @@ void find_params(const Function& fn, DeviceKernel& device) {
     const auto position = static_cast<int64_t>(position_in(fn, param));
     const bool handed_over = writes(access) && (blocks_talk || (threads_talk && reads(access)));
     param.written = writes(access);
-    param.exclusive =
-        !meets_other_kernels && !handed_over && std::ranges::count(fn.attrs.integers("may_alias"), position) == 0;
+    const bool may_alias = position == std::ssize(fn.params)
+                               ? fn.attrs.flag("pointers_may_alias")
+                               : std::ranges::count(fn.attrs.integers("may_alias"), position) != 0;
+    param.exclusive = !meets_other_kernels && !handed_over && !may_alias;
   }
   device.params.insert(device.params.end(), host_values.begin(), host_values.end());
 }

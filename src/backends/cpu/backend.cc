@@ -1,6 +1,7 @@
 #include "backends/cpu/backend.h"
 
 #include "backends/cpu/passes.h"
+#include "passes/allow_overlap.h"
 #include "passes/common.h"
 #include "passes/expand_tiles.h"
 
@@ -17,6 +18,7 @@ Backend backend() {
       {"simplify", simplify},
       {"drop_gpu_details", drop_gpu_details},
       {"expand_own_tiles", expand_own_tiles},
+      {"allow_overlap", allow_overlap},
       {"lower_reductions", lower_reductions},
       {"split_at_grid_barriers", split_at_grid_barriers},
       {"stage_gemms", stage_gemms},

@@ -3,6 +3,7 @@
 #include "backends/cuda/emit/generate.h"
 #include "backends/cuda/passes.h"
 #include "passes/alignment.h"
+#include "passes/allow_overlap.h"
 #include "passes/common.h"
 #include "passes/expand_tiles.h"
 #include "passes/gpu/passes.h"
@@ -21,6 +22,7 @@ constexpr Pass passes[] = {
 
     // Thread sets.
     {"ExpandOwnTiles", expand_own_tiles},
+    {"AllowOverlap", allow_overlap},
     {"ContainForeignCalls", gpu::contain_foreign_calls},
     {"NormalizeThreadBranches", gpu::normalize_thread_branches},
     {"ExpandClusterCopies", expand_cluster_copies},

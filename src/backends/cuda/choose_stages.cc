@@ -61,7 +61,7 @@ Block with_loads_apart(const Stmt& stmt, const Analyzer& known, FunctionRef<bool
 int64_t shared_bytes_in(const Block& block) {
   int64_t bytes = 0;
   for (const auto& [buffer, attrs] : allocations_in(block))
-    bytes += buffer->scope == Scope::shared && !buffer->base ? size_bytes(buffer) : 0;
+    bytes += buffer->scope == Scope::shared && !buffer->base && as_ints(buffer->shape) ? size_bytes(buffer) : 0;
   return bytes;
 }
 

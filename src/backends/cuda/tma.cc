@@ -83,7 +83,8 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
     return "it is not between global and shared memory";
   if (tensor->type != tile->type) return "it converts";
   if (tile->type.bits < 8 || tile->type.lanes > 1) return format("it cannot move {}", tile->type);
-  if (!as_ints(region_extents(shared)) || region_bytes(shared) <= 0) return "its size is not static";
+  if (!as_ints(tile->shape) || !as_ints(region_extents(shared)) || region_bytes(shared) <= 0)
+    return "its size is not static";
   if (with_layout_.has(tensor) || with_layout_.has(tile)) return "a layout is annotated";
   if (allocations_.contains(tile) && allocations_.at(tile).flag("folded"))
     return "the tile is laid out for transposing";

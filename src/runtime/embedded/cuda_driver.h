@@ -103,6 +103,7 @@ struct DeviceResource {
   X(allocate_async, cuMemAllocAsync, (Address*, size_t, Handle))                                                     \
   X(free_async, cuMemFreeAsync, (Address, Handle))                                                                   \
   X(fill_async, cuMemsetD8Async, (Address, unsigned char, size_t, Handle))                                           \
+  X(mapped_address, cuMemHostGetDevicePointer_v2, (Address*, void*, unsigned))                                       \
   X(copy_to_device, cuMemcpyHtoD_v2, (Address, const void*, size_t))                                                 \
   X(copy_to_host, cuMemcpyDtoH_v2, (void*, Address, size_t))                                                         \
   X(create_event, cuEventCreate, (Handle*, unsigned))                                                                \

@@ -58,6 +58,7 @@ TW_HIP_CONSTANTS(TW_HIP_CONSTANT)
   X(allocate_async, hipMallocAsync, Result, (Address*, size_t, Handle))                                     \
   X(free_async, hipFreeAsync, Result, (Address, Handle))                                                    \
   X(fill_async, hipMemsetD8Async, Result, (Address, unsigned char, size_t, Handle))                         \
+  X(mapped_address, hipHostGetDevicePointer, Result, (Address*, void*, unsigned))                           \
   X(copy_to_device, hipMemcpyHtoD, Result, (Address, const void*, size_t))                                  \
   X(copy_to_host, hipMemcpyDtoH, Result, (void*, Address, size_t))                                          \
   X(create_event, hipEventCreateWithFlags, Result, (Handle*, unsigned))                                     \

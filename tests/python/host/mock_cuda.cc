@@ -177,6 +177,11 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream) {
   return std::memset((void*)address, value, bytes < 65536 ? bytes : 0), CUDA_SUCCESS;
 }
+// Memory is pinned if it starts with the float 1. The device sees it a page further on.
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* host, unsigned) {
+  NEEDS_CONTEXT;
+  return *static_cast<float*>(host) == 1 ? give(address, (long)host + 4096) : CUDA_ERROR_INVALID_VALUE;
+}
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
   return std::memcpy((void*)to, from, bytes), CUDA_SUCCESS;
 }

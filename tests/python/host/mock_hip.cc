@@ -131,6 +131,7 @@ hipError_t hipMemcpyDtoH(void* to, hipDeviceptr_t from, size_t bytes) {
 hipError_t hipStreamSynchronize(hipStream_t) { return hipSuccess; }
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned) { return give(event, 1L); }
 hipError_t hipEventRecord(hipEvent_t, hipStream_t) { return hipSuccess; }
+hipError_t hipHostGetDevicePointer(void**, void*, unsigned) { return hipErrorInvalidValue; }
 hipError_t hipEventQuery(hipEvent_t) { return hipSuccess; }
 hipError_t hipEventDestroy(hipEvent_t) { return hipSuccess; }
 hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t, hipEvent_t) { return give(milliseconds, current + 1); }

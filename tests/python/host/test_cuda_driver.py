@@ -124,7 +124,8 @@ def test_both_launchers_pass_attributes_and_tensor_maps(with_mock):
         settings = _core.BuildSettings(target, False, False, [], cuda_wheel_roots(), 0, 0)
         code = _core.Generated('extern "C" __global__ void k() {}', ["k"], host)
         runner = _core.load(code, _core.build(code, settings), settings)
-        library = _core.build_library(_core.launcher_source([host], target, True), [code], settings, None)
+        launcher = _core.launcher_source(host, [host], [0] * 4, target)
+        library = _core.build_library(launcher, [code], settings, None)
         expect_arguments(8, 2, 4)
         for executable in (
             _core.Executable(_core.make_signature(host, code, [], settings), runner, lambda variant: runner),

@@ -95,7 +95,7 @@ def test_static_tiles_go_in_and_out_of_it(on, rng):
     equal(on.run(on.compile(main, out_idx=1), x), x[::-1])
 
 
-@pytest.mark.parametrize("stages", [2])
+@pytest.mark.parametrize("stages", [2, None])
 def test_beside_a_pipelined_product(on, rng, stages):
     n = T.dynamic("n")
     options = {"num_stages": stages} if stages else {}

@@ -45,7 +45,7 @@ class _SourceWrapper:
         func = only_function(scheduled_ir_module)
         program = Program(func, Settings.merged(func, self.target, pass_configs, None))
         host = program.lowered().generated.host if missing else only_function(host_mod).ir
-        launcher = _core.launcher_source([host], program.native_target, len(program.distinct_variants()) == 1)
+        launcher = program.launcher_of([host])
         self.host_func = apply_callback(program.settings.callbacks.get("c"), launcher, self.target)
         self.lib_code = _core.wrap_source(source, self.host_func, program.native_target)
 
