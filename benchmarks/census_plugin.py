@@ -124,8 +124,9 @@ class Census:
         if report.when == "call" or report.outcome != "passed":
             self.record(outcome=report.outcome, seconds=report.duration, why=report.longreprtext[-2500:])
             try:
-                torch.cuda.synchronize()
-                torch.cuda.empty_cache()
+                if torch.cuda.is_initialized():
+                    torch.cuda.synchronize()
+                    torch.cuda.empty_cache()
             except RuntimeError:  # the context is spoilt, so this worker must be replaced
                 os._exit(1)
         return report

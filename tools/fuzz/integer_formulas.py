@@ -29,7 +29,7 @@ import numpy as np
 FORMULAS = 16  # in a kernel
 TYPES = ["int32"] * 6 + ["uint32", "int64", "int16", "int8", "uint8", "uint16"]
 COMPARISONS = ["==", "==", "!=", "<", "<=", ">", ">="]
-BAD_INSTRUCTIONS = r"VIMNMX\.RELU R\d+, P\d.*"
+BAD_INSTRUCTIONS = r"VIMNMX\S* R\d+, P\d.*"  # with a predicate among its results
 TARGETS = {"cuda": "cuda", "cuda80": "cuda -arch=sm_80", "sim": "cuda -arch=sm_90a", "cpu": "cpu"}
 
 

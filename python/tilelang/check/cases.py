@@ -7,6 +7,7 @@ The tiles fit every target. The sizes are no multiples of them, so that the edge
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -222,16 +223,16 @@ def _halved_negation(rng: np.random.Generator) -> Case:
     return Case(count_steps, [x], np.array([(x[first::2] + 1).sum() for first in range(5)]))
 
 
-def _clamp_at_limit(rng: np.random.Generator) -> Case:
+def _clamp_at_limit(dtype: str, rng: np.random.Generator) -> Case:
     @T.prim_func
-    def mark_full(X: T.Tensor((128,), "int32"), limit: T.int32, Y: T.Tensor((2, 128), "int32")):
+    def mark_full(X: T.Tensor((128,), dtype), limit: T.dtype(dtype), Y: T.Tensor((2, 128), "int32")):
         with T.Kernel(1, threads=128):
             i = T.get_thread_binding()
-            held = T.max(T.min(X[i], limit), 0)
+            held = T.max(T.min(X[i], limit), T.cast(0, dtype))
             Y[0, i] = held
             Y[1, i] = held == limit
 
-    x = rng.permutation(128).astype("int32") - 30
+    x = (rng.permutation(128) - 30).astype(dtype)
     return Case(mark_full, [x, 40], np.stack([x.clip(0, 40), x >= 40]))
 
 
@@ -252,4 +253,5 @@ def cases(arch: str) -> Iterator[tuple[str, Maker]]:
         yield f"atomic add {dtype}", _atomics(dtype)
     yield "canary: loop over neighbours", _neighbours
     yield "canary: halved negation", _halved_negation
-    yield "canary: clamp equals its limit", _clamp_at_limit
+    for dtype in ("int32", "int16"):
+        yield f"canary: {dtype} clamp at its limit", functools.partial(_clamp_at_limit, dtype)

@@ -6,7 +6,8 @@
 //  - ptxas may turn `(-x >> k) + c` into one instruction that rounds the other way. `~((x - 1) >> k)` is the same
 //    number.
 //  - ptxas fuses `max(min(x, n), 0) == n` into one VIMNMX.RELU, whose predicate compares the result with x, whichever
-//    operand was meant. `(a ^ b) == 0` is also one instruction, and is not fused.
+//    operand was meant. It does the same with any 16-bit minimum or maximum. So such a value is compared by
+//    `(unsigned)(a ^ b) < 1`, with the 1 hidden, and narrow integers are compared in 32 bits.
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -211,9 +212,18 @@ Expr without_fused_equality(const Expr& expr, const Clamps& clamps) {
   if ((expr->op != Op::eq && expr->op != Op::ne) || expr->type.lanes > 1) return expr;
   const Expr &a = expr->args[0], &b = expr->args[1];
   if (!clamps.reach(a) && !clamps.reach(b)) return expr;
-  const DType type = a->type.bits > 32 ? dtype::i64 : dtype::i32;
-  const Expr difference = make_cast(type, a) ^ make_cast(type, b);
-  return with_args(expr, {make_op(Op::hidden, type, {difference}), make_int(0, type)});
+  const DType type = a->type.bits > 32 ? dtype::u64 : dtype::u32;
+  const Expr one = make_op(Op::hidden, dtype::i32, {make_int(1)});
+  const Expr is_equal = less(make_cast(type, a) ^ make_cast(type, b), make_cast(type, one));
+  return expr->op == Op::eq ? is_equal : logical_not(is_equal);
+}
+
+Expr without_narrow_extremum(const Expr& expr) {
+  const DType type = expr->type;
+  if ((expr->op != Op::min && expr->op != Op::max) || !type.is_integer() || type.bits >= 32 || type.lanes > 1)
+    return expr;
+  const Expr a = make_op(Op::hidden, dtype::i32, {make_cast(dtype::i32, expr->args[0])});
+  return make_cast(type, make_binary(expr->op, a, make_cast(dtype::i32, expr->args[1])));
 }
 
 }  // namespace
@@ -232,7 +242,7 @@ Function avoid_nvrtc_faults(const Function& fn, PassContext& /*context*/) {
     });
     const Clamps clamps(kernel.body);
     kernel.body = rewrite_exprs(kernel.body, [&](const Expr& expr) {
-      return without_fused_equality(without_shifted_negation(expr, unrolled_vars), clamps);
+      return without_fused_equality(without_narrow_extremum(without_shifted_negation(expr, unrolled_vars)), clamps);
     });
     return kernel;
   });

@@ -124,3 +124,21 @@ def test_other_comparisons_stay_visible():
             Y[i] = X[i] == 40 or T.max(X[i], 0) < 7
 
     assert "tw_hidden" not in cuda_source(main)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int8"])
+def test_a_narrow_maximum_compared_with_its_operand(on, dtype):
+    @T.prim_func
+    def main(X: T.Tensor((128,), dtype), Y: T.Tensor((3, 128), "int32")):
+        with T.Kernel(1, threads=128):
+            i = T.get_thread_binding()
+            x, zero = X[i], T.cast(0, dtype)
+            low = T.min(x, zero)
+            Y[0, i] = T.max(low, zero) == low
+            Y[1, i] = x if T.max(x, zero) != zero else 77
+            Y[2, i] = low
+
+    x, y = np.arange(-64, 64, dtype=dtype), np.zeros((3, 128), "int32")
+    on.run(on.compile(main), x, y)
+    np.testing.assert_array_equal(y, [x >= 0, np.where(x > 0, x, 77), x.clip(max=0)])
+    assert "tw_max<int>" in cuda_source(main)
