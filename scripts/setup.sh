@@ -25,6 +25,12 @@ need_hip() {
     need_system $newer:rocm-device-libs-17
 }
 
+# need_older_nvrtc installs NVRTC 12.8, which PyTorch's builds for CUDA 12 bring, apart from the environment's own.
+older_nvrtc=$PWD/build/nvrtc-12.8/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
+need_older_nvrtc() {
+  [ -e "$older_nvrtc" ] || pip install -q --no-deps --target build/nvrtc-12.8 nvidia-cuda-nvrtc-cu12==12.8.93
+}
+
 enter_environment() {
   need_system c++:g++
   if [ ! -x .venv/bin/pip ]; then

@@ -1,7 +1,7 @@
 """Metal kernels on MPS tensors, through `torch.mps.compile_shader`.
 
 Metal binds buffers, not addresses. So the native launcher is shown each tensor at a made-up address, whose high bits
-number the tensor and whose low bits are its offset in its buffer. The launcher checks the arguments, finds the sizes
+number its buffer and whose low bits are its offset in that. The launcher checks the arguments, finds the sizes
 and chooses the variant as for any target, then lists the launches, which are made here.
 """
 
@@ -26,7 +26,9 @@ class _Tensors(frameworks.Framework):
     def __init__(self) -> None:
         super().__init__()
         self._torch = sys.modules["torch"]
-        self._all: list[Any] = []
+        self._all: list[Any] = []  # one for each storage
+        self._numbers: dict[int, int] = {}  # by the storage's handle
+        self._passed: dict[int, Any] = {}  # by their addresses
 
     def described(self, value: Any) -> Any:
         """What the launcher is shown. Anything but an MPS tensor is itself, for the launcher to take or refuse."""
@@ -36,8 +38,12 @@ class _Tensors(frameworks.Framework):
             return value
         if value.device.type != "mps":
             return value
-        self._all.append(value)
-        address = (len(self._all) << _OFFSET_BITS) + value.storage_offset() * value.element_size()
+        number = self._numbers.setdefault(value.untyped_storage().data_ptr(), len(self._all) + 1)
+        if number > len(self._all):
+            self._all.append(value)
+        address = (number << _OFFSET_BITS) + value.storage_offset() * value.element_size()
+        if value.numel():
+            self._passed[address] = value
         name = str(value.dtype).removeprefix("torch.").removesuffix("_x2")
         shown = _core.RawArray.describing(name, tuple(value.shape), value.stride(), 0, address, "metal")
         shown.tensor = value
@@ -45,6 +51,8 @@ class _Tensors(frameworks.Framework):
 
     def at(self, address: int) -> Any:
         """A tensor that starts at a made-up address."""
+        if address in self._passed:
+            return self._passed[address]
         number, offset = divmod(address, 1 << _OFFSET_BITS)
         tensor = self._all[number - 1] if 0 < number <= len(self._all) else None
         if tensor is None or tensor.numel() == 0:  # the kernel does not read it, but Metal wants every slot bound

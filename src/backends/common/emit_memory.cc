@@ -14,6 +14,22 @@ namespace {
 
 bool is_packed(DType type) { return type.total_bits() < 8; }
 
+// Before CUDA 12.9, ptxas runs WGMMA one instruction at a time (C7515) if an accumulator starts undefined, as one does
+// whose clearing is folded into its first product. Later versions are spared the stores.
+constexpr std::string_view accumulator_start = R"(#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+#define tw_accumulator_start = {}
+#else
+#define tw_accumulator_start
+#endif
+)";
+
+bool is_wgmma_accumulator(const Buffer& buffer, const Block& body) {
+  return any_stmt(body, [&](const Stmt& stmt) {
+    const Expr call = call_of(stmt, Op::wgmma);
+    return call && storage(call->args[2]->buffer) == buffer;
+  });
+}
+
 }  // namespace
 
 std::string Emitter::stored_type(DType element) { return is_packed(element) ? "unsigned char" : type(element); }
@@ -57,7 +73,10 @@ void Emitter::write_alloc(const Alloc& alloc) {
   const std::string& name = bind(buffer.get(), buffer->name, {.is_scalar = is_scalar}).name;
   if (is_scalar) return line(format("{} {};", element, name));
   const int alignment = dialect_.is_gpu || bytes < 64 ? 16 : 64;
-  line(format("alignas({}) {} {}[{}];", alignment, element, name, std::max<int64_t>(count, 1)));
+  const bool accumulates = context_.target.has_wgmma && is_wgmma_accumulator(buffer, kernel_.kernel.body);
+  if (accumulates) library_.define("tw_accumulator_start", std::string(accumulator_start));
+  line(format("alignas({}) {} {}[{}]{};", alignment, element, name, std::max<int64_t>(count, 1),
+              accumulates ? " tw_accumulator_start" : ""));
 }
 
 Expr Emitter::offset_of(const Buffer& buffer, const Exprs& indices, std::optional<OffsetWidth> width) const {
