@@ -23,6 +23,31 @@ bool may_hand_over(const Stmt& stmt) {
   return effects_of(stmt).syncs || has_op({stmt}, Op::ring_release);
 }
 
+bool is_async_loop(const Stmt& stmt) { return stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag("async"); }
+
+BufferSet reached(const Block& block) {
+  BufferSet buffers;
+  walk_accesses(block, [&](const Expr& access, Access, Op by) {
+    if (is_async_proxy(by) && access->buffer->scope == Scope::shared) buffers.add(access->buffer);
+  });
+  return buffers;
+}
+
+// A thread that leaves its arrival to its cp.async copies never sees them land, so those who await them fence instead.
+Block fence_awaited_copies(const Block& block) {
+  BufferSet barriers, copied;
+  walk(block, [&](const Stmt& stmt) {
+    if (const Expr arrive = call_of(stmt, Op::cp_async_arrive)) barriers.add(arrive->args[0]->buffer);
+    if (is_async_loop(stmt) || call_of(stmt, Op::cp_async)) copied.add(effects_of(stmt).writes);
+  });
+  if (barriers.empty() || !copied.meets(reached(block))) return block;
+  return rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
+    const Expr wait = call_of(stmt, Op::mbarrier_wait);
+    if (!wait || !barriers.has(wait->args[0]->buffer)) return std::nullopt;
+    return Block{stmt, make_call(stmt.span(), Op::fence_proxy_async)};
+  });
+}
+
 class Fencer {
  public:
   explicit Fencer(const Kernel& kernel) : kernel_(kernel), allocations_(allocations_in(kernel.body)) {}
@@ -58,21 +83,10 @@ class Fencer {
     for (const Buffer& buffer : more) to.add(buffer);
   }
 
-  static BufferSet reached(const Block& block) {
-    BufferSet buffers;
-    walk_accesses(block, [&](const Expr& access, Access, Op by) {
-      if (is_async_proxy(by) && access->buffer->scope == Scope::shared) buffers.add(access->buffer);
-    });
-    return buffers;
-  }
-
   // A cp.async writes when it is done, not when it starts.
   bool writes_for_proxy(const Stmt& stmt, const BufferSet& later) const {
-    const auto is_started = [](const Stmt& part) {
-      return part.as<For>() != nullptr && part.as<For>()->attrs.flag("async");
-    };
     const Block plain =
-        rewrite({stmt}, [&](const Stmt& part) { return is_started(part) ? std::optional(Block{}) : std::nullopt; });
+        rewrite({stmt}, [&](const Stmt& part) { return is_async_loop(part) ? std::optional(Block{}) : std::nullopt; });
     bool found = false;
     walk_accesses(plain, [&](const Expr& access, Access how, Op by) {
       const Buffer& written = storage(access->buffer);
@@ -100,7 +114,7 @@ Function insert_proxy_fences(const Function& fn, PassContext& context) {
   if (!context.target.has_tma) return fn;
   return rewrite_kernels(fn, [](const Kernel& kernel) {
     Kernel result = kernel;
-    result.body = Fencer(kernel).visit(kernel.body, {});
+    result.body = fence_awaited_copies(Fencer(kernel).visit(kernel.body, {}));
     return result;
   });
 }
