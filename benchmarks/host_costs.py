@@ -71,6 +71,8 @@ def main():
     contestants = {
         "torch.add(a, b, out=c)": lambda: torch.add(a, b, out=c),
         "kernel(a, b, c)": lambda: kernel(a, b, c),
+        "torch.add(c, b, out=c)": lambda: torch.add(c, b, out=c),
+        "kernel(c, b, c), in place": lambda: kernel(c, b, c),
         "eager @jit add(a, b, c)": lambda: add(a, b, c),
         "torch.add(a, b)": lambda: torch.add(a, b),
         "kernel(a, b), allocating": lambda: returning(a, b),

@@ -195,11 +195,14 @@ void PythonCaller::read_torch_tensor(nb::handle object, const TensorClass& kind,
     if (nb::isinstance<nb::str>(plain)) return refuse(argument, plain);
     if (!plain.is(object)) return read_memory(kept_.emplace_back(plain), argument);
   }
+  const auto refuse_freed = [&] { refuse(argument, nb::str("one whose storage has been freed")); };
+  // An older torch fails to export such a tensor.
+  if (kind.protocol == Protocol::capsule && torch::was_freed(object)) return refuse_freed();
   read_tensor(object, kind, argument);
   if (torch::lacks_memory(object, argument.tensor)) {
-    const bool was_freed = nb::cast<size_t>(object.attr("untyped_storage")().attr("nbytes")()) == 0;
-    met_tensor_without_memory_ |= !was_freed;
-    refuse(argument, nb::str(was_freed ? "one whose storage has been freed" : "one that has no memory"));
+    if (torch::was_freed(object)) return refuse_freed();
+    met_tensor_without_memory_ = true;
+    refuse(argument, nb::str("one that has no memory"));
   } else if (torch::has_lazy_sign(object, argument.tensor)) {
     refuse(argument, nb::str("a conjugated or negated view; pass its resolve_conj().resolve_neg()"));
   }

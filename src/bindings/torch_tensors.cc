@@ -74,6 +74,11 @@ bool lacks_memory(nb::handle tensor, const dlpack::Tensor& view) {
   return address == 0 || address == offset * view.type.bits * view.type.lanes / 8;
 }
 
+bool was_freed(nb::handle tensor) {
+  return nb::cast<size_t>(tensor.attr("untyped_storage")().attr("nbytes")()) == 0 &&
+         nb::cast<size_t>(tensor.attr("numel")()) != 0;
+}
+
 void bump_versions(std::span<PyObject* const> tensors) {
   const nb::object all = nb::steal(PyTuple_New(std::ssize(tensors)));
   if (!all) throw nb::python_error();

@@ -29,6 +29,8 @@ class HooksOff {
 bool has_lazy_sign(nb::handle tensor, const dlpack::Tensor& view);
 // Whether the storage has no memory. The address of a slice is then its offset, and not null.
 bool lacks_memory(nb::handle tensor, const dlpack::Tensor& view);
+// Whether its storage was resized to nothing, as FSDP does to a parameter that it has sharded. This is slower.
+bool was_freed(nb::handle tensor);
 
 // Tells autograd that these were overwritten.
 void bump_versions(std::span<PyObject* const> tensors);

@@ -4,7 +4,6 @@
 
 #include "backends/cuda/emit/generate.h"
 #include "backends/hip/backend.h"
-#include "passes/alignment.h"
 #include "runtime/cuda_compiler.h"
 #include "runtime/embedded/cpu_module.h"
 #include "runtime/embedded/cuda_module.h"
@@ -209,28 +208,12 @@ std::shared_ptr<runtime::Runner> load(const Generated& generated, const Binary& 
                                     load_module(generated.kernels, binary, settings));
 }
 
-Exprs alignment_tests(const Function& fn) {
-  Exprs tests;
-  for (const AlignmentCondition& condition : alignment_conditions(fn)) {
-    const Buffer& tensor = fn.params[condition.param].buffer;
-    const Expr address = make_op(Op::address_of, dtype::handle, {whole_region(tensor)});
-    const Expr value = make_cast(dtype::i64, condition.value ? condition.value : address);
-    tests.push_back(condition.is_one ? equal(value, 1) : equal(value % condition.divisor, 0));
-    // The innermost stride matters only where it is 1.
-    for (size_t axis = 0; !condition.value && axis + 1 < tensor->strides.size(); ++axis) {
-      if (!as_int(tensor->strides[axis]))
-        tests.back() = logical_and(tests.back(), less_equal(0, tensor->strides[axis]));
-    }
-  }
-  return tests;
-}
-
 runtime::Signature make_signature(const Function& fn, const Generated& generated, const std::vector<int>& outputs,
                                   const BuildSettings& settings) {
   return {fn,
           {.outputs = outputs,
            .input_is_used = runtime::plan_host(generated.host, generated.kernels).input_is_used,
-           .conditions = alignment_tests(fn),
+           .tests_alignment = settings.target.is_gpu(),
            .device = device_type(settings),
            .tells_fnuz_apart = settings.target.kind == TargetKind::hip,
            .list_tensors = settings.simulate,

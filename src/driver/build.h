@@ -56,9 +56,6 @@ Binary build_cached(const Generated& generated, const BuildSettings& settings, c
 
 std::shared_ptr<runtime::Runner> load(const Generated& generated, const Binary& binary, const BuildSettings& settings);
 
-// The i-th is true for arguments that meet the i-th of `alignment_conditions`.
-Exprs alignment_tests(const Function& fn);
-
 // What the launcher must check for `fn`, whose variant for aligned arguments is `generated`.
 runtime::Signature make_signature(const Function& fn, const Generated& generated, const std::vector<int>& outputs,
                                   const BuildSettings& settings);

@@ -5,7 +5,6 @@
 #include <unordered_map>
 
 #include "backends/common/c_text.h"
-#include "driver/build.h"
 #include "driver/overlap_source.h"
 #include "ir/text.h"
 #include "ir/visit.h"
@@ -301,6 +300,18 @@ std::string variant_source(const Function& host, const Target& target, size_t va
   const std::string body = writer.body(plan);
   return format("{}{}static void run_{}({}) {{\n  static Module& module = *new {};\n{}}}\n\n", writer.undefinitions,
                 declarations, variant, join(writer.parameters), module, body);
+}
+
+// Each is true for arguments that meet one of `alignment_conditions`.
+Exprs alignment_tests(const Function& fn) {
+  Exprs tests;
+  for (const auto& [param, size, divisor, is_one, strides] : alignment_conditions(fn)) {
+    const Expr address = make_op(Op::address_of, dtype::handle, {whole_region(fn.params[param].buffer)});
+    const Expr value = make_cast(dtype::i64, size ? size : address);
+    tests.push_back(is_one ? equal(value, 1) : equal(value % divisor, 0));
+    for (const Expr& stride : strides) tests.back() = logical_and(tests.back(), less_equal(0, stride));
+  }
+  return tests;
 }
 
 // A frame holds each float as the bits of a double.

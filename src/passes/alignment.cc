@@ -63,6 +63,9 @@ std::vector<AlignmentCondition> alignment_conditions(const Function& fn) {
     const Buffer& buffer = fn.params[param].buffer;
     if (!buffer) continue;
     conditions.push_back({param, {}, alignment_bytes});
+    for (size_t axis = 0; axis + 1 < buffer->strides.size(); ++axis) {
+      if (!as_int(buffer->strides[axis])) conditions.back().strides.push_back(buffer->strides[axis]);
+    }
     const Exprs strides = strides_of(buffer);
     if (strides.empty()) continue;
     if (known.simplify(strides.back())->op == Op::var) add({param, strides.back(), 1, true});

@@ -14,9 +14,10 @@ inline constexpr int64_t alignment_bytes = 16;
 
 struct AlignmentCondition {
   int param;            // the tensor that it is for
-  Expr value;           // a variable of its shape or strides; null for its address and the signs of its strides
+  Expr value;           // a variable of its shape or strides; null for its address
   int64_t divisor;      // the value should be a multiple of this
   bool is_one = false;  // the value, an innermost stride, should be exactly 1
+  Exprs strides;        // beside an address: the tensor's outer strides of run-time value, which should not be negative
 
   bool holds(int64_t actual) const { return is_one ? actual == 1 : actual % divisor == 0; }
 };

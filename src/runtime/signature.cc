@@ -475,7 +475,12 @@ Signature::Signature(const Function& fn, Settings settings) : name_(fn.name), se
       throw ArgumentError("the output index {} does not name a tensor parameter of {}", output, name_);
     }
   }
-  for (const Expr& condition : settings_.conditions) conditions_.push_back(formulas_.add(inputs.resolve(condition)));
+  if (!settings_.tests_alignment) return;
+  for (const auto& [param, value, divisor, is_one, strides] : alignment_conditions(fn)) {
+    Condition& condition =
+        conditions_.emplace_back(Condition{value ? formulas_.slot(value) : param, is_one ? 0 : divisor});
+    for (const Expr& stride : strides) condition.strides.push_back(formulas_.add(stride));
+  }
 }
 
 void Signature::check_count(size_t arguments) const {
@@ -495,7 +500,13 @@ void Signature::bind(std::span<const Argument> arguments, bool validate, Caller&
 uint64_t Signature::failed_conditions(const BoundCall& call) const {
   uint64_t mask = settings_.overlap ? settings_.overlap->variant(call.inputs) : 0;
   for (size_t i = 0; i < conditions_.size(); ++i) {
-    if (formulas_.integer(conditions_[i], call.inputs.data()) == 0) mask |= alignment_bit(i);
+    const auto& [slot, divisor, strides] = conditions_[i];
+    const int64_t value = call.inputs[slot].integer;
+    bool holds = divisor == 0                     ? value == 1
+                 : (divisor & (divisor - 1)) == 0 ? (value & (divisor - 1)) == 0
+                                                  : value % divisor == 0;
+    for (const Formulas::Id stride : strides) holds &= formulas_.integer(stride, call.inputs.data()) >= 0;
+    if (!holds) mask |= alignment_bit(i);
   }
   return mask;
 }

@@ -22,7 +22,7 @@ class Signature {
   struct Settings {
     std::vector<int> outputs;         // parameters that the caller leaves out, in the order of the results
     std::vector<bool> input_is_used;  // in the order of Inputs; an unused tensor may be None
-    Exprs conditions;                 // on the parameters, for `failed_conditions`
+    bool tests_alignment = false;     // `alignment_conditions`, for `failed_conditions`
     dlpack::DeviceType device = dlpack::DeviceType::cpu;
     // TileLang takes a float8 tensor of AMD's encoding for a parameter of the usual one. Where tensors really have it,
     // that would give wrong numbers.
@@ -67,6 +67,12 @@ class Signature {
     std::vector<Size> sizes;  // the extents, then the strides if they are declared
     std::optional<int64_t> static_bits;
   };
+  // An input should be a multiple of `divisor`, or 1 if that is 0; and the strides should not be negative.
+  struct Condition {
+    int slot;
+    int64_t divisor;
+    std::vector<Formulas::Id> strides;
+  };
   class Binder;
 
   Size prepare_size(const Expr& size, int axis, bool is_stride);
@@ -78,7 +84,7 @@ class Signature {
   std::vector<Parameter> params_;
   std::vector<int> passed_;         // the parameter of each argument
   std::vector<int> tensor_counts_;  // for each input, the tensors whose sizes it occurs in
-  std::vector<Formulas::Id> conditions_;
+  std::vector<Condition> conditions_;
 };
 
 }  // namespace tw::runtime

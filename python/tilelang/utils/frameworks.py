@@ -168,7 +168,7 @@ class Torch(Framework):
 
     def export(self, tensor: Any, stream: int | None, caller: Framework) -> tuple[Any, str | None]:
         """For a torch without DLPack's C interface. Before 2.9, it exports no floats of 8 bits or fewer."""
-        torch, plain, name = sys.modules["torch"], tensor.detach(), None
+        torch, plain, name = sys.modules["torch"], tensor, None
         if tensor.is_floating_point() and tensor.element_size() == 1:
             plain, name = plain.view(torch.uint8), str(tensor.dtype).removeprefix("torch.")
         return torch.utils.dlpack.to_dlpack(plain), name
@@ -201,9 +201,10 @@ def torch_functions() -> dict[str, Any]:
     native = torch._C
 
     def increment_each(tensors: tuple[Any, ...]) -> None:
-        for tensor in tensors:
-            if not tensor.is_inference():
-                native._increment_version(tensor)
+        with native.DisableTorchFunction():
+            for tensor in tensors:
+                if not tensor.is_inference():
+                    native._increment_version(tensor)
 
     return {
         "is_neg": torch.Tensor.is_neg,

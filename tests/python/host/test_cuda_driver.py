@@ -243,6 +243,28 @@ def test_cupy_allocates_outputs_and_scratch_on_the_stream_of_the_launch(with_moc
     with_mock(OTHER_LIBRARIES + script)
 
 
+def test_host_mapped_parameters_take_pinned_memory(with_mock):
+    with_mock("""
+        import tilelang.language as T
+
+        @T.prim_func
+        def main(flags: T.Tensor((4,), "float32"), Y: T.Tensor((4,), "float32")):
+            T.annotate_host_mapped_buffers(flags)
+            with T.Kernel(1):
+                T.copy(flags, Y)
+
+        kernel, pinned = tilelang.compile(main), np.ones(4, "float32")
+        expect_arguments(8)
+        kernel(pinned, array(4, gpu=1))
+        launch = events()[-1]
+        assert (launch["device"], launch["arguments"]) == (1, [pinned.ctypes.data + 4096])
+        with pytest.raises(ValueError, match="(?s)flags expected pinned memory, but got pageable.*pin_memory"):
+            kernel(np.zeros(4, "float32"), array(4))
+        with pytest.raises(ValueError, match="flags is mapped from the host, so it cannot be an output"):
+            tilelang.compile(main, 0)
+    """)
+
+
 def test_code_for_another_gpu_is_refused_with_the_reason(with_mock):
     script = """
         import tilelang.language as T
