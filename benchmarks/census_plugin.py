@@ -123,13 +123,15 @@ class Census:
         report = yield
         if report.when == "call" or report.outcome != "passed":
             self.record(outcome=report.outcome, seconds=report.duration, why=report.longreprtext[-2500:])
-            try:
-                if torch.cuda.is_initialized():
-                    torch.cuda.synchronize()
-                    torch.cuda.empty_cache()
-            except RuntimeError:  # the context is spoilt, so this worker must be replaced
-                os._exit(1)
         return report
+
+    def pytest_runtest_logfinish(self) -> None:
+        try:
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()
+        except RuntimeError:  # the context is spoilt, so this worker must be replaced
+            os._exit(1)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
