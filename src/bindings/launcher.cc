@@ -6,8 +6,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <cmath>
-
 #include "bindings/fork_gate.h"
 #include "bindings/python_caller.h"
 #include "runtime/devices.h"
@@ -122,31 +120,6 @@ void bind_vendor(nb::module_& m, const std::string& prefix, const typename OnDev
   });
 }
 
-// Tells apart values that are equal: 1, 1.0 and True; 0.0 and -0.0; tuples of these.
-nb::object kind_of(nb::handle value) {
-  if (PyFloat_CheckExact(value.ptr()) && std::signbit(PyFloat_AS_DOUBLE(value.ptr()))) return nb::none();
-  if (std::string_view(Py_TYPE(value.ptr())->tp_name).starts_with("numpy.float"))
-    return nb::make_tuple(value.type(), std::signbit(PyFloat_AsDouble(value.ptr())));
-  if (!PyTuple_CheckExact(value.ptr())) return nb::borrow(value.type());
-  nb::list kinds;
-  for (const nb::handle item : nb::borrow<nb::tuple>(value)) kinds.append(kind_of(item));
-  return nb::tuple(kinds);
-}
-
-// A key for arguments as they were spelled: values, keywords and kinds. The first `passed_on` go to the kernel, and
-// count only by their sizes.
-nb::object call_form(const nb::tuple& args, const nb::dict& keywords, size_t passed_on) {
-  nb::object form = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(2 * args.size() + 3 * keywords.size())));
-  if (!form) throw nb::python_error();
-  Py_ssize_t count = 0;
-  const auto add = [&](nb::handle item) { PyTuple_SET_ITEM(form.ptr(), count++, item.inc_ref().ptr()); };
-  size_t position = 0;
-  for (const nb::handle value : args)
-    add(position++ < passed_on ? sizes_of(value) : nb::borrow(value)), add(kind_of(value));
-  for (const auto [name, value] : keywords) add(value), add(name), add(kind_of(value));
-  return form;
-}
-
 void bind_raw_arrays(nb::module_& m) {
   using namespace nb::literals;
   nb::class_<RawArray>(m, "RawArray", nb::dynamic_attr())
@@ -201,7 +174,6 @@ void bind_launcher(nb::module_& m) {
       .def("has_passed", &StreamEvent::has_passed)
       .def("leave_captures_alone", &StreamEvent::leave_captures_alone);
   m.def("has_dispatch_mode", torch::has_dispatch_mode);
-  m.def("call_form", call_form);
   m.def("written_parameters", written_parameters);
   m.def("evaluate_size", [](const Expr& size, const nb::dict& values) {
     return evaluate_size(size, [&](const std::string& name) {

@@ -11,6 +11,7 @@ NB_MODULE(_core, m) {
   tw::bind_simulator(m);
   tw::bind_builder(m);
   tw::bind_launcher(m);
+  tw::bind_lookup(m);
   tw::bind_driver(m);
   tw::bind_passes(m);
 }

@@ -9,14 +9,20 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilelang import cache
 from tilelang.autotuner.auto_tuner import AutoTuner
 from tilelang.autotuner.candidates import expand_configs
 from tilelang.autotuner.inputs import is_tensor
 from tilelang.autotuner.param import ProfileArgs
+from tilelang.env import env
 from tilelang.jit import JITImpl, JITKernel
 from tilelang.jit.decorator import COMPILE_OPTIONS
 from tilelang.jit.dispatch import Dispatcher
+from tilelang.jit.dynamo import is_tracing
+from tilelang.jit.function import Key, argument_key
+from tilelang.language import PrimFunc
 from tilelang.log import logger
+from tilelang.transform.pass_config import normalize_pass_configs
 from tilelang.utils.tensor import TensorSupplyType
 
 
@@ -37,6 +43,13 @@ def _described(value: Any) -> Any:
     if isinstance(value, set):
         return frozenset(value)
     return tuple(map(_described, value)) if type(value) in (list, tuple) else value
+
+
+class _Winner(NamedTuple):
+    """The result of a search, and the key of the arguments in `do_not_specialize` that it was made with."""
+
+    kernel: JITKernel
+    unspecialized: Hashable
 
 
 @dataclass(eq=False)
@@ -65,7 +78,8 @@ class AutoTuneImpl(Dispatcher):
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.jit_impl, updated=())
         super().__init__(self.jit_impl.func, "auto")
-        self._tuner_cache = self._kernel_cache
+        # For each search's arguments, its winners, the latest first: a search is repeated if the function changes.
+        self._tuner_cache: dict[Hashable, list[_Winner]] = {}
         if isinstance(self.do_not_specialize, str):
             self.do_not_specialize = [self.do_not_specialize]
         if isinstance(self.configs, Iterator):
@@ -80,35 +94,99 @@ class AutoTuneImpl(Dispatcher):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs.pop("__return_kernel", False):  # another spelling of `compile`
             return self.compile(*args, **kwargs)
+        if not is_tracing() and not self._tuner_cache:  # programs clear it to search again
+            self._kernel_cache.clear()
         return super().__call__(*args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
         """The best kernel for these arguments, without launching it."""
-        kernel = self._tuner_cache.get(self._key(args, kwargs))
+        return self._select(args, kwargs)[1]
+
+    def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Key, JITKernel, list[Any]]:
+        search, unspecialized = self._keys(args, kwargs)
+        winners = self._tuner_cache.get(search, [])
+        for winner in winners:
+            key, passed = self._parse(search, winner.kernel, args, kwargs)
+            if kernel := self._kernel_cache.get(key):
+                return key, kernel, passed
+        kernel = self._without_search(winners[0], unspecialized, args, kwargs) if winners else None
         if kernel is None:
             kernel = self._tune(args, kwargs)
-            self.mode = self.jit_impl.mode  # on which the key depends
-            kernel = self._tuner_cache.setdefault(self._key(args, kwargs), kernel)
+            self.mode = self.jit_impl.mode  # on which the keys depend
+            search, unspecialized = self._keys(args, kwargs)
+            others = [winner for winner in winners if winner.kernel.config != kernel.config]
+            self._tuner_cache[search] = [_Winner(kernel, unspecialized), *others]
+        key, passed = self._parse(search, kernel, args, kwargs)
+        if not winners:
+            self._kernel_cache.pop(key, None)
+        return key, self._remember(key, kernel), passed
+
+    def _without_search(
+        self, winner: _Winner, unspecialized: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> JITKernel | None:
+        """The kernel for a call like the winner's; `None` if the function has changed, which calls for a new search."""
+        old = winner.kernel
+        if old.config is None:
+            return self.jit_impl.compile(*args, **kwargs)
+        func = self._traced(args, kwargs, **self._chosen_values(old))
+        if (func.script(), func.pass_configs, func.compile_flags) == (
+            old.prim_func.script(),
+            old.prim_func.pass_configs,
+            old.prim_func.compile_flags,
+        ):
+            return old
+        if unspecialized == winner.unspecialized:
+            return None
+        options = self.jit_impl.compile_options()
+        options["pass_configs"] = normalize_pass_configs(options["pass_configs"]) | normalize_pass_configs(
+            old.config.get("pass_configs")
+        )
+        options |= {"target": old.target, "execution_backend": old.execution_backend}
+        kernel = JITKernel(func, **options, _cache=cache.disk_cache() if env.is_cache_enabled() else None)
+        kernel.config = old.config
+        self.jit_impl.write_debug_files(kernel)
         return kernel
 
-    def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, JITKernel, list[Any]]:
-        kernel = self.compile(*args, **kwargs)
-        passed = {} if self.mode == "lazy" else self.func.parse_args(*args, **self._chosen_values(kernel) | kwargs)[1]
-        return self._key(args, kwargs), kernel, list(passed.values())
+    def _check_complete(self, kernel: JITKernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        super()._check_complete(kernel, *self._configured(args, kwargs, self._chosen_values(kernel)))
 
     def _chosen_values(self, kernel: JITKernel) -> dict[str, Any]:
         return {key: value for key, value in (kernel.config or {}).items() if key != "pass_configs"}
 
-    def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-        """Scalars that the kernel takes at run time do not count."""
-        names = [*self.jit_impl.signature.parameters][: len(args)]
-        given = dict(zip([*names, *map(str, range(len(args) - len(names)))], args, strict=True)) | kwargs
-        ignored, runtime = self.do_not_specialize or (), self.runtime_parameters()
-        return frozenset(
-            (name, is_tensor(value) or type(value), _described(value))
-            for name, value in given.items()
-            if name not in ignored and (name not in runtime or value is None or is_tensor(value))
+    def _configured(self, args: tuple[Any, ...], kwargs: dict[str, Any], config: dict[str, Any]) -> tuple[Any, Any]:
+        """The arguments of a call, with a configuration's values added, or put in place of those that it gives."""
+        rest = dict(config)
+        names = self._positional_names(len(args))
+        return [rest.pop(name, value) for name, value in zip(names, args, strict=True)], kwargs | rest
+
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any], /, **config: Any) -> PrimFunc:
+        args, kwargs = self._configured(args, kwargs, config)
+        return self.jit_impl.get_tir(*args, **kwargs)
+
+    def _parse(
+        self, search: Hashable, winner: JITKernel, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Key, list[Any]]:
+        args, kwargs = self._configured(args, kwargs, self._chosen_values(winner))
+        key, passed = self.func.parse_args(*args, **kwargs)
+        return key._replace(tuning=(search, repr((winner.config or {}).get("pass_configs")))), list(passed.values())
+
+    def _positional_names(self, count: int) -> list[str]:
+        names = [name for name, each in self.signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        return [*names, *map(str, range(count))][:count]
+
+    def _keys(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Hashable]:
+        """Of the arguments that choose a search, and of those in `do_not_specialize`. Run-time scalars do not count."""
+        given, runtime = (
+            dict(zip(self._positional_names(len(args)), args, strict=True)) | kwargs,
+            self.runtime_parameters(),
         )
+        keys = {
+            name: _described(value) if is_tensor(value) else argument_key(name, value, [])
+            for name, value in given.items()
+            if name not in runtime or value is None or is_tensor(value)
+        }
+        ignored = frozenset((name, keys.pop(name)) for name in self.do_not_specialize or () if name in keys)
+        return frozenset(keys.items()), ignored
 
     def _tuner(self, fn: Callable[..., Any], configs: Any) -> AutoTuner:
         profile = {each.name: getattr(self, each.name) for each in fields(ProfileArgs) if hasattr(self, each.name)}
@@ -118,10 +196,11 @@ class AutoTuneImpl(Dispatcher):
         call = _described(args), tuple((name, _described(value)) for name, value in kwargs.items())
         configs = expand_configs(self.configs, *call)
         parameters = self.jit_impl.signature.parameters
-        if supplied := [name for name in (*[*parameters][: len(args)], *kwargs) if name in configs[0]]:
+        given = (*self._positional_names(len(args)), *kwargs)
+        if supplied := [name for name in given if name in configs[0] and name not in (self.do_not_specialize or ())]:
             logger.warning("The call gives %s, so nothing is tuned", ", ".join(supplied))
             return self.jit_impl.compile(*args, **kwargs)
-        tuner = self._tuner(functools.partial(self.jit_impl.get_tir, *args, **kwargs), configs)
+        tuner = self._tuner(functools.partial(self._traced, args, kwargs), configs)
         tuner.set_kernel_parameters(call, parameters)
         kernel = tuner.run(
             early_stop=self.early_stop, early_stop_factor=self.early_stop_factor, **self.run_options
@@ -161,10 +240,11 @@ def autotune(
             arguments giving either.
         ref_prog: takes the kernel's inputs and returns the right outputs. A candidate that disagrees cannot win.
         supply_prog: takes the inputs' `KernelParam`s and returns values for them.
-        do_not_specialize: parameters whose change reuses the first kernel, with no new search.
+        do_not_specialize: parameters whose change keeps the configuration, with no new search. If one is a key of the
+            configurations, they override the value that the call gives.
         compile_options: those of `tilelang.jit`, which they override.
 
-    The others are described at `ProfileArgs` and `AutoTuner.run`. A call that itself gives a key of the first
+    The others are described at `ProfileArgs` and `AutoTuner.run`. A call that gives any other key of the first
     configuration is compiled as it stands.
     """
     given = locals()

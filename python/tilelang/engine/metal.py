@@ -75,6 +75,12 @@ class _Tensors(frameworks.Framework):
         return 0
 
 
+def _is_stand_in(value: Any) -> bool:
+    """Whether it is a torch tensor whose memory, if it has any, only an operator can reach."""
+    hooks = frameworks.torch_hooks(type(value))
+    return hooks is not None and (hooks[1] or value.is_meta)
+
+
 class MetalExecutable:
     """Stands for a `_core.Executable`. `code(variant)` gives the source and the names of its kernels.
 
@@ -88,8 +94,12 @@ class MetalExecutable:
         if device.has_gpu("metal"):
             self._compiled(0)
 
-    def call(self, arguments: Sequence[Any], stream: int | None, validate: bool) -> Any:
-        """Check the arguments, allocate the outputs, and put the kernels in torch's queue."""
+    def call(
+        self, arguments: Sequence[Any], stream: int | None, validate: bool, framework: None = None, divert: Any = None
+    ) -> Any:
+        """Check the arguments, allocate the outputs, and put the kernels in torch's queue. Torch always allocates."""
+        if divert is not None and (_core.has_dispatch_mode() or any(map(_is_stand_in, arguments))):
+            return divert(arguments, stream, validate)
         if stream not in (None, 0, -1):
             raise ArgumentError("torch has one queue for Metal, so a stream cannot be chosen")
         return self.call_allocating(arguments, validate, lambda own: own)

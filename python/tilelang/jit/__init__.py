@@ -1,5 +1,8 @@
 """Compiling functions into kernels, and calling them."""
 
+import importlib
+import sys
+
 from tilelang.jit import adapter, env, kernel
 from tilelang.jit.compiling import compile, par_compile
 from tilelang.jit.decorator import JITImpl, jit
@@ -9,3 +12,6 @@ __all__ = ["JITImpl", "JITKernel", "adapter", "compile", "env", "jit", "kernel",
 
 # `tilelang.jit` is the decorator, which hides this package; so it carries the package's names.
 vars(jit).update({name: globals()[name] for name in __all__})
+
+if sys.modules.get("torch"):  # so that torch.export.load finds the operators
+    importlib.import_module("tilelang.jit.torch_ops")

@@ -6,16 +6,16 @@ import functools
 import inspect
 import os
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tilelang.backend.target import TargetLike, resolve_target
 from tilelang.forks import cached_property
 from tilelang.jit.compiling import cached_kernel, compile, par_compile
 from tilelang.jit.dispatch import Dispatcher
+from tilelang.jit.function import JITFunction, Key
 from tilelang.jit.kernel import JITKernel
 from tilelang.language import PrimFunc
-from tilelang.language.jit_function import JITFunction
 
 COMPILE_OPTIONS = ("out_idx", "execution_backend", "target", "target_host", "verbose", "pass_configs", "compile_flags")
 
@@ -25,7 +25,7 @@ class JITImpl(Dispatcher):
 
     If the function returns a PrimFunc (lazy), a call gives the compiled kernel. If it is itself the kernel's body
     (eager), a call compiles if need be, launches and gives the outputs. Kernels are remembered by the compile-time
-    arguments; globals and closure values are read only at the first call with those arguments.
+    arguments, and traced again when a global, a closure variable or an attribute that they read has changed.
     """
 
     def __init__(
@@ -56,18 +56,23 @@ class JITImpl(Dispatcher):
     def func_source(self) -> str:
         return inspect.getsource(self.__wrapped__)  # type: ignore[attr-defined]
 
-    def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, JITKernel, list[Any]]:
+    def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Key, JITKernel, list[Any]]:
         if self.mode == "auto":
             self._settle_mode(args, kwargs)
         key, runtime_args = self.func.parse_args(*args, **kwargs)
         kernel = self._kernel_cache.get(key)
         if kernel is None:
             self.func.check_complete(*args, **kwargs)
-            kernel = self._kernel_cache.setdefault(key, self.compile(*args, **kwargs))
+            kernel = self._remember(key, self.compile(*args, **kwargs))
         return key, kernel, list(runtime_args.values())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def initialize_jit_mode(self, *args: Any, **kwargs: Any) -> str:
+        """Settles whether the function is "lazy" or "eager", as a call with these arguments would."""
+        self._settle_mode(args, kwargs)
+        return self.mode
 
     def is_lazy_mode(self) -> bool:
         return self.mode == "lazy"

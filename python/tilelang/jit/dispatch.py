@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import inspect
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from tilelang._core import call_form
+from tilelang._core import call_form, has_dispatch_mode
 from tilelang.errors import ArgumentError
-from tilelang.jit.dynamo import is_tracing, name_for, trace_jit
+from tilelang.jit.dynamo import handle_for, is_tracing, trace_jit
+from tilelang.jit.function import JITFunction, Key
 from tilelang.jit.kernel import JITKernel
-from tilelang.language.jit_function import JITFunction
 
 _CALL_FORMS = 16384  # each size of a dynamic tensor is a form
 
@@ -28,17 +28,20 @@ class Dispatcher:
 
     def __init__(self, func: JITFunction, mode: str) -> None:
         self.func, self.signature, self.mode = func, func.signature, mode
-        self._name = name_for(self)
-        self._kernel_cache: dict[Hashable, JITKernel] = {}
-        self._call_form_cache: dict[Hashable, Hashable] = {}  # arguments as they were spelled, and their key
+        self._handle = handle_for(self)
+        self._kernel_cache: dict[Key, JITKernel] = {}
+        # Arguments as they were spelled; their key, and whether what it was traced from is unchanged.
+        self._call_form_cache: dict[Hashable, tuple[Key, Callable[[], bool]]] = {}
+        self._misses = 0
         self._passed_on = 0  # how many arguments go to an eager kernel
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
-            return trace_jit(self._name, args, kwargs)
+            return trace_jit(self._handle, args, kwargs)
         kernel: JITKernel | None
         try:
-            kernel = self._kernel_cache[self._call_form_cache[call_form(args, kwargs, self._passed_on)]]
+            key, is_current = self._call_form_cache[call_form(args, kwargs, self._passed_on)]
+            kernel = self._kernel_cache[key] if is_current() else None
         except (KeyError, TypeError):
             kernel = None
         if kernel is None:  # outside the handler, so that an error's traceback does not start with a KeyError
@@ -51,27 +54,46 @@ class Dispatcher:
         return [names[position] for position in self.func._runtime_positions] if self.mode == "eager" else []
 
     def _call_unseen(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        key, kernel, runtime_args = self._select(args, kwargs)
-        runtime = self.runtime_parameters()
-        self._passed_on = len(runtime)
-        # The quick way serves calls whose leading positional arguments are just those that the kernel takes.
-        if len(runtime_args) == len(runtime) <= len(args) and runtime == [*self.signature.parameters][: len(runtime)]:
-            if len(self._call_form_cache) >= _CALL_FORMS:
-                self._call_form_cache.clear()
-            with contextlib.suppress(TypeError):  # a list among the arguments
-                self._call_form_cache[call_form(args, kwargs, self._passed_on)] = key
+        if has_dispatch_mode():
+            from tilelang.jit.torch_selection import select
+
+            _, kernel, runtime_args = select(self, args, kwargs)
+        else:
+            misses = self._misses
+            key, kernel, runtime_args = self._select(args, kwargs)
+            if self._misses == misses:  # else tracing ran, and may have changed an argument since its key was made
+                self._note_form(args, kwargs, key, len(runtime_args))
         if self.mode == "lazy":
             return kernel
         try:
             return kernel(*runtime_args)
         except ArgumentError:
-            self.func.check_complete(*args, **self._chosen_values(kernel) | kwargs)
+            self._check_complete(kernel, args, kwargs)
             raise
 
-    def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, JITKernel, list[Any]]:
+    def _note_form(self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Key, passed: int) -> None:
+        """The quick way serves calls whose leading positional arguments are just those that the kernel takes."""
+        runtime = self.runtime_parameters()
+        self._passed_on = len(runtime)
+        is_leading = passed == len(runtime) <= len(args) and runtime == [*self.signature.parameters][:passed]
+        if is_leading and not key.version.arguments:
+            if len(self._call_form_cache) >= _CALL_FORMS:
+                self._call_form_cache.clear()
+            with contextlib.suppress(TypeError):  # a tensor that is not cheap to read
+                self._call_form_cache[call_form(args, kwargs, passed)] = key, key.version.hold
+
+    def _remember(self, key: Key, kernel: JITKernel) -> JITKernel:
+        """Gives the kernel that serves the key: of two threads' kernels, the first."""
+        self._misses += 1
+        if not key.version.hold():  # something changed meanwhile, so this kernel may be of the new values
+            return kernel
+        key.version.cached_in.append((self._kernel_cache, key))
+        return self._kernel_cache.setdefault(key, kernel)
+
+    def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Key, JITKernel, list[Any]]:
         """Settles the mode. Gives a call's key in `_kernel_cache`, its kernel, and the arguments that this takes."""
         raise NotImplementedError
 
-    def _chosen_values(self, kernel: JITKernel) -> dict[str, Any]:
-        """The function's arguments that the wrapper, not the caller, gave for this kernel."""
-        return {}
+    def _check_complete(self, kernel: JITKernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Raises `TypeError` if the call lacks an argument that this kernel takes."""
+        self.func.check_complete(*args, **kwargs)

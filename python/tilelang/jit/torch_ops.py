@@ -1,240 +1,139 @@
-"""Kernels as operators of a torch graph. Imported when `torch.compile` first meets a kernel."""
+"""Kernels as torch operators, which is how a tracer, a dispatch mode or a tensor subclass sees them.
+
+Two operators serve all kernels, so a saved program loads wherever this module has been imported. `call` returns the
+outputs of a kernel that writes nothing else. `launch` returns nothing, and takes outputs among the tensors that it
+writes, since torch cannot functionalise an operator that both writes and returns a list.
+
+`order` has a letter for each of the kernel's arguments, which tells the list that holds it.
+"""
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import operator
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
-from torch.utils._python_dispatch import _disable_current_modes
 
-from tilelang import _core
 from tilelang.errors import ArgumentError
-from tilelang.jit.dynamo import Entry, named
-from tilelang.language.dtypes import dtype
-from tilelang.utils.frameworks import torch_dtype
+from tilelang.jit.kernel_names import Entry, enter_graph, find
+from tilelang.jit.torch_shapes import empty_outputs
+from tilelang.utils import frameworks
 
-_DTYPE_MARK = "tilelang.dtype:"
+_READ, _WRITTEN, _INT, _UNSIGNED, _BOOL, _FLOAT, _NONE = "rwiubfn"
+_ARGUMENTS = "str kernel, str definition, str order, bool validate, Tensor[] reads, SymInt[] ints, float[] floats"
+
+
+def _arguments(order: str, reads: Any, ints: Any, floats: Any, writes: Any = ()) -> tuple[Any, ...]:
+    whole = iter(ints)
+    sources = {_READ: iter(reads), _WRITTEN: iter(writes), _FLOAT: iter(floats), _INT: whole}
+    sources |= {_UNSIGNED: (value + 2**64 for value in whole), _BOOL: map(bool, whole)}
+    return tuple(None if letter == _NONE else next(sources[letter]) for letter in order)
+
+
+def _call(kernel: str, definition: str, order: str, validate: bool, *lists: Any) -> list[torch.Tensor]:
+    outputs = find(kernel, definition).executable.call(_arguments(order, *lists), None, validate)
+    return outputs if isinstance(outputs, list) else [outputs]
+
+
+def _fake_call(kernel: str, definition: str, order: str, validate: bool, *lists: Any) -> list[torch.Tensor]:
+    return empty_outputs(find(kernel, definition), _arguments(order, *lists))
+
+
+def _launch(kernel: str, definition: str, order: str, validate: bool, *lists: Any) -> None:
+    find(kernel, definition).without_outputs.call(_arguments(order, *lists), None, validate)
+
+
 _library = torch.library.Library("tilewright", "FRAGMENT")
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "floordiv": operator.floordiv,
-    "floormod": operator.mod,
-    "truncdiv": operator.floordiv,  # the same, for sizes
-    "truncmod": operator.mod,
-    "min": torch.sym_min,
-    "max": torch.sym_max,
-    "cast": lambda value: value,
-}
+_library.define(f"call({_ARGUMENTS}) -> Tensor[]")
+_library.define(f"launch({_ARGUMENTS}, Tensor(a!)[] writes) -> ()")
+_library.impl("call", _call, "CompositeExplicitAutograd")
+_library.impl("launch", _launch, "CompositeExplicitAutograd")
+torch.library.register_fake("tilewright::call", _fake_call, lib=_library)
+torch.library.register_fake("tilewright::launch", lambda *arguments: None, lib=_library)
 
 
-def _variables(size: Any) -> list[Any]:
-    return [size] if size.op == "var" else [var for arg in size.args for var in _variables(arg)]
-
-
-class _Sizes:
-    """The values of a function's symbols, which may be torch's symbolic integers."""
-
-    def __init__(self) -> None:
-        self._known: list[tuple[Any, Any]] = []
-
-    def value(self, size: Any) -> Any:
-        if size.op == "constant":
-            return size.value
-        if size.op == "var":
-            return next((value for var, value in self._known if var.same(size)), 0)
-        if size.op not in _ARITHMETIC:
-            raise ArgumentError(f"the size {size} cannot be computed inside torch.compile")
-        return _ARITHMETIC[size.op](*map(self.value, size.args))
-
-    def learn(self, size: Any, given: Any) -> None:
-        """If `size` has one unknown symbol, solves for it as the launcher will."""
-        unknown = [var for var in _variables(size) if not any(var.same(known) for known, _ in self._known)]
-        if not unknown or not all(var.same(unknown[0]) for var in unknown):
-            return
-        at = []
-        for trial in (0, 1):
-            self._known.append((unknown[0], trial))
-            at.append(self.value(size))
-            self._known.pop()
-        if at[1] != at[0]:
-            self._known.append((unknown[0], (given - at[0]) // (at[1] - at[0])))
-
-
-def _element(param: Any) -> tuple[str, int, int]:
-    """A tensor parameter's element type, its bits in all, and the bits of an element of the tensor that holds it."""
-    kind = dtype(param.type)
-    name = param.type.removesuffix(f"x{kind.lanes}")
-    return name, (8 if name == "bool" else kind.bits) * kind.lanes, 8 * torch_dtype(name).itemsize
-
-
-def _fake_outputs(entry: Entry, args: Sequence[Any]) -> list[torch.Tensor]:
-    params = entry.program.ir.params
-    facts = []
-    for param, arg in zip((p for i, p in enumerate(params) if i not in entry.outputs), args, strict=True):
-        if not hasattr(param, "shape"):
-            facts += [] if isinstance(arg, torch.Tensor | None) else [(param, arg)]
-        elif arg is not None and arg.dim() == len(param.shape):
-            shape = [*arg.shape[:-1], *(last * 8 * arg.element_size() // _element(param)[1] for last in arg.shape[-1:])]
-            facts += [*zip(param.shape, shape, strict=True), *zip(param.strides, arg.stride(), strict=True)]
-    sizes = _Sizes()
-    for size, given in [fact for fact in facts if fact[0].op == "var"] + facts * 2:
-        sizes.learn(size, given)
-
-    on_host = entry.program.settings.simulate or "cpu" in entry.program.settings.target.keys
-    gpu = "mps" if entry.program.settings.target.kind.name == "metal" else "cuda"
-    device = next((arg.device for arg in args if isinstance(arg, torch.Tensor)), "cpu" if on_host else gpu)
-    outputs = []
-    for param in (params[index] for index in entry.outputs):
-        name, bits, stored_bits = _element(param)
-        shape, strides = [*map(sizes.value, param.shape)], [*map(sizes.value, param.strides)]
-        if bits == stored_bits:
-            outputs.append(torch.empty_strided(shape, strides, dtype=torch_dtype(name), device=device))
-        else:
-            shape[-1] = (shape[-1] * bits + stored_bits - 1) // stored_bits
-            outputs.append(torch.empty(shape, dtype=torch_dtype(name), device=device))
-    return outputs
-
-
-def _packed(outputs: Sequence[torch.Tensor]) -> Any:
-    return None if not outputs else outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-def _run(name: str, *args: Any) -> Any:
-    result = named[name].call(args, None, True)
-    return _packed(result) if isinstance(result, list) else result
-
-
-@functools.cache
-def _operator(schema: str, shapes: str) -> Any:
-    """Torch's caches know an operator by its name, so that covers all that decides the outputs' shapes."""
-    name = "kernel_" + hashlib.sha256((schema + shapes).encode()).hexdigest()[:16]
-    _library.define(name + schema)
-    _library.impl(name, _run, "CompositeExplicitAutograd")
-    torch.library.register_fake(
-        f"tilewright::{name}", lambda kernel, *args: _packed(_fake_outputs(named[kernel], args)), lib=_library
-    )
-    return getattr(torch.ops.tilewright, name).default
-
-
-def _argument_type(param: Any, arg: Any, position: int, is_written: bool) -> str:
-    if hasattr(param, "shape") or (param.type == "handle" and isinstance(arg, torch.Tensor | None)):
-        return f"Tensor(a{position}!)?" if is_written or not hasattr(param, "shape") else "Tensor?"
-    return "float" if "float" in param.type else "bool" if param.type == "bool" else "SymInt"
-
-
-@torch.compiler.allow_in_graph
-def call_kernel(name: str, *args: Any) -> Any:
-    entry: Entry = named[name]
-    ir = entry.program.ir
-    params, written = ir.params, _core.written_parameters(ir)
-    passed = [index for index in range(len(params)) if index not in entry.outputs]
-    if len(args) != len(passed):
-        raise ArgumentError(f"Kernel expected {len(passed)} inputs, but {len(args)} are provided.")
-    words = [f"{_argument_type(params[i], arg, i, written[i])} x{i}" for i, arg in zip(passed, args, strict=True)]
-    schema = f"({', '.join(['str kernel', *words])}) -> ({', '.join(['Tensor'] * len(entry.outputs))})"
-    shapes = f"{ir.script().splitlines()[0]} {entry.outputs}"
-    # As outside a graph, a kernel has no gradient of its own.
-    result = _operator(schema, shapes)(
-        name, *(arg.detach() if getattr(arg, "requires_grad", 0) else arg for arg in args)
-    )
-    return result if len(entry.outputs) == 1 else list(result or ())
-
-
-class _Specialized(Sequence[int]):
-    """Sizes of which only those that are read become constants of the graph."""
-
-    def __init__(self, sizes: Sequence[Any]) -> None:
-        self._sizes = sizes
-
-    def __len__(self) -> int:
-        return len(self._sizes)
-
-    def __getitem__(self, axis: Any) -> Any:
-        return int(self._sizes[axis])
-
-
-class _Described:
-    """What an eager function, or its tuner, may ask of a tensor when it chooses a kernel."""
-
-    __dlpack__ = None  # by which a tensor is known
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor
-        self.shape = _Specialized(tensor.shape)
-        self._strides = _Specialized(tensor.stride())
-        self.dtype = tensor.dtype
-        self.itemsize = tensor.element_size()
-
-    def stride(self, axis: int | None = None) -> Any:
-        return tuple(self._strides) if axis is None else self._strides[axis]
-
-
-def _select(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, list[Any]]:
-    """The name of a call's kernel, and the arguments that it takes."""
-    with _disable_current_modes():  # a search needs real tensors
-        _, kernel, values = wrapper._select(args, kwargs)
-    return kernel.adapter.graph_name, values
-
-
-@torch.compiler.allow_in_graph
-def _call_eager(name: str, *args: Any, **kwargs: Any) -> Any:
-    wrapper, args, kwargs = named[name], _decoded(args), _decoded(kwargs)
-    runtime = wrapper.runtime_parameters()
-
-    def plain(parameter: str, value: Any) -> Any:
+def _sorted(entry: Entry, params: Sequence[int], args: Sequence[Any]) -> tuple[str, dict[str, list[Any]]]:
+    """The inverse of `_arguments`. `params` has the position of each argument's parameter."""
+    ir, order = entry.program.ir, ""
+    lists: dict[str, list[Any]] = {letter: [] for letter in (_READ, _INT, _FLOAT, _WRITTEN)}
+    for position, value in zip(params, args, strict=True):
+        param = ir.params[position]
         if isinstance(value, torch.Tensor):
-            return _Described(value)
-        if isinstance(value, torch.SymInt | torch.SymFloat) and parameter not in runtime:
-            return int(value) if isinstance(value, torch.SymInt) else float(value)
-        return value
+            letter = _WRITTEN if entry.written[position] or not hasattr(param, "shape") else _READ
+            # As outside a graph, a kernel has no gradient of its own.
+            lists[letter].append(value.detach() if value.requires_grad else value)
+        elif value is None:
+            letter = _NONE
+        elif isinstance(value, torch.SymInt):
+            letter = _INT
+            lists[_INT].append(value)
+        elif isinstance(value, bool | torch.SymBool):
+            letter = _BOOL
+            lists[_INT].append(int(bool(value)))
+        elif isinstance(number := frameworks.as_number(value), int):
+            letter = _UNSIGNED if number >= 2**63 else _INT
+            lists[_INT].append(number - 2**64 * (letter == _UNSIGNED))
+        elif number is not None or isinstance(value, torch.SymFloat):
+            letter = _FLOAT
+            lists[_FLOAT].append(float(value))
+        else:
+            raise ArgumentError(
+                f"kernel {ir.name} input {param.name} expected a torch tensor or a number, as torch is tracing "
+                f"the call, but got {type(value).__name__}"
+            )
+        order += letter
+    return order, lists
 
-    names = [*wrapper.signature.parameters, *[""] * len(args)]
-    kernel, values = _select(wrapper, tuple(map(plain, names, args)), {key: plain(key, v) for key, v in kwargs.items()})
-    return call_kernel(kernel, *(v.tensor if isinstance(v, _Described) else v for v in values))
 
+def call(entry: Entry, args: Sequence[Any], validate: bool) -> Any:
+    """Calls a kernel through torch's dispatcher."""
+    ir = entry.program.ir
+    params = [index for index in range(len(entry.written)) if index not in entry.outputs]
+    if len(args) != len(params):
+        raise ArgumentError(f"Kernel expected {len(params)} inputs, but {len(args)} are provided.")
+    may_be_saved = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    head = enter_graph(entry), entry.definition if may_be_saved else ""
+    order, lists = _sorted(entry, params, args)
+    if entry.outputs and lists[_READ] and not lists[_WRITTEN]:
+        outputs = torch.ops.tilewright.call.default(*head, order, validate, lists[_READ], lists[_INT], lists[_FLOAT])
+        return outputs[0] if len(outputs) == 1 else list(outputs)
 
-@torch.compiler.assume_constant_result
-def _lazy_kernel(name: str, *args: Any, **kwargs: Any) -> str:
-    """The name of the kernel that a lazy function gives; "" if the function is eager."""
-    wrapper, args, kwargs = named[name], _decoded(args), _decoded(kwargs)
-    kernel = _select(wrapper, args, kwargs)[0]
-    return kernel if wrapper.mode == "lazy" else ""
-
-
-def _encoded(value: Any, specialize: bool) -> Any:
-    """An argument as a graph can hold it. Dynamo guards on what is read here, so a change of it traces anew."""
-    if isinstance(value, dtype):
-        return _DTYPE_MARK + (value._scalar if value.lanes == 1 else f"{value._scalar}x{value.lanes}")
-    if isinstance(value, list | tuple):
-        return type(value)(_encoded(item, specialize) for item in value)
-    if isinstance(value, dict):
-        return {key: _encoded(item, specialize) for key, item in value.items()}
-    if not isinstance(value, int | float | str | torch.Tensor | torch.dtype | None):
-        raise TypeError(
-            "inside torch.compile, a @tilelang.jit function takes tensors, numbers, strings, dtypes and lists"
+    if torch.jit.is_tracing():
+        raise ArgumentError(
+            f"torch.jit.trace would drop kernel {ir.name}, as it keeps only those that map tensors to new ones\n"
+            "hint: use torch.export or torch.compile"
         )
-    return guard_scalar(value) if specialize and isinstance(value, int | float) else value
+    outputs = empty_outputs(entry, _arguments(order, *lists.values())) if entry.outputs else []
+    by_position = dict(zip([*params, *entry.outputs], [*args, *outputs], strict=True))
+    order, lists = _sorted(entry, sorted(by_position), [by_position[position] for position in sorted(by_position)])
+    if not lists[_WRITTEN] and torch.compiler.is_compiling():
+        raise ArgumentError(
+            f"kernel {ir.name} writes none of its tensors, so torch would drop it from the graph\n"
+            "hint: pass the tensors that it writes instead of their addresses, or call it outside the graph"
+        )
+    torch.ops.tilewright.launch.default(*head, order, validate, *lists.values())
+    return outputs[0] if len(outputs) == 1 else outputs
 
 
-def _decoded(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return (tuple if isinstance(value, tuple) else list)(map(_decoded, value))
-    if isinstance(value, dict):
-        return {key: _decoded(item) for key, item in value.items()}
-    return dtype(value.removeprefix(_DTYPE_MARK)) if isinstance(value, str) and value.startswith(_DTYPE_MARK) else value
+def _is_operand(tensor: torch.Tensor) -> bool:
+    """Whether an operator that has no rule for sharding or sparsity can take it."""
+    return tensor.layout is torch.strided and not tensor.is_nested and not hasattr(type(tensor), "to_local")
 
 
-def call_jit(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())):
-        kernel = _lazy_kernel(name, *_encoded(args, True), **_encoded(kwargs, True))
-        if kernel:
-            return functools.partial(call_kernel, kernel)
-    return _call_eager(name, *_encoded(args, False), **_encoded(kwargs, False))
+def divert(entry: Entry, args: Sequence[Any], stream: int | None, validate: bool) -> Any:
+    """A call that the native launcher has handed back."""
+    tensors = [value for value in args if isinstance(value, torch.Tensor)]
+    is_foreign = not tensors and any(hasattr(value, "__dlpack__") for value in args)
+    if is_foreign or not all(map(_is_operand, tensors)) or len({tensor.is_meta for tensor in tensors}) > 1:
+        return entry.executable.call(tuple(args), stream, validate)  # runs it, or says which argument is wrong
+    if any(map(torch._C._functorch.is_gradtrackingtensor, tensors)):
+        raise ArgumentError(
+            f"kernel {entry.program.ir.name} has no gradient of its own\nhint: wrap it in a torch.autograd.Function"
+        )
+    scope: Any = contextlib.nullcontext()
+    if stream not in (None, -1) and torch.cuda.is_initialized() and not entry.program.settings.simulate:
+        gpu = next((tensor.get_device() for tensor in tensors), torch.cuda.current_device())
+        scope = frameworks.Torch().using(stream, gpu) if gpu >= 0 else scope
+    with scope:
+        return call(entry, args, validate)

@@ -71,7 +71,7 @@ class Profiler:
         """Runs the kernel on outputs that are full of poison, or of zeros."""
         if not isinstance(self.func, NativeKernelAdapter):
             return Run(output_list(self.func(*inputs)), [each if hasattr(each, "shape") else None for each in inputs])
-        outputs = call_poisoned(self.func.executable, inputs, zeros)
+        outputs = call_poisoned(self.func.entry.executable, inputs, zeros)
         written = _core.written_parameters(self.func.mod.ir)
         flags = [flag for index, flag in enumerate(written) if index not in self.result_idx]
         after = [value if flag and hasattr(value, "shape") else None for value, flag in zip(inputs, flags, strict=True)]

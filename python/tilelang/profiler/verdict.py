@@ -36,7 +36,7 @@ def output_list(outputs: Any) -> list[Any]:
 
 
 class Run(NamedTuple):
-    """What a kernel or a reference gave: its outputs, and its inputs afterwards. A kernel's unwritten ones are `None`."""
+    """The outputs of a kernel or a reference, and its inputs afterwards: `None` for those that a kernel only reads."""
 
     outputs: list[Any]
     inputs: list[Any]

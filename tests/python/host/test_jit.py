@@ -29,7 +29,7 @@ def test_a_lazy_function_gives_one_kernel_for_each_set_of_arguments():
     assert make(2) is not first and make(1, unused=[1, {2: 3}]) is make(1, unused=[1, {2: 3}])
     np.testing.assert_array_equal(make(2)(X, 2), X * 2 + 2)
     assert make.compile(1) is first and make.get_kernel_source(1) == first.kernel_source
-    assert make.__name__ == "make" and "def make" in make.func_source
+    assert make.__name__ == make.func.__name__ == "make" and "def make" in make.func_source
     make._kernel_cache.clear()
     make.out_idx = None
     assert make(1).out_idx == []
@@ -255,7 +255,9 @@ def test_par_compile_keeps_order_and_can_ignore_errors():
     with pytest.raises(AssertionError):
         tilelang.par_compile([None], target="cpu")
     make = tilelang.jit(out_idx=2, target="cpu")(lambda offset: scale(offset=offset))
-    assert [kernel(X, 0)[0] for kernel in make.par_compile([(1,), {"offset": 2}])] == [1, 2]
+    assert [kernel(X, 0)[0] for kernel in make.par_compile([(1,), {"offset": 2}], executor="process")] == [1, 2]
+    with pytest.raises(ValueError, match="executor"):
+        make.par_compile([(1,)], executor="fibre")
 
 
 def test_threads_compile_and_call_side_by_side():

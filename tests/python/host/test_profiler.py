@@ -2,13 +2,14 @@
 
 import json
 import time
+import types
 
 import numpy as np
 import pytest
 import tilelang
 import tilelang.language as T
 import tilelang.testing
-from host_kernels import add, scale
+from host_kernels import add, run_python, scale
 from tilelang import TensorSupplyType as Supply
 from tilelang.engine.param import KernelParam
 from tilelang.profiler import do_bench
@@ -166,3 +167,40 @@ def test_requirements_skip_what_cannot_run(monkeypatch):
             [testing.requires_rocm, testing.requires_cuda_compute_version(10), testing.requires_package("no.such")],
         )
     )
+
+
+def test_made_up_inputs_have_the_declared_layout(framework):
+    pitch = T.dynamic("pitch")
+
+    @T.prim_func
+    def main(
+        Padded: T.StridedTensor((4, 8), (12, 1), "float32"),
+        Columns: T.StridedTensor((4, 8), (1, pitch), "float32"),
+        Rows: T.StridedTensor((4, 8), (0, 1), "float32"),
+        Gain: T.Tensor((), "float32"),
+        Y: T.Tensor((4, 8), "float32"),
+    ):
+        with T.Kernel(4, 8, threads=1) as (i, j):
+            Y[i, j] = (Padded[i, j] + Columns[i, j] + Rows[i, j]) * Gain[()]
+
+    profiler = tilelang.compile(main, -1, target="cpu").get_profiler()
+    profiler.assert_allclose(lambda padded, columns, rows, gain: (padded + columns + rows) * gain)
+    assert profiler.params[1].with_sizes({"pitch": 6}).storage_strides() == [1, 6]
+    assert profiler.do_bench(n_warmup=1, n_repeat=1, backend="wall") > 0
+
+
+def test_anything_with_a_dtype_and_a_shape_can_be_supplied(framework):
+    tensor = get_tensor_supply(Supply.One, "cpu")(types.SimpleNamespace(dtype="float16", shape=(2, 3)))
+    assert tensor.tolist() == [[1] * 3] * 2
+
+
+def test_output_can_be_suppressed(tmp_path):
+    script = """
+import os
+from tilelang.profiler.bench import suppress_stdout_stderr
+print("before")
+with suppress_stdout_stderr():
+    print("python"), os.write(1, b"native")
+print("after")
+"""
+    assert run_python(tmp_path, script).split() == ["before", "after"]

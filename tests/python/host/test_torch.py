@@ -30,8 +30,6 @@ def test_outputs_are_torch_tensors(really):
         kernel(x.to(torch.float8_e5m2), 2)
     with pytest.raises(RuntimeError, match="scalar s expected float, but got Tensor"):
         kernel(x, torch.tensor(2.0))
-    with pytest.raises(RuntimeError):
-        kernel(x.to("meta"), 2)
 
 
 def test_launches_follow_the_current_stream(gpu):

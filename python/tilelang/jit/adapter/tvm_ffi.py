@@ -14,6 +14,7 @@ from tilelang.engine.program import Program, Settings
 from tilelang.forks import cached_property
 from tilelang.jit import dynamo
 from tilelang.jit.adapter.base import BaseKernelAdapter, CachedTextSource
+from tilelang.jit.kernel_names import Entry
 
 
 class NativeKernelAdapter(BaseKernelAdapter):
@@ -95,15 +96,13 @@ class NativeKernelAdapter(BaseKernelAdapter):
     def _convert_torch_func(self) -> Callable[..., Any]:
         if self.mod is None:
             raise ValueError("there is no module to call: tilelang.lower gives an rt_mod only with enable_host_codegen")
-        self.executable = self.mod.executable(self.result_idx)
-        entry = dynamo.Entry(self.mod, self.result_idx, self.executable.call)
-        self.graph_name = entry.name
-        is_tracing = dynamo.is_tracing
+        entry = self.entry = Entry(self.mod, self.result_idx)
+        call, divert, is_tracing = entry.executable.call, entry.divert, dynamo.is_tracing
 
         def func(*args: Any, stream: int | None = None, skip_tensor_validation: bool = False) -> Any:
             if is_tracing():
-                return dynamo.trace_kernel(entry.name, args, stream)
-            return entry.call(args, stream, not skip_tensor_validation)
+                return dynamo.trace_kernel(entry.handle, args, stream)
+            return call(args, stream, not skip_tensor_validation, None, divert)
 
         func.__qualname__ = self.mod.ir.name  # for Python's own messages on keywords
         return func

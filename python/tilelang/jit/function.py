@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
+from tilelang._core import static_key
 from tilelang.errors import CompileError, KernelTypeError, KernelValueError
 from tilelang.forks import cached_property
+from tilelang.jit.closures import Closure
+from tilelang.jit.reads import Label, Start, describe
+from tilelang.jit.versions import Version, Versions
 from tilelang.language.buffer import Buffer
 from tilelang.language.context import NotTracingError
 from tilelang.language.expr import Var
@@ -43,6 +48,14 @@ class _Plan:
     sizes: tuple[_Size, ...]
 
 
+class Key(NamedTuple):
+    """Equal for calls that need the same kernel."""
+
+    version: Version
+    constants: frozenset[tuple[str, Any]] = frozenset()
+    tuning: Hashable = None
+
+
 class _Probed(BaseException):
     """Ends a probe."""
 
@@ -65,18 +78,14 @@ class _Probe(Tracer):
         raise _Probed
 
 
-def _frozen(value: Any) -> Any:
-    """A hashable stand-in for a static argument. It has the types too, since 1, 1.0 and True are equal."""
-    if isinstance(value, (tuple, list)):
-        return type(value), tuple(map(_frozen, value))
-    if isinstance(value, dict):
-        return dict, tuple((_frozen(key), _frozen(item)) for key, item in value.items())
-    if isinstance(value, (set, frozenset)):
-        return set, frozenset(map(_frozen, value))
-    if isinstance(value, float) or type(value).__name__ in ("float16", "float32"):
-        return type(value), float(value).hex()  # -0.0 is not 0.0, and NaN is itself
-    hash(value)
-    return type(value), value
+def argument_key(name: str, value: Any, tensors: list[Any]) -> Hashable:
+    """Equal for compile-time arguments that trace alike, but for the values of tensors. Adds those to `tensors`."""
+    known = len(tensors)
+    try:
+        key = static_key(value, tensors)
+    except TypeError:
+        raise TypeError(f"{name} selects a kernel, so it must be hashable, but is {type(value)}") from None
+    return key if len(tensors) == known else (key, *map(describe, tensors[known:]))
 
 
 def _read_size(size: _Size, tensor: Any, name: str) -> int:
@@ -102,6 +111,7 @@ class JITFunction:
     """A lazy function returns a `PrimFunc`; an eager one is the kernel's body."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
         self.orig_func = function
         self.signature = inspect.signature(function)
         self.mode = "auto"
@@ -111,8 +121,18 @@ class JITFunction:
         self._parameters = parameters
         self._names = [parameter.name for parameter in parameters]
         self._source = Traceable(function) if isinstance(function, FunctionType) else None
-        self._plans: dict[Any, _Plan] = {}
-        self._first_result: tuple[Any, PrimFunc] | None = None
+        self._closure = self._source and Closure(function, self._source)
+        self.ran: set[Label] = set()  # the functions that its traces have run
+        self._versions = Versions(getattr(function, "__name__", "function"))
+        self._first_result: tuple[Hashable, Version, PrimFunc] | None = None  # of finding the style
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__code__", "__globals__", "__closure__"):
+            return getattr(self.orig_func, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
+        return self.get_tir(*args, **kwargs)
 
     # ---- The style ----
 
@@ -125,7 +145,7 @@ class JITFunction:
 
     @cached_property
     def _annotated_in_body(self) -> set[str]:
-        return self._traceable().annotated_in_body if self._statements else set()
+        return self._source.annotated_in_body if self._source and self._statements else set()
 
     @cached_property
     def _annotated_in_signature(self) -> dict[str, Any]:
@@ -161,19 +181,23 @@ class JITFunction:
         if any(not isinstance(annotation, str) for annotation in self._annotated_in_signature.values()):
             return "eager"
         try:
-            self.signature.bind(*args, **kwargs)
+            bound = self.signature.bind(*args, **kwargs)
         except TypeError:
             if any(last_name(getattr(node, "value", None)) == "const" for node in self._statements):
                 return "eager"
             raise
+        bound.apply_defaults()
+        key, start = self._start(bound.arguments)
+        version = Version(start.tensors)
         try:
-            result = self.orig_func(*args, **kwargs)
+            with version.tracing(start):
+                result = self.orig_func(*args, **kwargs)
         except NotTracingError:
             return "eager"
         if not isinstance(result, PrimFunc):
             return "eager"
-        self.mode = "lazy"
-        self._first_result = (self.parse_args(*args, **kwargs)[0], result)
+        self._versions.add(key, version)
+        self._first_result = (self._start(bound.arguments)[0], version, result)  # the call may change its arguments
         return "lazy"
 
     # ---- Arguments ----
@@ -209,44 +233,47 @@ class JITFunction:
         bind.__qualname__ = getattr(self.orig_func, "__name__", "function")
         return bind
 
-    def _static_key(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        key = []
-        for position in self._static_positions:
-            value = values[position]
-            if type(value) is int or isinstance(value, str):
-                key.append(value)
-                continue
-            name = self._names[position]
+    def _start(self, static: dict[str, Any]) -> tuple[Hashable, Start]:
+        """The key of these compile-time arguments, and the call that tracing makes with them."""
+        key, tensors = [], list[Any]()
+        for name, value in static.items():
             if value is _MISSING:
                 raise TypeError(f"{self._bind.__qualname__}() is missing a required argument: {name!r}")
-            try:
-                key.append(_frozen(value))
-            except TypeError:
-                raise TypeError(f"{name} selects a kernel, so it must be hashable, but is {type(value)}") from None
-        return tuple(key)
+            key.append(value if type(value) is int else argument_key(name, value, tensors))
+        captured = {self._closure.function: self._closure.fixed} if self._closure and self.mode == "eager" else {}
+        return tuple(key), Start(self.orig_func, static, tensors, captured, self.ran)
 
-    def _parse(self, args: Any, kwargs: Any) -> tuple[Any, tuple[Any, ...], _Plan, dict[str, Any]]:
+    def _version(self, values: tuple[Any, ...]) -> tuple[Version, Start]:
+        key, start = self._start({self._names[position]: values[position] for position in self._static_positions})
+        if self._runtime_positions:
+            key = key, tuple([values[position] is None for position in self._runtime_positions])
+        if (first := self._first_result) and first[0] == key and first[1].hold_for(start.tensors):
+            return first[1], start
+        return self._versions.current(key, start), start
+
+    def _parse(self, args: Any, kwargs: Any) -> tuple[Version, Start, tuple[Any, ...], dict[str, Any]]:
         values, keywords = self._bind(*args, **kwargs)
-        key = (self._static_key(values), tuple([values[position] is None for position in self._runtime_positions]))
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = self._plans[key] = self._make_plan(values)
+        version, start = self._version(values)
+        if version.plan is None:
+            with version.tracing(start):
+                version.plan = self._make_plan(values)
         constants = {name: keywords[name] for name in sorted(keywords)} if keywords else {}
-        for size in plan.sizes:
+        for size in version.plan.sizes:
             tensor = values[size.position]
             if size.name not in constants and tensor is not None and tensor is not _MISSING:
                 constants[size.name] = _read_size(size, tensor, self._names[size.position])
-        return (key, frozenset(constants.items())), values, plan, constants
+        return version, start, values, constants
 
-    def parse_args(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        """A key that is equal for calls that need the same kernel, and the arguments to pass to it, by name.
+    def parse_args(self, /, *args: Any, **kwargs: Any) -> tuple[Key, dict[str, Any]]:
+        """The key of a call's kernel, and the arguments to pass to it, by name.
 
         Run-time arguments that were not given are left out: `check_complete` refuses those.
         """
         if self.is_lazy(*args, **kwargs):
-            return self._static_key(self._bind(*args, **kwargs)[0]), {}
-        key, values, plan, _ = self._parse(args, kwargs)
-        return key, {self._names[at]: values[at] for at in plan.positions if values[at] is not _MISSING}
+            return Key(self._version(self._bind(*args, **kwargs)[0])[0]), {}
+        version, _, values, constants = self._parse(args, kwargs)
+        passed = {self._names[at]: values[at] for at in version.plan.positions if values[at] is not _MISSING}
+        return Key(version, frozenset(constants.items())), passed
 
     def check_complete(self, /, *args: Any, **kwargs: Any) -> None:
         """Raises `TypeError` if a run-time argument is missing."""
@@ -256,7 +283,9 @@ class JITFunction:
 
     # ---- Tracing ----
 
-    def _arguments(self, tracer: Tracer, values: tuple[Any, ...]) -> tuple[list[Any], dict[str, Any]]:
+    def _arguments(
+        self, source: Traceable, tracer: Tracer, values: tuple[Any, ...]
+    ) -> tuple[list[Any], dict[str, Any]]:
         """Declares the parameters that the signature annotates, and gives what the body is to be called with."""
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
@@ -266,7 +295,7 @@ class JITFunction:
                 placeholder = tracer.await_annotation(name)
                 value = None if value is None else placeholder
             elif name in self._annotated_in_signature:
-                value = tracer.declare(name, self._annotated_in_signature[name])
+                value = tracer.declare(name, source.annotation(name))
             if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
                 args.append(value)
             elif parameter.kind is parameter.VAR_POSITIONAL:
@@ -276,9 +305,9 @@ class JITFunction:
         return args, kwargs
 
     def _traceable(self) -> Traceable:
-        if self._source is None:
+        if self._closure is None:
             raise KernelTypeError(f"{self.orig_func!r} neither returns a PrimFunc nor is defined with `def`")
-        return self._source
+        return self._closure.traceable()
 
     def _make_plan(self, values: tuple[Any, ...]) -> _Plan:
         source = self._traceable()
@@ -286,7 +315,7 @@ class JITFunction:
         probe = _Probe(source.place, symbols)
         try:
             with probe.running():
-                args, kwargs = self._arguments(probe, values)
+                args, kwargs = self._arguments(source, probe, values)
                 if probe.undeclared:
                     source.run(probe, None, *args, **kwargs)
         except _Probed:
@@ -309,20 +338,22 @@ class JITFunction:
     def get_tir(self, /, *args: Any, **kwargs: Any) -> PrimFunc:
         """The function that these arguments select."""
         if self.is_lazy(*args, **kwargs):
+            version, start = self._version(self._bind(*args, **kwargs)[0])
             first, self._first_result = self._first_result, None
-            if first is not None and first[0] == self.parse_args(*args, **kwargs)[0]:
-                return first[1]
-            result = self.orig_func(*args, **kwargs)
+            if first is not None and first[1] is version:
+                return first[2]
+            with version.tracing(start):
+                result = self.orig_func(*args, **kwargs)
             if not isinstance(result, PrimFunc):
                 raise KernelTypeError(f"{self._bind.__qualname__} must return a @T.prim_func, but gave {result!r}")
             return result
-        _, values, plan, constants = self._parse(args, kwargs)
+        version, start, values, constants = self._parse(args, kwargs)
         source = self._traceable()
         tracer = Tracer(source.place, constants)
-        with tracer.running():
-            body_args, body_kwargs = self._arguments(tracer, values)
+        with version.tracing(start), tracer.running():
+            body_args, body_kwargs = self._arguments(source, tracer, values)
             function = source.trace(tracer, self._names, *body_args, **body_kwargs)
-            if len(tracer.params) != len(plan.positions):
+            if len(tracer.params) != len(version.plan.positions):
                 raise CompileError("parameters must be annotated before the first T.Kernel", *source.place)
         for name in constants.keys() - tracer.used_constants:
             raise TypeError(f"{function.name}() got an unexpected keyword argument {name!r}")
