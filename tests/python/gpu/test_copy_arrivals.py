@@ -1,4 +1,4 @@
-"""`T.cp_async_barrier_noinc` hands over all that a thread has copied, whether or not the compiler made it asynchronous."""
+"""`T.cp_async_barrier_noinc` hands over all that a thread has copied, asynchronously or not."""
 
 import numpy as np
 import pytest
