@@ -249,10 +249,11 @@ def test_host_mapped_parameters_take_pinned_memory(with_mock):
 
         @T.prim_func
         def main(flags: T.Tensor((4,), "float32"), Y: T.Tensor((4,), "float32")):
-            T.annotate_host_mapped_buffers(flags)
+            T.annotate_restrict_buffers(flags)
             with T.Kernel(1):
                 T.copy(flags, Y)
 
+        main = main.with_ir(_core.Function.parse(main.script().replace("may_alias", "host_mapped")))
         kernel, pinned = tilelang.compile(main), np.ones(4, "float32")
         expect_arguments(8)
         kernel(pinned, array(4, gpu=1))

@@ -55,6 +55,8 @@ def test_sizes_scalars_offsets_and_outputs(mps):
 
     assert compiled(scale())(x[:100], -1.0, x[200:]) == []  # two parts of one buffer
     assert torch.equal(x.cpu()[200:], -X[:100])
+    with pytest.raises(ArgumentError, match="overlap for A and B"):
+        compiled(scale())(x[:100], 1.0, x[4:104])
     assert compiled(two_steps(), 3)(x[:3], 0.5, 2).tolist() == [2, 6, 10]
 
 
