@@ -175,10 +175,12 @@ void PythonCaller::refuse(runtime::Argument& argument, const nb::object& descrip
 void PythonCaller::read_memory(nb::handle object, runtime::Argument& argument) {
   const TensorClass& kind = class_of(object);
   if (kind.protocol == Protocol::none) return read_scalar(object, argument);
-  if (first_ == nullptr) first_ = &kind;
-  mixes_frameworks_ |= !kind.framework.is(first_->framework);
+  // On a GPU, a NumPy array can only be mapped memory of the host, and has no streams or outputs to give.
+  if (first_ == nullptr && !(on_gpu() && kind.protocol == Protocol::numpy)) first_ = &kind;
+  mixes_frameworks_ |= first_ != nullptr && !kind.framework.is(first_->framework);
   try {
     kind.is_torch ? read_torch_tensor(object, kind, argument) : read_tensor(object, kind, argument);
+    has_host_memory_ |= argument.kind == Kind::tensor && argument.tensor.device.type != device_;
   } catch (const nb::python_error& error) {
     if (!is_refusal(error)) throw;
     met_tensor_without_memory_ |= kind.is_torch;
@@ -329,12 +331,13 @@ void PythonCaller::mark_written(const runtime::Signature& signature, const nb::t
 }
 
 void PythonCaller::hold_arguments(const nb::tuple& objects, const runtime::BoundCall& call) {
-  if (!on_gpu() || first_ == nullptr || (first_->frees_in_stream_order && !stream_ && !mixes_frameworks_)) return;
+  const bool is_ordered = first_ == nullptr || (first_->frees_in_stream_order && !stream_ && !mixes_frameworks_);
+  if (!on_gpu() || (is_ordered && !has_host_memory_)) return;
   const TensorClass* in_order = nullptr;
   for (const nb::handle object : objects) {
     const TensorClass& kind = class_of(object);
     if (kind.protocol == Protocol::none || &kind == in_order) continue;
-    if (kind.frees_in_stream_order && stream_of(&kind, call.device) == call.stream) {
+    if (kind.frees_in_stream_order && !has_host_memory_ && stream_of(&kind, call.device) == call.stream) {
       in_order = &kind;
       continue;
     }

@@ -69,7 +69,7 @@ class PythonCaller : public runtime::Caller {
   std::vector<nb::object> outputs_, kept_;
   std::optional<torch::HooksOff> hooks_off_;  // while reading
   bool met_tensor_without_memory_ = false;
-  bool mixes_frameworks_ = false;
+  bool mixes_frameworks_ = false, has_host_memory_ = false;
   // Scratch from the driver, for frameworks that cannot allocate.
   struct Scratch {
     void* memory;

@@ -27,6 +27,18 @@ Block inline_names(const Block& block, Substitution& values) {
   return result;
 }
 
+Expr row_major(const Exprs& indices, const Exprs& extents) {
+  Expr number = make_int(0);
+  for (size_t axis = 0; axis < extents.size(); ++axis) number = number * extents[axis] + indices[axis];
+  return number;
+}
+
+Expr count_of(const Exprs& extents) {
+  Expr count = make_int(1);
+  for (const Expr& extent : extents) count = count * extent;
+  return count;
+}
+
 struct Index {
   Expr var, extent;
 };
@@ -77,8 +89,8 @@ class Prover {
     const auto is_clear = [&](const Expr& position) { return is_stable(position) && !uses_any(position, names_); };
     // A tile that is used in another way may have copies in several threads, which load at different times.
     const auto is_elementwise = [&](const Buffer& tile) {
-      return tile->scope == Scope::local || std::ranges::all_of(tile_uses_[tile], [&](const std::optional<Exprs>& use) {
-               return use && same(*use, first_->extents);
+      return tile->scope == Scope::local || std::ranges::all_of(tile_uses_[tile], [&](const Expr& count) {
+               return count && same(count, count_of(first_->extents));
              });
     };
     return std::ranges::all_of(element_, is_clear) && std::ranges::all_of(derived_buffers_, is_elementwise) &&
@@ -103,7 +115,8 @@ class Prover {
       bool is_derived = place.is_under_derived;
       for_each_operand(stmt, [&](const Expr& operand) {
         is_derived |= contains(operand, [&](const Expr& part) {
-          return part->buffer ? part->buffer == other_ || derived_buffers_.has(part->buffer) : derived_.contains(part);
+          return part->buffer ? storage(part->buffer) == other_ || derived_buffers_.has(part->buffer)
+                              : derived_.contains(part);
         });
       });
       for_each_access(stmt,
@@ -140,24 +153,25 @@ class Prover {
 
   void note(const Expr& access, Access how, Op by, bool is_derived, const Place& place, Path& path) {
     const Buffer& buffer = access->buffer;
-    const bool is_plain = by == Op::load && access->type == buffer->type && !buffer->base;
+    const bool is_plain = by == Op::load && access->type == buffer->type;
     if (buffer->scope != Scope::global) {
       if (writes(how) && is_derived) derived_buffers_.add(buffer);
       if (by == Op::gemm && writes(how)) return;  // an accumulator's elements stay apart
-      Exprs element = known_.simplify(substitute(access->args, place.lanes));
-      std::erase_if(element, [](const Expr& position) { return is_int(position, 0); });
-      const bool is_own = is_plain && place.is_parallel && element.size() == place.extents.size() &&
-                          std::equal(element.begin(), element.end(), lanes_.begin());
-      tile_uses_[storage(buffer)].push_back(is_own ? std::optional(place.extents) : std::nullopt);
+      const bool is_own = is_plain && !buffer->base && place.is_parallel &&
+                          known_.proves(equal(row_major(substitute(access->args, place.lanes), buffer->shape),
+                                              row_major(lanes_, place.extents)));
+      tile_uses_[storage(buffer)].push_back(is_own ? count_of(place.extents) : Expr());
       return;
     }
     if (storage(buffer) != written_ && storage(buffer) != other_) return;
     const Exprs element = known_.simplify(substitute(access->args, place.lanes));
-    if (!first_) first_ = place, element_ = element;
+    if (!first_) first_ = place, element_ = element, seen_as_ = buffer;
+    if (buffer->base || seen_as_->base)
+      holds_ &= same(buffer->shape, seen_as_->shape) && buffer->type.total_bits() == seen_as_->type.total_bits();
     holds_ &= is_plain && !place.is_in_while && same(element, element_) && same(place.extents, first_->extents) &&
               place.is_parallel == first_->is_parallel &&
               std::ranges::equal(place.loops, first_->loops, {}, &Index::var, &Index::var);
-    if (buffer == other_) {
+    if (storage(buffer) == other_) {
       holds_ &= !writes(how) && !path.is_stored && loaded_in_.value_or(place.parallel) == place.parallel;
       path.is_loaded = true;
       loaded_in_ = place.parallel;
@@ -174,11 +188,12 @@ class Prover {
   Exprs lanes_, names_;
   std::optional<Place> first_;  // of the first access to either tensor
   Exprs element_;               // that it reaches
+  Buffer seen_as_;              // the tensor or the view that it names
   std::optional<const StmtNode*> loaded_in_;
   std::unordered_set<Expr> derived_;  // from a load of `other_`
   BufferSet derived_buffers_;
-  // The extents of each loop that takes just its own element of a tile; nothing for any other use.
-  std::unordered_map<Buffer, std::vector<std::optional<Exprs>>> tile_uses_;
+  // The length of each loop whose n-th iteration takes the n-th element of a tile; null for any other use.
+  std::unordered_map<Buffer, Exprs> tile_uses_;
 };
 
 }  // namespace

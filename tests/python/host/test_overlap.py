@@ -52,6 +52,13 @@ def elementwise(form):
                 column = bx * 64 + T.get_thread_binding()
                 for i in T.serial(8):
                     Y[by * 8 + i, column] = X[by * 8 + i, column] * 2 + R[by * 8 + i, column]
+            elif form == "flat":
+                x, flat = T.alloc_fragment((8, 64), "float32"), T.alloc_fragment((512,), "float32")
+                T.copy(X[by * 8, bx * 64], x)
+                for i, j in T.Parallel(8, 64):
+                    flat[i * 64 + j] = x[i, j] * 2
+                for i, j in T.Parallel(8, 64):
+                    Y[by * 8 + i, bx * 64 + j] = flat[i * 64 + j] * 1.5
             else:
                 x, y = T.alloc_shared((8, 64), "float32"), T.alloc_fragment((8, 64), "float32")
                 T.copy(X[by * 8, bx * 64], x)
@@ -63,7 +70,7 @@ def elementwise(form):
     return main
 
 
-@pytest.mark.parametrize("form", ["direct", "threads", "tiles"])
+@pytest.mark.parametrize("form", ["direct", "threads", "flat", "tiles"])
 def test_an_elementwise_kernel_runs_in_place_with_its_usual_code(on, form):
     kernel, x = on.compile(elementwise(form)), Memory(on, 20, 96)
     kernel(x.data, x.data, x.data)
@@ -441,6 +448,18 @@ def test_an_exported_library_tests_its_arguments(on, tmp_path):
     equal(x.after, x.before[:, :, ::-1])
     assert library.call(ctypes.c_void_p(address), ctypes.c_void_p(address + 1024), 2, *stream) != 0
     assert b"overlap for X and Y: one block" in library.get_last_error()
+
+
+def test_a_library_from_before_the_test_opens_and_takes_no_overlap(tmp_path):
+    func, path = turn_tiles(), tmp_path / "turn.so"
+    library = tilelang.compile(func, target="cpu")._program.library
+    path.write_bytes(library.replace(b"tilewright_checks_overlap", b"tilewright_lacks_the_test"))
+    kernel = tilelang.JITKernel.from_database(func, None, None, str(path), None, "cpu", None, None, "auto")
+    x, y = np.arange(256, dtype="float32").reshape(1, 2, 128), np.zeros((1, 2, 128), "float32")
+    kernel(x, y)
+    equal(y, x[:, :, ::-1])
+    with pytest.raises(ArgumentError, match="(?s)tensors that do not overlap.*export it again"):
+        kernel(x, x)
 
 
 def test_given_source_serves_only_the_overlap_that_it_was_written_for():
