@@ -8,6 +8,20 @@
 #include "support/error.h"
 
 namespace tw {
+namespace {
+
+// Whether `test` holds for an expression that every thread evaluates by itself.
+bool any_outside_parallel(const Block& block, FunctionRef<bool(const Expr&)> test) {
+  bool found = false;
+  for (const Stmt& stmt : block) {
+    if (stmt.as<Parallel>() != nullptr) continue;
+    for_each_operand(stmt, [&](const Expr& operand) { found = found || contains(operand, test); });
+    for_each_block(stmt, [&](const Block& inner) { found = found || any_outside_parallel(inner, test); });
+  }
+  return found;
+}
+
+}  // namespace
 
 ThreadRange threads_at(const Kernel& kernel, const Analyzer& known) {
   const Interval range = known.range(kernel.thread_vars[0]);
@@ -28,13 +42,17 @@ std::optional<ThreadRange> threads_where(const Kernel& kernel, const Expr& condi
   return result;
 }
 
+bool is_role_work(const Block& block) {
+  return contains_expr(block, [](const Expr& expr) {
+    return expr->op == Op::mbarrier_wait || expr->op == Op::mbarrier_arrive || expr->op == Op::barrier_arrive ||
+           expr->op == Op::atomic_load || (expr->op == Op::sync_threads && !expr->args.empty());
+  });
+}
+
 bool is_role(const Stmt& stmt, const Kernel& kernel) {
   const auto* branch = stmt.as<If>();
-  return branch != nullptr && uses(branch->condition, kernel.thread_vars[0]) &&
-         contains_expr({stmt}, [](const Expr& expr) {
-           return expr->op == Op::mbarrier_wait || expr->op == Op::mbarrier_arrive || expr->op == Op::barrier_arrive ||
-                  expr->op == Op::atomic_load || (expr->op == Op::sync_threads && !expr->args.empty());
-         });
+  return branch != nullptr && uses_any(branch->condition, {kernel.thread_vars.begin(), kernel.thread_vars.end()}) &&
+         is_role_work({stmt});
 }
 
 bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known) {
@@ -50,53 +68,30 @@ bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known) {
   return earliest_end <= latest_start;
 }
 
-Divergence::Divergence(const Kernel& kernel, bool fragments_vary) : fragments_vary_(fragments_vary) {
-  for (int axis = 0; axis < 3; ++axis) {
-    if (kernel.threads[axis] > 1) vars_.insert(kernel.thread_vars[axis]);
-  }
-  while (std::exchange(grew_, false)) visit(kernel.body, false);
+bool is_exchange(const Expr& expr) {
+  constexpr Op exchanges[] = {Op::elect, Op::shuffle, Op::active_mask, Op::vote, Op::sync_vote, Op::thread_allreduce};
+  return std::ranges::count(exchanges, expr->op) != 0;
 }
 
-bool Divergence::varies(const Expr& expr) const {
-  return contains(expr, [&](const Expr& part) {
-    if (part->op == Op::var) return vars_.contains(part);
-    if (part->buffer) return buffers_.has(part->buffer) || (fragments_vary_ && part->buffer->scope == Scope::fragment);
-    return part->op == Op::call_pure_extern ||
-           (info(part->op).effect != Effect::pure && part->op != Op::sync_vote && part->op != Op::multiprocessor_count);
+bool names_threads(const Kernel& kernel) {
+  return contains_expr(kernel.body, [&](const Expr& expr) {
+    return std::ranges::count(kernel.thread_vars, expr) != 0 || is_exchange(expr);
   });
 }
 
-// The jumps in an inner loop are that loop's own.
-bool Divergence::jumps_apart(const Block& block, bool apart) const {
-  return std::ranges::any_of(block, [&](const Stmt& stmt) {
-    const auto* branch = stmt.as<If>();
-    if (branch == nullptr) return apart && (call_of(stmt, Op::break_loop) || call_of(stmt, Op::continue_loop));
-    const bool parted = apart || varies(branch->condition);
-    return jumps_apart(branch->then, parted) || jumps_apart(branch->otherwise, parted);
-  });
+bool tells_threads_apart(const Kernel& kernel) {
+  const bool is_one = kernel.threads == std::array<int64_t, 3>{1, 1, 1};
+  return names_threads(kernel) || has_op(kernel.body, Op::rng_init) ||
+         (!is_one && any_outside_parallel(kernel.body, [](const Expr& expr) { return expr->op == Op::atomic; }));
 }
 
-bool Divergence::splits(const Stmt& stmt) const {
-  if (const auto* branch = stmt.as<If>()) return varies(branch->condition);
-  if (const auto* loop = stmt.as<For>()) return varies(loop->extent) || jumps_apart(loop->body);
-  if (const auto* loop = stmt.as<While>()) return varies(loop->condition) || jumps_apart(loop->body);
-  return stmt.as<Parallel>() != nullptr;
+bool is_one_team(const Stmt& stmt) {
+  return is_collective(stmt) || (!has_collective({stmt}) && !effects_of(stmt).syncs);
 }
 
-void Divergence::visit(const Block& block, bool divergent) {
-  for (const Stmt& stmt : block) {
-    bool operands_vary = false;
-    for_each_operand(stmt, [&](const Expr& operand) { operands_vary = operands_vary || varies(operand); });
-    if (const auto* let = stmt.as<Let>(); let != nullptr && operands_vary) grew_ |= vars_.insert(let->var).second;
-    for_each_access(stmt, [&](const Expr& access, Access how, Op) {
-      if (!writes(how) || access->buffer->scope != Scope::local || !(divergent || operands_vary)) return;
-      grew_ |= !buffers_.has(access->buffer);
-      buffers_.add(access->buffer);
-    });
-    // The threads that share a collective take the branches around it together.
-    const bool parts = splits(stmt) && (is_collective(stmt) || !has_collective({stmt}));
-    for_each_block(stmt, [&](const Block& inner) { visit(inner, divergent || parts); });
-  }
+Expr row_of(const Kernel& kernel) {
+  const auto index = [&](int axis) { return kernel.threads[axis] > 1 ? kernel.thread_vars[axis] : make_int(0); };
+  return index(2) * kernel.threads[1] + index(1);
 }
 
 Function rewrite_kernels(const Function& fn, FunctionRef<Kernel(const Kernel&, const Analyzer&)> change) {

@@ -1,10 +1,9 @@
-// Which threads run a statement, and which values they agree on.
+// Which threads run a statement.
 #pragma once
 
 #include <optional>
-#include <unordered_set>
 
-#include "analysis/effects.h"
+#include "analysis/uniformity.h"
 #include "arith/analyzer.h"
 #include "layout/fragment.h"
 
@@ -17,31 +16,26 @@ ThreadRange threads_at(const Kernel& kernel, const Analyzer& known);
 // The threads of `among` for which a condition on the x index alone is `value`; nothing if they are not one run.
 std::optional<ThreadRange> threads_where(const Kernel& kernel, const Expr& condition, bool value, ThreadRange among);
 
-// A branch on the thread index that waits for other threads: it runs beside its sibling branches, not after them.
+// Whether these statements wait for, or signal to, threads that run other code.
+bool is_role_work(const Block& block);
+// A branch on the thread index with such work: it runs beside its sibling branches, not after them.
 bool is_role(const Stmt& stmt, const Kernel& kernel);
 
 // Whether threads on different sides of a branch on the thread index each have a plain barrier. Without automatic
 // barriers these are one barrier of the whole block, as in CUDA C++.
 bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known);
 
-// Variables and local buffers whose values may differ between the threads of a block.
-class Divergence {
- public:
-  // A fragment has one value for all threads, but that cannot be seen once it has become their registers.
-  explicit Divergence(const Kernel& kernel, bool fragments_vary = false);
-  bool varies(const Expr& expr) const;
-  // Whether threads that enter this branch or loop together may part inside it.
-  bool splits(const Stmt& stmt) const;
+// Whether a kernel uses its threads' indices, or passes values between them.
+bool names_threads(const Kernel& kernel);
+// Likewise, or draws random numbers or runs atomics in each of them.
+bool tells_threads_apart(const Kernel& kernel);
+bool is_exchange(const Expr& expr);
 
- private:
-  void visit(const Block& block, bool divergent);
-  bool jumps_apart(const Block& block, bool apart = false) const;
+// Whether all threads that reach `stmt` count as users of the fragments in it: nothing inside is for just some of them.
+bool is_one_team(const Stmt& stmt);
 
-  std::unordered_set<Expr> vars_;
-  BufferSet buffers_;
-  bool fragments_vary_;
-  bool grew_ = true;
-};
+// The number of the thread's row: y + z * (threads along y).
+Expr row_of(const Kernel& kernel);
 
 // `rewrite_with_facts` inside each kernel, which is given as it was before.
 using KernelRewriter = FunctionRef<std::optional<Block>(const Stmt&, const Analyzer&, const Kernel&)>;

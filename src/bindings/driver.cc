@@ -55,8 +55,6 @@ void bind_lowering(nb::module_& m) {
       .def_ro("text", &Remark::text)
       .def_ro("declined", &Remark::declined);
   m.def("find_parallel_races", find_parallel_races);
-  m.def("find_fragment_races", find_fragment_races);
-  m.def("find_repeated_updates", find_repeated_updates);
   m.def("find_unproved_indices", find_unproved_indices);
   nb::class_<Generated>(m, "Generated")
       .def(nb::init<std::string, std::vector<std::string>, Function>(), "source"_a, "kernels"_a, "host"_a)

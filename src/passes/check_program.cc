@@ -5,6 +5,7 @@
 #include "ir/limits.h"
 #include "ir/visit.h"
 #include "passes/common.h"
+#include "passes/expand_tiles.h"
 #include "support/error.h"
 
 namespace tw {
@@ -24,13 +25,6 @@ struct Place {
   bool in_parallel() const { return !parallel_vars.empty(); }
 };
 
-bool is_one_element(const Expr& call) {
-  return std::ranges::all_of(call->args, [](const Expr& arg) {
-    return arg->op != Op::region ||
-           std::ranges::all_of(region_extents(arg), [](const Expr& e) { return is_int(e, 1); });
-  });
-}
-
 std::string subject(const Expr& call) {
   std::vector<std::string> names;
   for (const Expr& arg : call->args) {
@@ -44,8 +38,7 @@ void check_call(const Expr& call, const Place& place, Span span) {
   if (place.kernel == nullptr && (effect == Effect::tile || effect == Effect::sync || call->op == Op::thread_return)) {
     throw UserError(span, "{} stands outside any kernel", subject(call)).hint("move it under `with T.Kernel(...)`");
   }
-  const bool is_elementwise = (call->op == Op::copy || call->op == Op::fill) && is_one_element(call);
-  if (effect == Effect::tile && place.in_parallel() && !is_elementwise) {
+  if (effect == Effect::tile && place.in_parallel() && !moves_one_element(call)) {
     throw UserError(span, "{} stands inside T.Parallel, but needs all the threads that the loop has shared out",
                     subject(call))
         .hint("make the loop T.serial, or write the operation on single elements");

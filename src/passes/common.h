@@ -30,6 +30,20 @@ Function fit_fragments(const Function& fn, PassContext& context);
 // source overlaps its destination (overlaps.h).
 Function expand_own_tiles(const Function& fn, PassContext& context);
 
+// Leaves: no parallel loop that is known to read what another of its iterations writes; it reads the old values.
+Function read_before_writing(const Function& fn, PassContext& context);
+
+// Leaves: a fragment of its own for each role that shares a name with others, in shared memory each fragment in which
+// some threads store for the others, and [per_thread] on each in which threads keep values of their own.
+Function resolve_fragments(const Function& fn, PassContext& context);
+
+// Leaves: around each collective, only conditions that are written in the x index or on which the threads of a row
+// agree. The same goes for the places of its tiles.
+Function converge_tile_ops(const Function& fn, PassContext& context);
+
+// Leaves: [by_all] on the loads of each tensor element that several threads read and store with one statement.
+Function mark_tensor_updates(const Function& fn, PassContext& context);
+
 // Leaves: no element of a global tensor accessed out of range, and no annotate_safe_value. Such a load gives zero or
 // the safe value; such a store or atomic is skipped. Tile ops and bare addresses are left alone.
 Function guard_accesses(const Function& fn, PassContext& context);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
 #include "analysis/threads.h"
 #include "arith/enumerate.h"
@@ -28,10 +27,7 @@ Function inlined(const Function& fn) {
 // Runs the addresses of one parallel loop.
 class RaceFinder {
  public:
-  using Judged = FunctionRef<bool(const Expr& access, Access)>;
-
-  RaceFinder(const Parallel& loop, const Exprs& indices_outside, Judged is_judged)
-      : loop_(loop), is_judged_(is_judged), written_(effects_of(loop.body).writes) {
+  RaceFinder(const Parallel& loop, const Exprs& indices_outside) : loop_(loop), written_(effects_of(loop.body).writes) {
     walk_exprs(loop.body, [&](const Expr& expr) { note_variable(expr, indices_outside); });
     for (const Expr& extent : loop.extents)
       walk(extent, [&](const Expr& expr) { note_variable(expr, indices_outside); });
@@ -81,7 +77,8 @@ class RaceFinder {
         return part->buffer || is_bound_inside || std::ranges::count(loop_.vars, part) != 0;
       };
       for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
-        if (by == Op::load && written_.has(access->buffer) && is_judged_(access, how))
+        const bool is_in_memory = access->buffer->scope == Scope::global || access->buffer->scope == Scope::shared;
+        if (by == Op::load && written_.has(access->buffer) && is_in_memory)
           touch(stmt.span(), access, {iteration_, writes(how), writes(how) && !contains(store->value, varies)});
       });
       if (const auto* branch = stmt.as<If>()) {
@@ -98,7 +95,6 @@ class RaceFinder {
   void touch(Span span, const Expr& access, Use use) {
     const Buffer& buffer = access->buffer;
     if (race_) return;
-    const bool in_fragment = buffer->scope == Scope::fragment;
     Ints element;
     for (const Expr& index : access->args) {
       const std::optional<int64_t> at = value_of(index);
@@ -109,13 +105,10 @@ class RaceFinder {
     for (const Use& other : uses) {
       if (other.iteration == use.iteration || !(other.writes || use.writes) || (other.is_uniform && use.is_uniform))
         continue;
-      const bool both_write = other.writes && use.writes;
-      if (in_fragment && both_write) continue;
       race_ = {span, "race",
-               format("data race: an iteration of T.Parallel writes {}[{}], which another {}; use {}", buffer->name,
-                      join(element), both_write ? "writes too" : "reads",
-                      in_fragment ? "a second fragment for the old values, or a serial loop"
-                                  : "T.atomic_add, a reduction or a serial loop")};
+               format("data race: an iteration of T.Parallel writes {}[{}], which another {}; use T.atomic_add, a "
+                      "reduction or a serial loop",
+                      buffer->name, join(element), other.writes && use.writes ? "writes too" : "reads")};
     }
     // The first use of a kind stands for the later ones.
     const auto is_alike = [&](const Use& other) {
@@ -125,7 +118,6 @@ class RaceFinder {
   }
 
   const Parallel& loop_;
-  Judged is_judged_;
   BufferSet written_;
   Exprs vars_;
   Ints values_;
@@ -146,21 +138,9 @@ void note_unproved(Span span, const Expr& expr, const Analyzer& known, std::vect
   if (found.empty() || found.back().text != remark.text) found.push_back(std::move(remark));
 }
 
-// The loop's loads from fragments that it stores to, with other indices than those of any store.
-Exprs reads_of_other_elements(const Parallel& loop) {
-  Exprs loads, stores;
-  walk_accesses(loop.body, [&](const Expr& access, Access how, Op by) {
-    if (by == Op::load && access->buffer->scope == Scope::fragment) (writes(how) ? stores : loads).push_back(access);
-  });
-  std::erase_if(loads, [&](const Expr& load) {
-    return std::ranges::none_of(stores, [&](const Expr& store) { return store->buffer == load->buffer; }) ||
-           std::ranges::any_of(stores, [&](const Expr& store) { return same(store, load); });
-  });
-  return loads;
-}
+}  // namespace
 
-std::vector<Remark> races_in(const Function& fn,
-                             FunctionRef<std::optional<Remark>(const Parallel&, const Exprs&)> find) {
+std::vector<Remark> find_parallel_races(const Function& fn) {
   std::vector<Remark> found;
   Exprs indices;
   const Function plain = inlined(fn);
@@ -171,74 +151,8 @@ std::vector<Remark> races_in(const Function& fn,
     } else if (const auto* outer = stmt.as<For>()) {
       indices.push_back(outer->var);
     } else if (const auto* loop = stmt.as<Parallel>()) {
-      if (std::optional<Remark> race = find(*loop, indices)) found.push_back(*std::move(race));
+      if (std::optional<Remark> race = RaceFinder(*loop, indices).run()) found.push_back(*std::move(race));
     }
-  });
-  return found;
-}
-
-// Whether `value` is made from `element`, so that storing it there twice differs from doing so once.
-bool builds_on(const Expr& value, const Expr& element, const std::unordered_map<Expr, Expr>& names) {
-  if (value->op == Op::min || value->op == Op::max) return false;
-  if (const auto named = names.find(value); named != names.end()) return same(named->second, element);
-  return same(value, element) ||
-         std::ranges::any_of(value->args, [&](const Expr& arg) { return builds_on(arg, element, names); });
-}
-
-// Every thread runs `block`.
-void note_repeated_updates(const Block& block, const Divergence& divergence, std::unordered_map<Expr, Expr>& names,
-                           std::vector<Remark>& found) {
-  for (const Stmt& stmt : block) {
-    if (const auto* let = stmt.as<Let>()) names[let->var] = let->value;
-    if (const auto* store = stmt.as<Store>(); store != nullptr && store->buffer->scope == Scope::global) {
-      const Expr element = make_load(store->buffer, store->indices, store->value->type.lanes);
-      if (divergence.varies(element) || !builds_on(store->value, element, names)) continue;
-      found.push_back({stmt.span(), "race",
-                       format("data race: every thread of the block makes this update of {}; put it under "
-                              "`if T.get_thread_binding() == 0`, or in a T.Parallel",
-                              store->buffer->name)});
-    } else if (!divergence.splits(stmt)) {
-      for_each_block(stmt, [&](const Block& inner) { note_repeated_updates(inner, divergence, names, found); });
-    } else if (has_op({stmt}, Op::thread_return)) {
-      return;
-    }
-  }
-}
-
-}  // namespace
-
-std::vector<Remark> find_parallel_races(const Function& fn) {
-  return races_in(fn, [](const Parallel& loop, const Exprs& indices) {
-    const auto is_in_memory = [](const Expr& access, Access) {
-      return access->buffer->scope == Scope::global || access->buffer->scope == Scope::shared;
-    };
-    return RaceFinder(loop, indices, is_in_memory).run();
-  });
-}
-
-std::vector<Remark> find_fragment_races(const Function& fn) {
-  const auto is_doubtful = [](const Stmt& stmt) {
-    return stmt.as<Parallel>() != nullptr && !reads_of_other_elements(*stmt.as<Parallel>()).empty();
-  };
-  if (!any_stmt(fn.body, is_doubtful)) return {};
-  return races_in(fn, [](const Parallel& loop, const Exprs& indices) {
-    const Exprs reads = reads_of_other_elements(loop);
-    const auto is_judged = [&](const Expr& access, Access how) {
-      return access->buffer->scope == Scope::fragment && (writes(how) || std::ranges::count(reads, access) != 0);
-    };
-    return reads.empty() ? std::nullopt : RaceFinder(loop, indices, is_judged).run();
-  });
-}
-
-std::vector<Remark> find_repeated_updates(const Function& fn, const Target& target) {
-  std::vector<Remark> found;
-  walk(fn.body, [&](const Stmt& stmt) {
-    const auto* kernel = stmt.as<Kernel>();
-    if (kernel == nullptr || !target.is_gpu() ||
-        kernel->threads[0] * kernel->threads[1] * kernel->threads[2] <= target.warp_lanes)
-      return;
-    std::unordered_map<Expr, Expr> names;
-    note_repeated_updates(kernel->body, Divergence(*kernel), names, found);
   });
   return found;
 }

@@ -9,12 +9,6 @@ namespace tw {
 // first iterations of the first block are tried; an index that comes from memory is not judged.
 std::vector<Remark> find_parallel_races(const Function& fn);
 
-// Likewise, reads of a fragment's element that another iteration stores to. Iterations may update one element in turn.
-std::vector<Remark> find_fragment_races(const Function& fn);
-
-// For GPUs. Scalar code such as `A[0] += x` on global memory, which every thread of a block of several warps runs.
-std::vector<Remark> find_repeated_updates(const Function& fn, const Target& target);
-
 // Indices of shared, local and fragment elements that cannot be proved to lie inside their buffer.
 std::vector<Remark> find_unproved_indices(const Function& fn);
 

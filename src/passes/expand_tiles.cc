@@ -194,6 +194,13 @@ bool is_elementwise_tile_op(Op op) {
   return std::ranges::count(elementwise, op) != 0;
 }
 
+bool moves_one_element(const Expr& call) {
+  return (call->op == Op::copy || call->op == Op::fill) && std::ranges::all_of(call->args, [](const Expr& arg) {
+           return arg->op != Op::region ||
+                  std::ranges::all_of(region_extents(arg), [](const Expr& e) { return is_int(e, 1); });
+         });
+}
+
 bool works_on_local_buffer(const Expr& call) {
   const auto is_local = [](const Expr& arg) { return arg->op == Op::region && arg->buffer->scope == Scope::local; };
   return std::ranges::any_of(call->args, is_local) && !call->attrs.flag("shared_out");

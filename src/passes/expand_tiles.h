@@ -20,6 +20,8 @@ std::optional<Block> expand_tile_op(const Stmt& stmt, const Analyzer& known);
 Function expand_tiles(const Function& fn, PassContext& context);
 
 bool is_elementwise_tile_op(Op op);
+// Whether a copy or a fill is of a single element, so that it becomes a plain store.
+bool moves_one_element(const Expr& call);
 // Whether each thread does all of a tile operation, on a buffer of its own.
 bool works_on_local_buffer(const Expr& call);
 // An elementwise tile operation as serial loops, whatever its buffers.

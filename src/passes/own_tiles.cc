@@ -4,13 +4,11 @@
 //     if tx < n:                          if tx < n:
 //       copy(A[tx, 0:4], row)      ->       for i in 0..4: row[i] = A[tx, i]
 //
+// So is a parallel loop that stores to nothing but local arrays and reads no fragment, as in TileLang.
 // As plain loops these may stand under any condition, and no later pass takes them for collectives.
 #include <algorithm>
-#include <numeric>
 
-#include "analysis/thread_values.h"
 #include "analysis/threads.h"
-#include "arith/enumerate.h"
 #include "ir/reduction.h"
 #include "ir/visit.h"
 #include "passes/common.h"
@@ -56,83 +54,63 @@ Block sweep(const Expr& call, Span span) {
   return body;
 }
 
+// A variable is not such an array: a loop that stores to one is shared out, and leaves each thread its own part.
+Block with_local_loops_in_thread(const Block& body) {
+  BufferSet arrays;
+  walk(body, [&](const Stmt& stmt) {
+    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->attrs.flag("array")) arrays.add(alloc->buffer);
+  });
+  if (arrays.empty()) return body;
+  return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* loop = stmt.as<Parallel>();
+    if (loop == nullptr || loop->map) return std::nullopt;
+    BufferSet inner;
+    walk(loop->body, [&](const Stmt& part) {
+      if (const auto* alloc = part.as<Alloc>(); alloc != nullptr && !alloc->buffer->base) inner.add(alloc->buffer);
+    });
+    bool stores = false, is_local = true;
+    walk_accesses({stmt}, [&](const Expr& access, Access how, Op) {
+      stores |= writes(how) && !inner.has(access->buffer);
+      is_local &= writes(how) ? arrays.has(access->buffer) : access->buffer->scope != Scope::fragment;
+    });
+    return stores && is_local ? std::optional(nest(stmt.span(), loop->vars, loop->extents, loop->body)) : std::nullopt;
+  });
+}
+
 class Sorter {
  public:
-  Sorter(const Kernel& kernel, PassContext& context) : thread_(kernel.thread_vars[0]), context_(context) {}
+  Sorter(const Kernel& kernel, PassContext& context)
+      : thread_(kernel.thread_vars[0]),
+        context_(context),
+        uniformity_(kernel, Uniformity::Collectives::unchecked),
+        has_threads_(context.target.is_gpu() || tells_threads_apart(kernel)) {}
 
-  // `threads` has the x indices that may reach `block`.
-  Block visit(const Block& block, Ints threads, Analyzer known, ThreadValues values) {
+  Block run(const Block& body, const Analyzer& known) { return visit(body, uniformity_.everyone(), known); }
+
+ private:
+  Block visit(const Block& block, Active active, Analyzer known) {
     Block result;
     for (const Stmt& stmt : block) {
-      const auto* branch = stmt.as<If>();
-      const Expr condition = branch != nullptr ? values.exactly(branch->condition) : make_bool(true);
-      const auto is_different = [&](const Expr& value) { return differs(values.origin(value), threads, known); };
       if (stmt.as<Eval>() != nullptr) {
-        append(result, sort(stmt, is_different, known));
-        values.learn(stmt);
+        append(result, sort(stmt, active, known));
+      } else if (stmt.as<Parallel>() != nullptr || !has_collective({stmt})) {
+        result.push_back(stmt);
       } else {
-        const Expr doubt = doubtful_header(stmt, values, is_different);
-        values.learn(stmt);
-        const auto inside = [&](const Block& inner) {
-          const bool is_taken = branch == nullptr || &inner == &branch->then;
-          return visit(inner, where(threads, condition, is_taken), known.inside(stmt, inner), values);
-        };
-        result.push_back(stmt.as<Parallel>() != nullptr ? stmt : map_blocks(stmt, inside));
-        if (doubt && has_collective({result.back()})) warn(stmt.span(), doubt);
+        result.push_back(map_blocks(stmt, [&](const Block& inner) {
+          return visit(inner, uniformity_.inside(active, stmt, inner), known.inside(stmt, inner));
+        }));
       }
-      if (branch != nullptr && !branch->then.empty() && branch->then.back().as<Eval>() != nullptr &&
-          jumps_out({branch->then.back()}))
-        threads = where(threads, condition, false);
+      active = uniformity_.after(active, stmt);
       known.learn(stmt);
     }
     return result;
   }
 
- private:
-  using Test = FunctionRef<bool(const Expr&)>;
-
-  Ints where(Ints threads, const Expr& condition, bool value) const {
-    for (const Expr& part : conjuncts(value ? condition : logical_not(condition))) {
-      if (!uses(part, thread_)) continue;
-      std::erase_if(threads, [&](int64_t thread) { return evaluate_at(part, {thread_}, {thread}) == 0; });
-    }
-    return threads;
-  }
-
-  // A name in a condition or an extent that each thread has read from a place of its own.
-  Expr doubtful_header(const Stmt& stmt, const ThreadValues& values, Test is_different) const {
-    Expr found;
-    if (stmt.as<If>() == nullptr && !is_loop(stmt)) return found;
-    for_each_operand(stmt, [&](const Expr& header) {
-      for (const Expr& part : conjuncts(is_loop(stmt) ? header : values.exactly(header))) {
-        if (uses(part, thread_) || !is_different(part)) continue;
-        walk(part,
-             [&](const Expr& name) { found = !found && name->args.size() < 2 && is_different(name) ? name : found; });
-      }
-    });
-    return found;
-  }
-
-  void warn(Span span, const Expr& name) {
-    context_.declined(span, "divergence",
-                      format("{} may differ between threads, but they share the tile operations or parallel loops "
-                             "under it; the result is wrong unless all take the same way",
-                             name->buffer ? name->buffer->name : name->text));
-  }
-
-  // A shuffle or an atomic may well give all threads one value.
-  bool differs(const Expr& value, const Ints& threads, const Analyzer& known) const {
-    if (threads.size() < 2 || has_effects(value) || !uses(value, thread_)) return false;
-    const auto in = [&](int64_t thread) { return known.simplify(substitute(value, {{thread_, make_int(thread)}})); };
-    const Expr first = in(threads[0]);
-    return std::ranges::any_of(threads, [&](int64_t thread) { return !same(first, in(thread)); });
-  }
-
-  Block sort(const Stmt& stmt, Test is_different, const Analyzer& known) {
+  Block sort(const Stmt& stmt, const Active& active, const Analyzer& known) {
     const Expr& call = stmt.as<Eval>()->call;
     const bool sweeps = call->op == Op::reduce || call->op == Op::scan, multiplies = call->op == Op::gemm;
     if (!(is_elementwise_tile_op(call->op) || sweeps || multiplies) || call->attrs.flag("unawaited")) return {stmt};
-    const bool is_own = (works_on_local_buffer(call) && !multiplies) || is_at_own_place(stmt, is_different);
+    const bool is_own = (works_on_local_buffer(call) && !multiplies) || is_at_own_place(stmt, active);
     Block result;
     for (const Stmt& step : without_overlap(stmt, is_own ? Scope::local : Scope::fragment, known)) {
       const auto* eval = step.as<Eval>();
@@ -147,10 +125,14 @@ class Sorter {
     return result;
   }
 
-  bool is_at_own_place(const Stmt& stmt, Test is_different) const {
+  // A place that only may differ is left for `converge_tile_ops` to test.
+  bool is_at_own_place(const Stmt& stmt, const Active& active) const {
     const Expr& call = stmt.as<Eval>()->call;
+    const auto differs = [&](const Expr& value) {
+      return has_threads_ && uniformity_.of(value, stmt, active).evidently_differs(active.threads);
+    };
     const auto place = std::ranges::find_if(call->args, [&](const Expr& arg) {
-      return (arg->op == Op::region || call->op == Op::gemm) && is_different(arg);
+      return arg->op == Op::region ? std::ranges::any_of(arg->args, differs) : call->op == Op::gemm && differs(arg);
     });
     if (place == call->args.end()) return false;
     const auto is_spread = [](const Expr& arg) {
@@ -158,6 +140,8 @@ class Sorter {
              as_ints(region_extents(arg)) != Ints(arg->buffer->shape.size(), 1);
     };
     if (std::ranges::any_of(call->args, is_spread) || !is_elementwise_tile_op(call->op)) {
+      const auto is_formula = [&](const Expr& value) { return uses(uniformity_.exactly(value, stmt), thread_); };
+      if (std::ranges::none_of((*place)->op == Op::region ? (*place)->args : Exprs{*place}, is_formula)) return false;
       throw UserError(stmt.span(), "this {} is shared among threads, but {} differs between them", call->op,
                       (*place)->op == Op::region ? "its part of " + (*place)->buffer->name : "clear_accum")
           .hint("give all threads the same tile, or work on each thread's own in a buffer from T.alloc_local");
@@ -170,16 +154,16 @@ class Sorter {
 
   Expr thread_;
   PassContext& context_;
+  Uniformity uniformity_;
+  bool has_threads_;
 };
 
 }  // namespace
 
 Function expand_own_tiles(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& known) {
-    Ints threads(kernel.threads[0]);
-    std::iota(threads.begin(), threads.end(), 0);
-    kernel.body =
-        Sorter(kernel, context).visit(kernel.body, std::move(threads), known, {kernel, context.target.warp_lanes});
+    kernel.body = with_local_loops_in_thread(kernel.body);
+    kernel.body = Sorter(kernel, context).run(kernel.body, known);
     return kernel;
   });
 }

@@ -138,12 +138,9 @@ class Program:
         configs = self.settings.pass_configs
         checks_init = not configs.get(PassConfigKey.TL_DISABLE_BUFFER_INIT_CHECK.value)
         for remark in lowered.remarks:
-            if remark.topic in ("overflow", "divergence") or (remark.topic == "uninitialised" and checks_init):
+            if remark.topic == "overflow" or (remark.topic == "uninitialised" and checks_init):
                 yield remark
         by_default = is_truthy(os.environ.get("TILELANG_ENABLE_DATA_RACE_CHECK"))
-        if not configs.get(PassConfigKey.TL_DISABLE_DATA_RACE_CHECK.value):
-            yield from _core.find_fragment_races(self.ir)
-            yield from _core.find_repeated_updates(self.ir, self.native_target)
         if not configs.get(PassConfigKey.TL_DISABLE_DATA_RACE_CHECK.value, not by_default):
             yield from _core.find_parallel_races(self.ir)
         if not configs.get(PassConfigKey.TL_DISABLE_OUT_OF_BOUND_WARNING.value, True):

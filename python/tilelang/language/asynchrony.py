@@ -228,17 +228,26 @@ def warpgroup_fence_operand(buffer_or_ptr: Any, offset: Any = 0, num_regs: Any =
 
 
 def ws(*warp_group_idx: int) -> Branch:
-    """`with T.ws(1):` runs its body in these groups of 128 threads."""
+    """`with T.ws(1):` runs its body in these groups of 128 threads, which are counted along x, then y, then z."""
     groups = sorted({static_int(group, "a warp group") for group in warp_group_idx})
     launch = current_launch()
-    thread, threads = launch.threads[0], launch.thread_extents[0]
+    (x, y, z), (width, height, depth) = launch.threads, launch.thread_extents
+    threads, row = width * height * depth, y + z * height
     if not groups or groups[0] < 0 or groups[-1] * WARP_GROUP_THREADS >= threads:
         raise KernelValueError(f"a kernel of {threads} threads has no warp groups {warp_group_idx}")
+    # Tile operations need a condition that is a range of x, a set of rows, or both.
+    rows, start = divmod(groups[0] * WARP_GROUP_THREADS, width)
+    end = (groups[-1] + 1) * WARP_GROUP_THREADS - rows * width
+    if threads > width and end <= width and end - start == len(groups) * WARP_GROUP_THREADS:
+        return Branch(apply("logical_and", apply("eq", row, rows), apply("logical_and", start <= x, x < end)))
+    index, size = (x if threads == width else x + row * width), WARP_GROUP_THREADS
+    if threads > width and size % width == 0:
+        index, size = row, size // width
     firsts = [group for group in groups if group - 1 not in groups]
     lasts = [group for group in groups if group + 1 not in groups]
     condition: Any = False
     for first, last in zip(firsts, lasts, strict=True):
-        inside = apply("logical_and", first * WARP_GROUP_THREADS <= thread, thread < (last + 1) * WARP_GROUP_THREADS)
+        inside = apply("logical_and", first * size <= index, index < (last + 1) * size)
         condition = apply("logical_or", condition, inside)
     return Branch(condition)
 

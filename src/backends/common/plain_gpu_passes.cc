@@ -86,6 +86,10 @@ constexpr Pass passes[] = {
     // Thread sets, and the schedule.
     {"ExpandOwnTiles", expand_own_tiles},
     {"AllowOverlap", allow_overlap},
+    {"ReadBeforeWriting", read_before_writing},
+    {"ResolveFragments", resolve_fragments},
+    {"ConvergeTileOps", converge_tile_ops},
+    {"MarkTensorUpdates", mark_tensor_updates},
     {"ContainForeignCalls", gpu::contain_foreign_calls},
     {"NormalizeThreadBranches", gpu::normalize_thread_branches},
     {"DropCudaDetails", drop_cuda_details},

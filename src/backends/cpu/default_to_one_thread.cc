@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "analysis/effects.h"
-#include "backends/cpu/exchanges.h"
+#include "analysis/threads.h"
 #include "backends/cpu/passes.h"
 #include "ir/visit.h"
 

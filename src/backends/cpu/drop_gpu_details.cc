@@ -57,19 +57,19 @@ bool is_hint(const Expr& annotation, const Kernel& kernel) {
 
 // Threads run in step and copies end at once, so all that a wait could await has happened when the block reaches it.
 // That does not hold under a branch on the thread, whose other side may be the one to arrive: such a wait stays.
-Block without_mbarriers(const Block& block, const Divergence& divergence, bool apart) {
+Block without_mbarriers(const Block& block, const Uniformity& uniformity, bool apart) {
   Block result;
   for (const Stmt& stmt : block) {
     const Expr wait = call_of(stmt, Op::mbarrier_wait), arrive = call_of(stmt, Op::mbarrier_arrive);
     const Expr load = call_of(stmt, Op::tma_copy);
-    if (wait && !apart && !divergence.varies(wait->args[0]) && !divergence.varies(wait->args[1])) {
+    if (wait && !apart && !uniformity.varies(wait->args[0]) && !uniformity.varies(wait->args[1])) {
       result.push_back(make_call(stmt.span(), Op::sync_threads));
     } else if (load && !load->attrs.flag("cluster_mask")) {
       result.push_back(make_call(stmt.span(), Op::copy, {load->args[0], load->args[1]}));
     } else if (!(arrive && arrive->args.size() == 1) && !call_of(stmt, Op::mbarrier_init) &&
                !call_of(stmt, Op::mbarrier_expect) && !call_of(stmt, Op::cp_async_arrive)) {
       result.push_back(map_blocks(stmt, [&](const Block& inner) {
-        return without_mbarriers(inner, divergence, apart || divergence.splits(stmt));
+        return without_mbarriers(inner, uniformity, apart || uniformity.splits(stmt));
       }));
     }
   }
@@ -81,7 +81,7 @@ Block without_mbarriers(const Block& block, const Divergence& divergence, bool a
 Function drop_gpu_details(const Function& fn, PassContext& context) {
   const Function in_order = rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& known) {
     if (!context.options.automatic_barriers && branches_have_own_barriers(kernel, known)) refuse_meeting();
-    kernel.body = without_mbarriers(kernel.body, Divergence(kernel), false);
+    kernel.body = without_mbarriers(kernel.body, Uniformity(kernel), false);
     return kernel;
   });
   return rewrite_in_kernels(

@@ -13,11 +13,6 @@ namespace {
 
 constexpr int64_t warp_lanes = 32;
 
-bool is_exchange(const Expr& expr) {
-  constexpr Op exchanges[] = {Op::elect, Op::shuffle, Op::active_mask, Op::vote, Op::sync_vote, Op::thread_allreduce};
-  return std::ranges::count(exchanges, expr->op) != 0;
-}
-
 Expr is_true(const Expr& value) { return make_cast(dtype::boolean, value); }
 
 // Lowers the exchanges of one statement, whose new first steps it collects.
@@ -146,52 +141,7 @@ class Exchanger {
   int64_t slots_;
 };
 
-Stmt with_body(const Stmt& loop, const Block& body) {
-  return map_blocks(loop, [&](const Block&) { return body; });
-}
-
-// Puts what follows a changed statement under `goes_on`. `change` sees each statement with its blocks untouched.
-Block skip_after(const Block& block, const Expr& goes_on, FunctionRef<Block(const Stmt&)> change) {
-  Block result;
-  for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
-    const Block changed = change(*stmt);
-    append(result, changed);
-    if (changed == Block{*stmt}) continue;
-    append(result, guarded(stmt->span(), goes_on, skip_after({stmt + 1, block.end()}, goes_on, change)));
-    break;
-  }
-  return result;
-}
-
-Block flag_returns(const Block& block, const Variable& returned) {
-  return skip_after(block, logical_not(returned.get()), [&](const Stmt& stmt) -> Block {
-    if (call_of(stmt, Op::thread_return)) return {returned.set(make_bool(true))};
-    return {map_blocks(stmt, [&](const Block& inner) {
-      Block body = flag_returns(inner, returned);
-      if (is_loop(stmt) && body != inner)
-        append(body, guarded(stmt.span(), returned.get(), {make_call(stmt.span(), Op::break_loop)}));
-      return body;
-    })};
-  });
-}
-
-// `skips` is set by both jumps, `stops` by break.
-Block flag_jumps(const Block& block, const Variable& skips, const Variable& stops) {
-  return skip_after(block, logical_not(skips.get()), [&](const Stmt& stmt) -> Block {
-    if (call_of(stmt, Op::continue_loop)) return {skips.set(make_bool(true))};
-    if (call_of(stmt, Op::break_loop)) return {skips.set(make_bool(true)), stops.set(make_bool(true))};
-    if (stmt.as<If>() == nullptr) return {stmt};
-    return {map_blocks(stmt, [&](const Block& inner) { return flag_jumps(inner, skips, stops); })};
-  });
-}
-
 }  // namespace
-
-bool names_threads(const Kernel& kernel) {
-  return contains_expr(kernel.body, [&](const Expr& expr) {
-    return std::ranges::count(kernel.thread_vars, expr) != 0 || is_exchange(expr);
-  });
-}
 
 std::optional<Block> one_iteration_a_thread(const Stmt& stmt, const Analyzer& known, const Kernel& kernel) {
   const auto* loop = stmt.as<Parallel>();
@@ -230,29 +180,6 @@ Block exchange_through_memory(const Block& body, const Kernel& kernel, const Exp
     }
     return steps;
   });
-}
-
-Block without_returns(const Block& body) {
-  if (!has_op(body, Op::thread_return)) return body;
-  const Variable returned("returned", dtype::boolean, {});
-  Block result = returned.start_at(make_bool(false));
-  append(result, flag_returns(body, returned));
-  return result;
-}
-
-Block without_jumps(const Stmt& loop) {
-  const Span span = loop.span();
-  const Variable skips("skips", dtype::boolean, span), stops("stops", dtype::boolean, span);
-  const auto* repeat = loop.as<While>();
-  const Block& body = repeat != nullptr ? repeat->body : loop.as<For>()->body;
-  const Block flagged = flag_jumps(body, skips, stops);
-  if (flagged == body) return {loop};
-  Block result = stops.start_at(make_bool(false)), round = skips.start_at(make_bool(false));
-  append(round, flagged);
-  const Expr goes_on = logical_not(stops.get());
-  result.push_back(repeat != nullptr ? make_stmt(span, While{logical_and(goes_on, repeat->condition), round})
-                                     : with_body(loop, guarded(span, goes_on, round)));
-  return result;
 }
 
 }  // namespace tw::cpu

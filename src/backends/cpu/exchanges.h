@@ -5,20 +5,11 @@
 
 namespace tw::cpu {
 
-// Whether a kernel uses its threads' indices, or passes values between them.
-bool names_threads(const Kernel& kernel);
-
 // A Parallel loop with a shuffle or a vote in it as scalar code, in which thread i runs iteration i.
 std::optional<Block> one_iteration_a_thread(const Stmt& stmt, const Analyzer& known, const Kernel& kernel);
 
 // Shuffles, votes and thread_allreduce as stores to a shared buffer and loads from it. `thread` is the linear index.
 // Warps have 32 threads, as the programs that use these ops assume.
 Block exchange_through_memory(const Block& body, const Kernel& kernel, const Expr& thread);
-
-// `body` with a flag in place of each thread_return.
-Block without_returns(const Block& body);
-
-// A loop with flags in place of the `break`s and `continue`s that belong to it, after the flags' declarations.
-Block without_jumps(const Stmt& loop);
 
 }  // namespace tw::cpu

@@ -1,8 +1,9 @@
-// Small helpers for loops and variables, for the CPU's passes.
+// Small helpers for loops, for the CPU's passes.
 #pragma once
 
 #include "ir/stmt.h"
 #include "ir/visit.h"
+#include "passes/temporaries.h"
 #include "support/function_ref.h"
 
 namespace tw::cpu {
@@ -22,17 +23,5 @@ inline Exprs bound_in(const Block& body) {
   });
   return vars;
 }
-
-// A local buffer of one element.
-struct Variable {
-  Variable(std::string name, DType type, Span at)
-      : buffer(make_buffer(std::move(name), type, Scope::local, {make_int(1)})), span(at) {}
-  Expr get() const { return make_load(buffer, {make_int(0)}); }
-  Stmt set(const Expr& value) const { return make_stmt(span, Store{buffer, {make_int(0)}, value}); }
-  Block start_at(const Expr& value) const { return {make_stmt(span, Alloc{buffer}), set(value)}; }
-
-  Buffer buffer;
-  Span span;
-};
 
 }  // namespace tw::cpu

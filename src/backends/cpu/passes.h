@@ -16,12 +16,15 @@ Function drop_gpu_details(const Function& fn, PassContext& context);
 // Leaves: no reduce, scan or reducer.
 Function lower_reductions(const Function& fn, PassContext& context);
 
-// Needs: no reducer. Leaves: no barrier of a grid or a cluster, and no rank in a cluster.
-Function split_at_grid_barriers(const Function& fn, PassContext& context);
-
 // Leaves: only gemms that the micro-kernel takes: dense operands in the block's memory, all of the type that is summed,
 // with whole vectors in each row of the result.
 Function stage_gemms(const Function& fn, PassContext& context);
+
+// Needs: no tile op but gemm. Leaves: [per_thread] fragments as local buffers, and in the others an axis for the row.
+Function separate_threads(const Function& fn, PassContext& context);
+
+// Needs: no tile op but gemm. Leaves: no barrier of a grid or a cluster, and no rank in a cluster.
+Function split_at_grid_barriers(const Function& fn, PassContext& context);
 
 // Needs: guards in place, and no tile op but gemm. Leaves: kernels of one thread, with no barrier, shuffle or vote.
 Function serialize_threads(const Function& fn, PassContext& context);

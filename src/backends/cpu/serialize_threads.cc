@@ -11,7 +11,6 @@
 // A branch or a loop with such a boundary inside runs once for the block, under a mask of the threads that take it.
 // What is the same in all threads runs once. A kernel that never tells its threads apart is all of that kind.
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
 #include "analysis/threads.h"
@@ -23,7 +22,8 @@
 #include "backends/cpu/passes.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
-#include "support/error.h"
+#include "passes/jumps.h"
+#include "passes/tensor_updates.h"
 
 namespace tw::cpu {
 namespace {
@@ -31,117 +31,30 @@ namespace {
 constexpr std::string_view printer = "tw_print";
 
 bool is_barrier(const Stmt& stmt) { return call_of(stmt, Op::sync_threads) || call_of(stmt, Op::sync_warp); }
-bool is_tile(const Buffer& buffer) { return buffer->scope == Scope::shared || buffer->scope == Scope::fragment; }
 bool is_team_work(const Stmt& stmt) { return stmt.as<Parallel>() != nullptr || call_of(stmt, Op::gemm); }
-
-// Whether `test` holds for an expression that every thread evaluates by itself.
-bool any_outside_parallel(const Block& block, FunctionRef<bool(const Expr&)> test) {
-  bool found = false;
-  for (const Stmt& stmt : block) {
-    if (stmt.as<Parallel>() != nullptr) continue;
-    for_each_operand(stmt, [&](const Expr& operand) { found = found || contains(operand, test); });
-    for_each_block(stmt, [&](const Block& inner) { found = found || any_outside_parallel(inner, test); });
-  }
-  return found;
-}
-
-bool tells_threads_apart(const Kernel& kernel) {
-  const bool is_one = kernel.threads == std::array<int64_t, 3>{1, 1, 1};
-  return names_threads(kernel) || has_op(kernel.body, Op::rng_init) ||
-         (!is_one && any_outside_parallel(kernel.body, [](const Expr& expr) { return expr->op == Op::atomic; }));
-}
-
-// What may differ between threads. Every local buffer does, unless it belongs to one iteration of a Parallel loop.
-class Variance {
- public:
-  explicit Variance(const Expr& thread) : vars_{thread} {}
-
-  void learn(const Block& block) {
-    for (const Stmt& stmt : block) {
-      if (stmt.as<Parallel>() != nullptr) continue;
-      const auto* let = stmt.as<Let>();
-      const auto* alloc = stmt.as<Alloc>();
-      if (let != nullptr && varies(let->value)) vars_.insert(let->var);
-      if (alloc != nullptr && (alloc->buffer->scope == Scope::local || (alloc->pointer && varies(alloc->pointer)))) {
-        buffers_.add(alloc->buffer);
-      }
-      for_each_block(stmt, [&](const Block& inner) { learn(inner); });
-    }
-  }
-
-  bool varies(const Expr& expr) const {
-    return contains(expr, [&](const Expr& part) { return is_private(part) || acts(part); });
-  }
-
-  bool varies(const Stmt& stmt) const {
-    return contains_expr({stmt}, [&](const Expr& part) { return is_private(part); }) ||
-           any_outside_parallel({stmt}, [](const Expr& part) { return acts(part); }) ||
-           any_stmt({stmt}, [&](const Stmt& inner) {
-             return (inner.as<Store>() != nullptr && buffers_.has(inner.as<Store>()->buffer)) ||
-                    (inner.as<Alloc>() != nullptr && buffers_.has(inner.as<Alloc>()->buffer));
-           });
-  }
-
- private:
-  static bool acts(const Expr& expr) { return expr->op == Op::atomic || expr->op == Op::call_extern; }
-  bool is_private(const Expr& expr) const { return expr->buffer ? buffers_.has(expr->buffer) : vars_.contains(expr); }
-
-  std::unordered_set<Expr> vars_;
-  BufferSet buffers_;
-};
-
-// A fragment whose copies come to differ between threads, at an index that all agree on, is used as a local buffer.
-Buffer private_fragment(const Block& block, const Variance& variance, bool apart = false) {
-  Buffer found;
-  for (const Stmt& stmt : block) {
-    if (found || stmt.as<Parallel>() != nullptr) continue;
-    const auto* store = stmt.as<Store>();
-    if (store != nullptr && store->buffer->scope == Scope::fragment && !store->buffer->base &&
-        (apart || variance.varies(store->value)) &&
-        std::ranges::none_of(store->indices, [&](const Expr& index) { return variance.varies(index); })) {
-      found = store->buffer;
-    }
-    bool parts = false;
-    for_each_operand(stmt, [&](const Expr& control) { parts = parts || variance.varies(control); });
-    parts = parts && !any_stmt({stmt}, [](const Stmt& inner) { return is_team_work(inner); });
-    for_each_block(
-        stmt, [&](const Block& inner) { found = found ? found : private_fragment(inner, variance, apart || parts); });
-  }
-  return found;
-}
-
-Block make_local(const Block& body, const Buffer& fragment) {
-  BufferNode node = *fragment;
-  node.scope = Scope::local;
-  const auto local = std::make_shared<const BufferNode>(std::move(node));
-  return rewrite(replace_buffer(body, fragment, local), [&](const Stmt& stmt) -> std::optional<Block> {
-    const auto* alloc = stmt.as<Alloc>();
-    if (alloc != nullptr && alloc->buffer == fragment) return Block{make_stmt(stmt.span(), Alloc{local})};
-    const bool is_view = alloc != nullptr && alloc->buffer->base == fragment;
-    const Effects effects = is_team_work(stmt) ? effects_of(stmt) : Effects{};
-    if (!is_view && !effects.writes.has(local)) return std::nullopt;
-    // Every thread will run the whole loop for its own copy, which must not repeat an update of anything else.
-    const auto* parallel = stmt.as<Parallel>();
-    const auto is_updated = [&](const Buffer& other) {
-      return other->scope != Scope::local && effects.reads.has(other);
-    };
-    if (parallel == nullptr || std::ranges::any_of(effects.writes, is_updated)) {
-      throw UserError({}, "{} is used as one tile here, but elsewhere each thread stores its own values in it",
-                      fragment->name)
-          .hint("keep the threads' own values in a buffer from T.alloc_local");
-    }
-    return nest(stmt.span(), parallel->vars, parallel->extents, parallel->body, LoopKind::serial);
-  });
-}
 
 class Lockstep {
  public:
-  Lockstep(const Kernel& kernel, const Expr& thread, Variance variance, Divergence divergence)
-      : thread_(thread),
-        width_(kernel.threads[0]),
-        count_(width_ * kernel.threads[1] * kernel.threads[2]),
-        variance_(std::move(variance)),
-        divergence_(std::move(divergence)) {}
+  // The kernel's threads are all along x, in rows of `width`.
+  Lockstep(const Kernel& kernel, int64_t width)
+      : thread_(kernel.thread_vars[0]),
+        width_(width),
+        count_(kernel.threads[0]),
+        uniformity_(kernel, Uniformity::Collectives::unchecked),
+        tensors_(ordered_tensors(kernel.body)) {}
+
+  // With several steps in place of each statement that cannot be lowered in one.
+  Block simplified(const Block& block) const {
+    Block result;
+    for (const Stmt& stmt : block) {
+      const bool stays = stmt.as<Parallel>() != nullptr || (!is_per_thread(stmt) && !jumps_out({stmt}));
+      for (const Stmt& step : stays ? Block{stmt} : simpler(stmt)) {
+        const auto inside = [&](const Block& inner) { return simplified(inner); };
+        result.push_back(!stays && needs_all(step) ? map_blocks(step, inside) : step);
+      }
+    }
+    return result;
+  }
 
   struct Team {
     Buffer mask;  // the threads that are here; null for all
@@ -164,14 +77,9 @@ class Lockstep {
       const Effects effects = effects_of(stmt);
       if (is_barrier(stmt)) {
         finish();
-      } else if (!variance_.varies(stmt) && !effects.jumps) {
+      } else if (!is_per_thread(stmt) && !effects.jumps) {
         if (!may_go_first(stmt)) finish();
         result.push_back(stmt);
-      } else if (const Block steps = simpler(stmt); steps != Block{stmt}) {
-        variance_.learn(steps);
-        later.pop();
-        later.push_front(steps);
-        continue;
       } else if (!needs_all(stmt)) {
         if (meet_in_tiles(so_far, effects)) finish();
         stretch.push_back(stmt);
@@ -188,31 +96,50 @@ class Lockstep {
   }
 
  private:
+  bool is_tile(const Buffer& buffer) const {
+    return buffer->scope == Scope::shared || buffer->scope == Scope::fragment || tensors_.has(buffer);
+  }
+
+  // Whether it needs a thread's index or storage. That includes every local buffer outside a parallel loop.
+  bool is_per_thread(const Expr& expr) const { return uniformity_.of(expr).has(Dependence::thread_state); }
+
+  bool is_per_thread(const Stmt& stmt, bool in_parallel = false) const {
+    const auto* store = stmt.as<Store>();
+    const auto* alloc = stmt.as<Alloc>();
+    const Buffer buffer = store != nullptr ? store->buffer : alloc != nullptr ? alloc->buffer : Buffer();
+    bool found = buffer && is_per_thread(whole_region(buffer));
+    Active active = uniformity_.everyone();
+    if (in_parallel) active.guard.sources |= Dependence::iteration;
+    found = found || uniformity_.of_operands(stmt, active).has(Dependence::thread_state);
+    for_each_block(stmt, [&](const Block& inner) {
+      for (const Stmt& part : inner)
+        found = found || is_per_thread(part, in_parallel || stmt.as<Parallel>() != nullptr);
+    });
+    return found;
+  }
+
   static bool may_go_first(const Stmt& stmt) {
     return (stmt.as<Let>() != nullptr || stmt.as<Alloc>() != nullptr) && effects_of(stmt).reads.empty();
   }
 
-  static bool meet_in_tiles(const Effects& a, const Effects& b) {
+  bool meet_in_tiles(const Effects& a, const Effects& b) const {
     return std::ranges::any_of(b.reads,
                                [&](const Buffer& buffer) { return is_tile(buffer) && a.writes.has(buffer); }) ||
            std::ranges::any_of(b.writes, [&](const Buffer& buffer) { return is_tile(buffer) && a.touches(buffer); });
   }
 
   // Whether a statement cannot be run by one thread after another.
-  static bool needs_all(const Stmt& stmt) {
+  bool needs_all(const Stmt& stmt) const {
     if (stmt.as<If>() == nullptr && stmt.as<For>() == nullptr && stmt.as<While>() == nullptr) return is_team_work(stmt);
     return any_stmt({stmt}, [](const Stmt& inner) { return is_barrier(inner) || is_team_work(inner); }) ||
-           std::ranges::any_of(effects_of(stmt).writes, is_tile);
+           std::ranges::any_of(effects_of(stmt).writes, [&](const Buffer& buffer) { return is_tile(buffer); });
   }
 
-  // The statement in several steps, where it cannot be lowered in one.
   Block simpler(const Stmt& stmt) const {
     if (const auto* store = stmt.as<Store>(); store != nullptr && is_tile(store->buffer)) {
-      // All threads read before any writes. That makes no difference where each updates an element of its own.
-      const bool is_own = std::ranges::any_of(store->indices, [&](const Expr& at) { return divergence_.varies(at); });
+      // All threads read before any writes.
       const auto may_change = [&](const Expr& part) {
-        return part->op == Op::load && storage(part->buffer) == storage(store->buffer) &&
-               !(is_own && same(part->args, store->indices));
+        return part->op == Op::load && storage(part->buffer) == storage(store->buffer);
       };
       return with_operands_bound(stmt, "value", [&](const Expr& operand) { return contains(operand, may_change); });
     }
@@ -320,11 +247,6 @@ class Lockstep {
   // A collective that uses threads' own values: its iterations go to the team's threads in turn, along x.
   Block deal_out(const Stmt& stmt, const Team& team) const {
     const Span span = stmt.span();
-    for (const Buffer& buffer : effects_of(stmt).writes) {
-      if (count_ == width_ || buffer->scope != Scope::fragment) continue;
-      throw UserError(span, "the CPU target keeps one {} for the block, not one for each row of threads", buffer->name)
-          .hint("use threads along x alone, or T.alloc_local");
-    }
     const Buffer members = make_buffer("members", dtype::i32, Scope::shared, {make_int(width_)});
     const Variable size("size", dtype::i32, span), next("next", dtype::i32, span);
     const auto as_next_member = [&](const Block& body) {
@@ -355,7 +277,7 @@ class Lockstep {
   Block together(const Stmt& stmt, const Team& team) {
     if (is_team_work(stmt)) return deal_out(stmt, team);
     bool parts = false;
-    for_each_operand(stmt, [&](const Expr& control) { parts = parts || variance_.varies(control); });
+    for_each_operand(stmt, [&](const Expr& control) { parts = parts || is_per_thread(control); });
     if (!parts) return {map_blocks(stmt, [&](const Block& inner) { return lower(inner, team); })};
     if (const auto* branch = stmt.as<If>()) return branch_apart(*branch, stmt.span(), team);
     if (const auto* repeat = stmt.as<While>()) return repeat_apart(*repeat, stmt.span(), team);
@@ -364,8 +286,8 @@ class Lockstep {
 
   Expr thread_;
   int64_t width_, count_;
-  Variance variance_;
-  Divergence divergence_;  // unlike `variance_`, it knows the local buffers that agree in all threads
+  Uniformity uniformity_;
+  BufferSet tensors_;  // that are ordered as tiles are
 };
 
 Block in_lockstep(const Kernel& original) {
@@ -376,13 +298,11 @@ Block in_lockstep(const Kernel& original) {
   const Substitution indices{{kernel.thread_vars[0], y * z == 1 ? thread : thread % x},
                              {kernel.thread_vars[1], thread / x % y},
                              {kernel.thread_vars[2], z == 1 ? make_int(0) : thread / (x * y)}};
-  Block body = without_returns(exchange_through_memory(substitute(kernel.body, indices), kernel, thread));
-  Variance variance(thread);
-  variance.learn(body);
-  while (const Buffer fragment = private_fragment(body, variance)) variance.learn(body = make_local(body, fragment));
   Kernel flat = kernel;
-  flat.body = body, flat.thread_vars[0] = thread, flat.threads = {x * y * z, 1, 1};
-  return Lockstep(kernel, thread, variance, Divergence(flat)).lower(body, {});
+  flat.thread_vars[0] = thread, flat.threads = {x * y * z, 1, 1};
+  flat.body = without_returns(exchange_through_memory(substitute(kernel.body, indices), kernel, thread));
+  flat.body = Lockstep(flat, x).simplified(flat.body);
+  return Lockstep(flat, x).lower(flat.body, {});
 }
 
 }  // namespace

@@ -12,9 +12,9 @@
 
 #include "analysis/effects.h"
 #include "arith/analyzer.h"
-#include "backends/cpu/exchanges.h"
 #include "backends/cpu/passes.h"
 #include "ir/visit.h"
+#include "passes/expand_tiles.h"
 #include "support/error.h"
 
 namespace tw::cpu {
@@ -147,21 +147,11 @@ class Splitter {
 
   Declaration keep(const Stmt& alloc) {
     const Buffer& buffer = alloc.as<Alloc>()->buffer;
-    if (buffer->scope == Scope::fragment && names_threads(kernel_) && is_stored_by_threads(kernel_.body, buffer))
-      refuse(alloc.span(), format("threads keep values of their own in the fragment {}", buffer->name));
     const Expr place = scratch(buffer->name, buffer->type, buffer->shape, buffer->scope == Scope::local);
-    return {alloc,
-            {make_call(alloc.span(), Op::copy, {place, whole_region(buffer)})},
-            {make_call(alloc.span(), Op::copy, {whole_region(buffer), place})}};
-  }
-
-  static bool is_stored_by_threads(const Block& block, const Buffer& buffer) {
-    return std::ranges::any_of(block, [&](const Stmt& stmt) {
-      bool found = stmt.as<Store>() != nullptr && storage(stmt.as<Store>()->buffer) == buffer;
-      if (stmt.as<Parallel>() == nullptr)
-        for_each_block(stmt, [&](const Block& inner) { found = found || is_stored_by_threads(inner, buffer); });
-      return found;
-    });
+    const auto copy = [&](const Expr& from, const Expr& to) {
+      return expand_tile_op(make_call(alloc.span(), Op::copy, {from, to}), Analyzer()).value();
+    };
+    return {alloc, copy(place, whole_region(buffer)), copy(whole_region(buffer), place)};
   }
 
   const Kernel& kernel_;

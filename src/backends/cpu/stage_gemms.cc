@@ -54,7 +54,7 @@ class Staging {
     const bool is_padded = size != matrix_size(region, known_);
     if (!is_padded && is_dense(region)) return with_args(region, known_.simplify(region->args));
     const Buffer staged = make_buffer(region->buffer->name + "_wide", type_, Scope::shared, make_ints(size), span_);
-    steps_.push_back(make_stmt(span_, Alloc{staged}));
+    steps_.push_back(make_stmt(span_, Alloc{staged, {}, {{"per_row", 1}}}));
     if (is_padded) steps_.push_back(make_call(span_, Op::fill, {whole_region(staged), make_constant(0, type_)}));
     if (is_read) steps_.push_back(make_call(span_, Op::copy, {region, corner(staged, region)}));
     return whole_region(staged);

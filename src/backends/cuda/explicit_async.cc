@@ -29,6 +29,25 @@ Block store_without_tma(Span span, const Expr& source, const Expr& destination, 
   return block;
 }
 
+// For each T.tma_copy, the rows of threads that issue it: all if it depends on the row, else the first to reach it.
+std::unordered_map<Expr, Expr> issuing_rows(const Kernel& kernel) {
+  std::unordered_map<Expr, Expr> result;
+  if (kernel.threads[1] * kernel.threads[2] == 1 || !has_op(kernel.body, Op::tma_copy)) return result;
+  const Uniformity uniformity(kernel);
+  walk_with_threads(kernel.body, uniformity, uniformity.everyone(), [&](const Stmt& stmt, const Active& active) {
+    const Expr copy = call_of(stmt, Op::tma_copy);
+    if (!copy) return true;
+    const bool is_own = uniformity.of_operands(stmt, active).has(Dependence::row);
+    if (!is_own && active.differ_by_row(active.guard)) {
+      throw UserError(stmt.span(), "one row of threads issues this T.tma_copy, but it is not known which rows reach it")
+          .hint("put it under T.ws, or under a condition on the thread indices alone");
+    }
+    result[copy] = is_own ? make_bool(true) : equal(row_of(kernel), active.rows.hull().first);
+    return false;
+  });
+  return result;
+}
+
 // A load from one of the `unfenced` tensors starts with a proxy fence.
 Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& kernel, const Analyzer& known,
                      const BufferSet& unfenced) {
@@ -133,6 +152,7 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
   const GlobalUses uses(kernel);
   const bool fences_global = uses.by_tma.meets(uses.written) || (!uses.by_tma.empty() && awaits_flag(kernel.body));
   const BufferSet unfenced = has_op(kernel.body, Op::fence_proxy_async) ? BufferSet() : uses.written;
+  const std::unordered_map<Expr, Expr> rows = issuing_rows(kernel);
   // The buffers that a wait names must be visible to it, wherever they were allocated.
   Block body;
   const Block lowered =
@@ -162,7 +182,8 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
           if (!target.has_tma)
             throw UserError(span, "T.tma_copy needs sm_90 or later, and the target is {}", target.arch)
                 .hint("use T.copy");
-          return lower_tma_copy(span, call, tma, kernel, known, unfenced);
+          return guarded(span, rows.empty() ? make_bool(true) : rows.at(call),
+                         lower_tma_copy(span, call, tma, kernel, known, unfenced));
         }
         if (call->op == Op::fence_proxy_async && fences_global)
           return Block{make_call(span, call->op, {}, {{"global", 1}})};

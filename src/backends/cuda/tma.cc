@@ -202,12 +202,9 @@ Expr warp_index(const Kernel& kernel) {
 }
 
 Expr is_leader(const Kernel& kernel, ThreadRange threads) {
-  const Expr in_first_plane = equal(kernel.thread_vars[1] + kernel.thread_vars[2], 0);
-  if (!threads.made_of(warp_threads) || kernel.threads[0] % warp_threads != 0) {
-    return logical_and(in_first_plane, equal(kernel.thread_vars[0], threads.first));
-  }
-  return logical_and(logical_and(in_first_plane, equal(warp_index(kernel), threads.first / warp_threads)),
-                     make_op(Op::elect, dtype::boolean));
+  if (!threads.made_of(warp_threads) || kernel.threads[0] % warp_threads != 0)
+    return equal(kernel.thread_vars[0], threads.first);
+  return logical_and(equal(warp_index(kernel), threads.first / warp_threads), make_op(Op::elect, dtype::boolean));
 }
 
 }  // namespace tw::cuda

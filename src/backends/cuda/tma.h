@@ -35,7 +35,7 @@ class Tma {
 
 int64_t region_bytes(const Expr& region);
 
-// True in one thread of `threads`, always the same one.
+// True in one thread of `threads` in each row, always the same one.
 Expr is_leader(const Kernel& kernel, ThreadRange threads);
 Expr warp_index(const Kernel& kernel);
 

@@ -1,5 +1,5 @@
 // Decides which threads may hold each fragment: those of its narrowest use, if the wider uses all include them.
-// Separate thread sets that each write a fragment get one each. Any other fragment moves to shared memory.
+// Any other fragment moves to shared memory.
 #include <algorithm>
 
 #include "ir/visit.h"
@@ -11,36 +11,11 @@
 namespace tw::gpu {
 namespace {
 
-struct ThreadUse {
-  ThreadRange threads;
-  bool written = false;
-};
-
 struct FragmentUses {
-  std::vector<ThreadUse> uses;
+  std::vector<ThreadRange> uses;
   bool viewed = false;   // under another element width
   bool escapes = false;  // so that its layout shows
 };
-
-// Gives `change` each statement's own operands, or a whole statement that has nothing collective inside.
-Block map_by_threads(const Block& block, const Kernel& kernel, Analyzer known,
-                     FunctionRef<Block(const Block&, ThreadRange)> change) {
-  Block result;
-  for (const Stmt& stmt : block) {
-    const ThreadRange threads = threads_at(kernel, known);
-    if (is_collective(stmt) || (!has_collective({stmt}) && !effects_of(stmt).syncs)) {
-      append(result, change({stmt}, threads));
-    } else {
-      const Stmt inner = map_blocks(
-          stmt, [&](const Block& body) { return map_by_threads(body, kernel, known.inside(stmt, body), change); });
-      result.push_back(map_operands(inner, [&](const Expr& operand) {
-        return change({make_stmt(stmt.span(), Eval{operand})}, threads)[0].as<Eval>()->call;
-      }));
-    }
-    known.learn(stmt);
-  }
-  return result;
-}
 
 class Assigner {
  public:
@@ -48,9 +23,12 @@ class Assigner {
       : kernel_(kernel), known_(known), context_(context), body_(kernel.body) {}
 
   Block run() {
-    map_by_threads(body_, kernel_, known_, [&](const Block& part, ThreadRange threads) {
-      walk_accesses(part, [&](const Expr& access, Access how, Op by) { note(access->buffer, how, by, threads); });
-      return part;
+    walk_with_facts(body_, known_, [&](const Stmt& stmt, const Analyzer& known) {
+      const ThreadRange threads = threads_at(kernel_, known);
+      const auto note_use = [&](const Expr& access, Access, Op by) { note(access->buffer, by, threads); };
+      const bool is_one_use = is_one_team(stmt);
+      is_one_use ? walk_accesses({stmt}, note_use) : for_each_access(stmt, note_use);
+      return !is_one_use;
     });
     body_ = rewrite(body_, [&](const Stmt& stmt) -> std::optional<Block> {
       const Expr call = call_of(stmt, Op::annotate_fragment);
@@ -62,6 +40,7 @@ class Assigner {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc != nullptr && alloc->buffer->scope == Scope::fragment && !alloc->buffer->base &&
           !alloc->attrs.has("threads")) {
+        if (alloc->attrs.flag("per_thread")) per_thread_.add(alloc->buffer);
         assign(alloc->buffer);
       }
     });
@@ -71,43 +50,33 @@ class Assigner {
   bool moved_any() const { return moved_any_; }
 
  private:
-  void note(const Buffer& buffer, Access how, Op by, ThreadRange threads) {
+  void note(const Buffer& buffer, Op by, ThreadRange threads) {
     if (buffer->scope != Scope::fragment) return;
     FragmentUses& entry = fragments_[storage(buffer)];
     entry.viewed |= buffer->base != nullptr;
     entry.escapes |= by == Op::address_of;
-    auto use = std::ranges::find(entry.uses, threads, &ThreadUse::threads);
-    if (use == entry.uses.end()) use = entry.uses.insert(use, {threads});
-    use->written |= writes(how);
+    entry.uses.push_back(threads);
   }
 
   void assign(const Buffer& buffer) {
     FragmentUses& entry = fragments_[buffer];
-    if (entry.uses.empty()) entry.uses.push_back({{0, kernel_.threads[0]}});
-    const ThreadRange narrowest =
-        std::ranges::min(entry.uses, {}, [](const ThreadUse& use) { return use.threads.count; }).threads;
-    const bool nested =
-        std::ranges::all_of(entry.uses, [&](const ThreadUse& use) { return use.threads.contains(narrowest); });
-    const bool separate = std::ranges::all_of(entry.uses, [&](const ThreadUse& use) {
-      return use.written && std::ranges::count_if(entry.uses, [&](const ThreadUse& other) {
-                              return other.threads.overlaps(use.threads);
-                            }) == 1;
-    });
-    if (entry.viewed || (!nested && !separate)) {
+    if (entry.uses.empty()) entry.uses.push_back({0, kernel_.threads[0]});
+    const ThreadRange narrowest = std::ranges::min(entry.uses, {}, &ThreadRange::count);
+    const bool nested = std::ranges::all_of(entry.uses, [&](ThreadRange use) { return use.contains(narrowest); });
+    if (entry.viewed || !nested) {
       move_to_shared(buffer, entry);
-    } else if (nested) {
-      decide(buffer, buffer, narrowest);
     } else {
-      split(buffer, entry);
+      decide(buffer, narrowest);
     }
   }
 
-  void decide(const Buffer& buffer, const Buffer& original, ThreadRange threads) {
+  void decide(const Buffer& buffer, ThreadRange threads) {
     Attrs& attrs = decided_[buffer] = {{"threads", Ints{threads.first, threads.count}}};
-    if (!maps_.contains(original)) return;
-    if (const auto layout = fragment_from_map(maps_.at(original), static_shape(buffer), threads)) {
+    if (per_thread_.has(buffer)) attrs.set({"per_thread", 1});
+    if (!maps_.contains(buffer)) return;
+    if (const auto layout = fragment_from_map(maps_.at(buffer), static_shape(buffer), threads)) {
       attrs.set(layout_attr(*layout));
-    } else if (fragments_[original].escapes) {
+    } else if (fragments_[buffer].escapes) {
       throw UserError(buffer->span, "the layout given for {} is not supported on its {} threads", buffer->name,
                       threads.count)
           .hint("make its thread and slot sums of the indices' digits, such as i // 8 * 32 + i % 8 * 4 + j // 2");
@@ -115,29 +84,6 @@ class Assigner {
       context_.declined(buffer->span, "layout",
                         format("{} gets a layout of ours: the given one has no regular form", buffer->name));
     }
-  }
-
-  void replace_allocation(const Buffer& buffer, const std::vector<Buffer>& replacements) {
-    body_ = rewrite(body_, [&](const Stmt& stmt) -> std::optional<Block> {
-      const auto* alloc = stmt.as<Alloc>();
-      if (alloc == nullptr || alloc->buffer != buffer) return std::nullopt;
-      Block block;
-      for (const Buffer& added : replacements)
-        block.push_back(make_stmt(stmt.span(), Alloc{added, {}, {{"internal", 1}}}));
-      return block;
-    });
-  }
-
-  void split(const Buffer& buffer, const FragmentUses& entry) {
-    std::vector<Buffer> copies;
-    for (const ThreadUse& use : entry.uses) {
-      const Buffer& copy = copies.emplace_back(std::make_shared<const BufferNode>(*buffer));
-      decide(copy, buffer, use.threads);
-      body_ = map_by_threads(body_, kernel_, known_, [&](const Block& part, ThreadRange threads) {
-        return threads == use.threads ? replace_buffer(part, buffer, copy) : part;
-      });
-    }
-    replace_allocation(buffer, copies);
   }
 
   void move_to_shared(const Buffer& buffer, const FragmentUses& entry) {
@@ -149,20 +95,7 @@ class Assigner {
                       why)
           .hint("copy it into a fragment of its own for that use");
     }
-    const Buffer shared = make_buffer(buffer->name, buffer->type, Scope::shared, buffer->shape, buffer->span);
-    std::vector<Buffer> moved{buffer};
-    walk(body_, [&](const Stmt& stmt) {
-      if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->buffer->base == buffer)
-        moved.push_back(alloc->buffer);
-    });
-    for (const Buffer& old : moved) {
-      BufferNode view = *old;
-      view.scope = Scope::shared;
-      view.base = shared;
-      const Buffer replacement = old == buffer ? shared : std::make_shared<const BufferNode>(view);
-      body_ = replace_buffer(body_, old, replacement);
-      replace_allocation(old, {replacement});
-    }
+    body_ = with_fragment_in(body_, buffer, Scope::shared);
     moved_any_ = true;
   }
 
@@ -173,6 +106,7 @@ class Assigner {
   std::unordered_map<Buffer, FragmentUses> fragments_;
   std::unordered_map<Buffer, Expr> maps_;
   Allocations decided_;
+  BufferSet per_thread_;
   bool moved_any_ = false;
 };
 

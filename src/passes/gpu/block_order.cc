@@ -72,12 +72,11 @@ bool has_short_blocks(const Stmt& kernel, const Analyzer& outside) {
 
 // Whether a pipelined loop's trip count, or whether it runs at all, may depend on the block.
 bool has_uneven_blocks(const Kernel& kernel) {
-  Exprs varying(kernel.block_vars.begin(), kernel.block_vars.end());
+  const auto is_pipelined = [](const Stmt& stmt) { return stages_of(stmt) > 0; };
+  if (!any_stmt(kernel.body, is_pipelined)) return false;
+  const Uniformity uniformity(kernel);
   return any_stmt(kernel.body, [&](const Stmt& stmt) {
-    if (const auto* let = stmt.as<Let>()) varying.push_back(let->var);
-    bool varies = false;
-    for_each_operand(stmt, [&](const Expr& operand) { varies |= uses_any(operand, varying) || !is_stable(operand); });
-    return varies && any_stmt({stmt}, [](const Stmt& inner) { return stages_of(inner) > 0; });
+    return any_stmt({stmt}, is_pipelined) && uniformity.of_operands(stmt, uniformity.everyone()).has(Dependence::block);
   });
 }
 

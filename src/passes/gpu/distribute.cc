@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "ir/visit.h"
+#include "passes/gpu/addressing.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/placement.h"
-#include "passes/gpu/planes.h"
+#include "passes/thread_rows.h"
 
 namespace tw::gpu {
 namespace {
@@ -39,9 +40,7 @@ Stmt share_out(Span span, const Parallel& loop, const Kernel& kernel, const Anal
                           : given                  ? given->layout
                                                    : follow_memory(loop, threads, known).layout;
   const Expr& thread = kernel.thread_vars[0];
-  Expr is_first = layout.is_first_copy(thread);
-  if (loop.attrs.flag("first_plane"))
-    is_first = logical_and(is_first, equal(kernel.thread_vars[1] + kernel.thread_vars[2], 0));
+  const Expr is_first = layout.is_first_copy(thread);
   const auto body = [&](const Expr& slot) {
     const Exprs iteration = layout.element(thread, slot);
     Substitution values;
@@ -51,17 +50,17 @@ Stmt share_out(Span span, const Parallel& loop, const Kernel& kernel, const Anal
                    once_per_iteration(span, substitute(loop.body, values), is_first));
   };
   return make_loop(span, "r", make_int(layout.registers()), LoopKind::vectorized, body,
-                   loop.attrs.without("layout").without("first_plane").with({"collective", 1}));
+                   loop.attrs.without("layout").with({"collective", 1}));
 }
 
 // Whether several threads load the same element of a tensor that the kernel also writes. Only one of them will store
 // the new value, and must not do so before the others have the old one.
-bool loads_copies_of(const Parallel& loop, const BufferSet& written) {
+bool loads_copies_of(const Parallel& loop, const Effects& whole, const Addresses& addresses) {
   if (!loop.attrs.has("layout") || layout_of(loop.attrs).copies() == 1) return false;
   const Effects effects = effects_of(loop.body);
   return std::ranges::any_of(effects.writes, [](const Buffer& buffer) { return buffer->scope == Scope::fragment; }) &&
          std::ranges::any_of(effects.reads, [&](const Buffer& buffer) {
-           return buffer->scope == Scope::global && written.has(buffer);
+           return buffer->scope == Scope::global && addresses.may_change(buffer, whole);
          });
 }
 
@@ -105,16 +104,17 @@ Block to_registers(const Block& body, const Analyzer& outside) {
 }  // namespace
 
 Function distribute(const Function& fn, PassContext& context) {
+  const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& outside) {
     Kernel result = kernel;
-    const BufferSet written = context.options.automatic_barriers ? effects_of(kernel.body).writes : BufferSet();
-    result.body = sort_out_planes(kernel, context.options);
+    const Effects whole = context.options.automatic_barriers ? effects_of(kernel.body) : Effects();
+    result.body = separate_rows(kernel, addresses, {.updates_once = context.options.automatic_barriers});
     result.body =
         rewrite_with_facts(result.body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
           const auto* loop = stmt.as<Parallel>();
           if (loop == nullptr) return std::nullopt;
           Block block{share_out(stmt.span(), *loop, kernel, known)};
-          if (loads_copies_of(*loop, written)) block.push_back(make_call(stmt.span(), Op::sync_threads));
+          if (loads_copies_of(*loop, whole, addresses)) block.push_back(make_call(stmt.span(), Op::sync_threads));
           return block;
         });
     result.body = to_registers(result.body, outside);

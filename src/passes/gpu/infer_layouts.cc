@@ -83,8 +83,8 @@ class Inference {
     }
     for_each_access(stmt, [&](const Expr& access, Access, Op by) {
       const Buffer& buffer = access->buffer;
-      if (buffer->scope != Scope::fragment || by != Op::load || product(static_shape(buffer)) > largest_replicated)
-        return;
+      if (buffer->scope != Scope::fragment || by != Op::load) return;
+      if (product(static_shape(buffer)) > largest_replicated && !allocations_.at(buffer).flag("per_thread")) return;
       layouts_.emplace(buffer, replicated_fragment(static_shape(buffer), holders(buffer)));
     });
     return true;

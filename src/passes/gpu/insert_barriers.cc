@@ -4,7 +4,8 @@
 //
 // A barrier must be reached by all its threads. Under a branch on a range of whole warps it is a named one for that
 // range. Where the target has none, or tile operations run on some other range, `widen_barriers` takes it out of the
-// branch. Any other branch that threads may take apart is, if it needs a barrier inside, cut into pieces around it.
+// branch. Rows of threads are treated alike. Any other branch that threads may take apart is, if it needs a barrier
+// inside, cut into pieces around it.
 //
 // Starting an asynchronous copy is checked as a write but not remembered; its `async_done` is remembered but not
 // checked.
@@ -19,6 +20,7 @@
 #include "passes/gpu/passes.h"
 #include "passes/gpu/shared_memory.h"
 #include "passes/gpu/tiles.h"
+#include "passes/tensor_updates.h"
 #include "support/error.h"
 
 namespace tw::gpu {
@@ -26,8 +28,15 @@ namespace {
 
 struct Who {
   ThreadRange threads;
+  ThreadSet rows;
   bool in_role = false;
+  bool may_lack_rows = false;  // some of `rows` may be elsewhere
+
   bool operator==(const Who&) const = default;
+  bool contains(const Who& other) const { return threads.contains(other.threads) && rows.contains(other.rows); }
+  bool overlaps(const Who& other) const { return threads.overlaps(other.threads) && rows.overlaps(other.rows); }
+  int64_t count() const { return threads.count * rows.count(); }
+  Active active() const { return {ThreadSet(threads), rows}; }
 };
 
 struct Touch {
@@ -67,7 +76,8 @@ class Inserter {
         thread_(kernel.thread_vars[0]),
         context_(context),
         allocations_(allocations_in(kernel.body)),
-        divergence_(kernel),
+        uniformity_(kernel),
+        tensors_(ordered_tensors(kernel.body)),
         siblings_have_barriers_(branches_have_own_barriers(kernel, known)),
         branches_meet_(!context.options.automatic_barriers && siblings_have_barriers_) {
     walk_with_facts(kernel.body, known, [&](const Stmt& stmt, const Analyzer& here) {
@@ -86,40 +96,47 @@ class Inserter {
           .hint("move the barrier out of the branches");
     }
     Touches pending;
-    return visit(kernel_.body, {{0, kernel_.threads[0]}}, pending);
+    return visit(kernel_.body, {{0, kernel_.threads[0]}, uniformity_.everyone().rows}, pending);
   }
 
  private:
-  int64_t planes() const { return kernel_.threads[1] * kernel_.threads[2]; }
+  int64_t rows() const { return kernel_.threads[1] * kernel_.threads[2]; }
+  bool has_all_rows(const Who& who) const { return who.rows.count() == rows() && !who.may_lack_rows; }
+  bool is_block(const Who& who) const { return who.threads.count == kernel_.threads[0] && has_all_rows(who); }
 
-  bool can_meet(ThreadRange threads) const {
+  bool can_meet(const Who& who) const {
     const int64_t lanes = context_.target.warp_lanes;
-    if (threads.count == kernel_.threads[0] || !context_.target.has_named_barriers) return true;
-    if (threads.made_of(lanes)) return planes() == 1 || kernel_.threads[0] % lanes == 0;
-    return planes() == 1 && threads.first / lanes == (threads.end() - 1) / lanes;
+    if (is_block(who) || !context_.target.has_named_barriers) return true;
+    if (who.may_lack_rows) return false;
+    if (who.threads.made_of(lanes)) return rows() == 1 || kernel_.threads[0] % lanes == 0;
+    return rows() == 1 && who.threads.first / lanes == (who.threads.end() - 1) / lanes;
   }
 
-  Block barrier(Span span, ThreadRange threads) {
+  Block barrier(Span span, const Who& who) {
     const int64_t lanes = context_.target.warp_lanes;
-    if (threads.count == kernel_.threads[0]) return {make_call(span, Op::sync_threads)};
-    if (threads.count <= 1 && planes() == 1) return {};
-    if (!context_.target.has_named_barriers || !can_meet(threads)) {
-      const bool is_warp = threads.count == lanes && threads.made_of(lanes) && planes() == 1;
-      return {is_warp ? make_call(span, Op::sync_warp)
-                      : make_call(span, Op::sync_threads, make_ints({0, threads.count * planes()}), {{"widen", 1}})};
+    const ThreadRange threads = who.threads;
+    if (is_block(who)) return {make_call(span, Op::sync_threads)};
+    if (who.count() <= 1) return {};
+    if (!context_.target.has_named_barriers || !can_meet(who)) {
+      if (threads.count == lanes && threads.made_of(lanes) && rows() == 1) return {make_call(span, Op::sync_warp)};
+      if (who.in_role) {
+        throw UserError(span, "the threads that come here need a barrier, which they cannot hold inside their role")
+            .hint("branch on whole warps that are known when the kernel is compiled");
+      }
+      return {make_call(span, Op::sync_threads, make_ints({0, who.count()}), {{"widen", 1}})};
     }
-    if (threads.count <= lanes && planes() == 1) {
+    if (who.count() <= lanes) {
       return {make_call(span, Op::sync_warp,
                         {make_int(((int64_t{1} << threads.count) - 1) << (threads.first % lanes), dtype::u32)})};
     }
-    auto named = std::ranges::find(named_, threads);
-    if (named == named_.end()) named = named_.insert(named, threads);
+    const Who members{threads, who.rows};
+    auto named = std::ranges::find(named_, members);
+    if (named == named_.end()) named = named_.insert(named, members);
     if (named - named_.begin() >= std::ssize(free_ids_)) {
       throw UserError(span, "the kernel needs more than the 16 barriers that a block has")
           .hint("use fewer barrier ids, or fewer distinct ranges of threads");
     }
-    return {
-        make_call(span, Op::sync_threads, make_ints({free_ids_[named - named_.begin()], threads.count * planes()}))};
+    return {make_call(span, Op::sync_threads, make_ints({free_ids_[named - named_.begin()], who.count()}))};
   }
 
   // The barriers of an earlier walk do not make a branch a role.
@@ -135,40 +152,53 @@ class Inserter {
   }
 
   // Whether the whole block may pass through this branch.
-  bool may_widen(const Stmt& branch, Who outer) const {
+  bool may_widen(const Stmt& branch, const Who& outer) const {
     if (outer.in_role || branches_meet_ || is_users_role(branch)) return false;
     const bool asks = !siblings_have_barriers_ && has_op({branch}, Op::sync_threads) && !effects_of(branch).jumps;
     return asks || has_collective({branch});
   }
 
   // Who runs a block of `stmt`; nothing if they cannot hold a barrier among themselves.
-  std::optional<Who> who_runs(const Stmt& stmt, const Block& block, Who outer) const {
+  std::optional<Who> who_runs(const Stmt& stmt, const Block& block, const Who& outer) const {
     const auto* branch = stmt.as<If>();
-    const bool together = !divergence_.splits(stmt) || has_collective({stmt});
-    if (branch == nullptr || !uses(branch->condition, thread_)) return together ? std::optional(outer) : std::nullopt;
-    Expr by_thread = make_bool(true);
-    for (const Expr& part : conjuncts(branch->condition)) {
-      if (depends_only_on(part, {thread_})) {
-        by_thread = logical_and(by_thread, part);
-      } else if (&block == &branch->otherwise || uses(part, thread_) || (divergence_.varies(part) && !together)) {
-        return std::nullopt;
+    Who who = outer;
+    if (branch != nullptr && uses(branch->condition, thread_)) {
+      Expr by_thread = make_bool(true);
+      for (const Expr& part : conjuncts(branch->condition)) {
+        if (depends_only_on(part, {thread_})) {
+          by_thread = logical_and(by_thread, part);
+        } else if (&block == &branch->otherwise || uses(part, thread_)) {
+          return std::nullopt;
+        }
       }
+      const std::optional<ThreadRange> threads =
+          threads_where(kernel_, by_thread, &block == &branch->then, outer.threads);
+      if (!threads) return std::nullopt;
+      who.threads = *threads;
     }
-    const std::optional<ThreadRange> threads =
-        threads_where(kernel_, by_thread, &block == &branch->then, outer.threads);
-    if (!threads) return std::nullopt;
-    if (!can_meet(*threads) && !may_widen(stmt, outer)) return std::nullopt;
-    return Who{*threads, outer.in_role || (context_.target.has_named_barriers &&
-                                           threads->count >= context_.target.warp_lanes && is_users_role(stmt))};
+    Active inner = who.active();
+    if (branch != nullptr) inner = uniformity_.inside(inner, stmt, block);
+    if (branch == nullptr) inner.guard = uniformity_.control(stmt, inner);
+    const bool is_range = inner.threads.count() == who.threads.count && !inner.guard.differs(inner.threads);
+    who.rows = inner.rows;
+    who.may_lack_rows |= inner.differ_by_row(inner.guard);
+    if ((!is_range || who.may_lack_rows != outer.may_lack_rows) && !has_collective({stmt})) return std::nullopt;
+    if (who == outer) return who;
+    if (!can_meet(who) && !may_widen(stmt, outer)) return std::nullopt;
+    who.in_role |=
+        context_.target.has_named_barriers && who.count() >= context_.target.warp_lanes && is_users_role(stmt);
+    return who;
   }
 
-  void collect(const Stmt& stmt, Who who, bool remembered, bool deep, Touches& touches, bool in_tile = false) const {
+  void collect(const Stmt& stmt, const Who& who, bool remembered, bool deep, Touches& touches,
+               bool in_tile = false) const {
     in_tile |= is_collective(stmt);
     for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
-      if (access->buffer->scope != Scope::shared || by == Op::ring_fill || by == Op::ring_release) return;
+      if (access->buffer->scope != Scope::shared && !(tensors_.has(access->buffer) && by == Op::load)) return;
+      if (by == Op::ring_fill || by == Op::ring_release) return;
       const bool is_started = by == Op::cp_async || by == Op::tma_load || (!remembered && writes(how));
       Touch touch{storage(access->buffer), who, writes(how), by == Op::atomic, by != Op::async_done, !is_started};
-      if (access->op == Op::load && access->type.lanes == 1 && planes() == 1 &&
+      if (access->op == Op::load && access->type.lanes == 1 && rows() == 1 &&
           std::ranges::all_of(access->args, [&](const Expr& index) { return depends_only_on(index, {thread_}); }) &&
           std::ranges::any_of(access->args, [&](const Expr& index) { return index == thread_; })) {
         touch.own = access;
@@ -188,9 +218,10 @@ class Inserter {
   }
 
   bool conflicts(const Touch& a, const Touch& b) const {
-    if ((!a.writes && !b.writes) || (a.who.threads == b.who.threads && a.who.threads.count == 1 && planes() == 1))
-      return false;
-    if (!a.who.threads.overlaps(b.who.threads) && (a.who.in_role || b.who.in_role)) return false;
+    if ((!a.writes && !b.writes) || (a.who.count() == 1 && b.who.count() == 1 && a.who.overlaps(b.who))) return false;
+    if (!a.who.overlaps(b.who) && (a.who.in_role || b.who.in_role)) return false;
+    if (a.buffer->scope == Scope::global || b.buffer->scope == Scope::global)
+      return a.buffer == b.buffer && !(a.own && same(a.own, b.own));
     const Attrs &first = allocations_.at(a.buffer), &second = allocations_.at(b.buffer);
     if (a.buffer != b.buffer) return bytes_of(a.buffer, first).overlaps(bytes_of(b.buffer, second));
     if (first.flag("self_ordered") || (a.atomic && b.atomic) || (a.own && same(a.own, b.own))) return false;
@@ -200,15 +231,14 @@ class Inserter {
   }
 
   // Conflicts inside one role are left to the walk of that role, so that other roles need not stop for them.
-  void order(Span span, const Touches& next, Who who, Touches& pending, Block& out) {
+  void order(Span span, const Touches& next, const Who& who, Touches& pending, Block& out) {
     for (const Touch& earlier : pending) {
       for (const Touch& later : next) {
-        const bool left_to_role =
-            later.who.in_role && later.who != who && later.who.threads.contains(earlier.who.threads);
-        if (!later.checked || left_to_role || earlier.met.contains(later.who.threads) ||
-            !who.threads.contains(earlier.who.threads) || !conflicts(earlier, later))
+        const bool left_to_role = later.who.in_role && later.who != who && later.who.contains(earlier.who);
+        if (!later.checked || left_to_role || earlier.met.contains(later.who.threads) || !who.contains(earlier.who) ||
+            !conflicts(earlier, later))
           continue;
-        append(out, barrier(span, who.threads));
+        append(out, barrier(span, who));
         forget(who.threads, pending);
         return;
       }
@@ -228,7 +258,7 @@ class Inserter {
     const Expr sync = call_of(stmt, Op::sync_threads), arrive = call_of(stmt, Op::mbarrier_arrive);
     const Expr wait = call_of(stmt, Op::mbarrier_wait);
     if (!sync && !arrive && !wait) return;
-    const bool is_wider = sync && sync->args.size() == 2 && as_int(sync->args[1]) > threads.count * planes();
+    const bool is_wider = sync && sync->args.size() == 2 && as_int(sync->args[1]) > threads.count * rows();
     for (Touch touch : std::exchange(pending, {})) {
       const auto has_signalled = [&](const Expr& call) {
         return std::ranges::any_of(touch.signalled, [&](const Expr& barrier) { return same(barrier, call->args[0]); });
@@ -246,18 +276,22 @@ class Inserter {
     merge(pending, touches);
   }
 
-  // Whether `stmt` is a barrier for all of `threads`.
-  bool is_barrier(const Stmt& stmt, ThreadRange threads) const {
-    const Expr sync = call_of(stmt, Op::sync_threads);
-    if (sync) return sync->args.size() < 2 || is_int(sync->args[1], threads.count * planes());
-    const int64_t lanes = context_.target.warp_lanes;
-    bool found = call_of(stmt, Op::sync_warp) && threads.first / lanes == (threads.end() - 1) / lanes && planes() == 1;
+  // Whether `stmt` is a barrier for all of these threads.
+  bool is_barrier(const Stmt& stmt, const Who& who) const {
+    const Expr sync = call_of(stmt, Op::sync_threads), in_warp = call_of(stmt, Op::sync_warp);
+    if (sync) return sync->args.size() < 2 || is_int(sync->args[1], who.count());
+    const int64_t lanes = context_.target.warp_lanes, first = who.threads.first;
+    bool found = in_warp && first / lanes == (who.threads.end() - 1) / lanes && rows() == 1;
+    if (found && !in_warp->args.empty() && context_.target.has_named_barriers) {
+      const int64_t wanted = ((int64_t{1} << who.threads.count) - 1) << first % lanes;
+      found = (as_int(in_warp->args[0]).value_or(0) & wanted) == wanted;
+    }
     for_each_operand(
         stmt, [&](const Expr& operand) { found |= operand->op == Op::sync_vote || operand->op == Op::sync_grid; });
     return found;
   }
 
-  Block visit(const Block& block, Who who, Touches& pending, bool may_cut = true) {
+  Block visit(const Block& block, const Who& who, Touches& pending, bool may_cut = true) {
     Block out;
     for (const Stmt& stmt : block) {
       bool is_simple = is_collective(stmt) || (stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag("private")),
@@ -269,6 +303,7 @@ class Inserter {
       is_simple |= !has_blocks || !stays_together;
       if (!stays_together && stmt.as<While>() == nullptr && header_conflicts(stmt, who)) {
         const Block bound = with_operands_bound(stmt, "header", [](const Expr&) { return true; });
+        uniformity_.define(bound.front());
         append(out, visit(bound, who, pending, may_cut));
         continue;
       }
@@ -289,23 +324,28 @@ class Inserter {
       collect(stmt, who, true, true, touches);
       order(stmt.span(), touches, who, pending, out);
       if (!is_simple) {
+        const bool parts_rows = rows() > 1 && uniformity_.control(stmt, who.active()).has(Dependence::row);
+        Touches before = parts_rows ? pending : Touches();
         out.push_back(visit_once(stmt, who, pending, may_cut));
+        // The other rows have passed none of the barriers inside.
+        if (parts_rows) pending = std::move(before), remember(touches, pending);
         continue;
       }
       remember(touches, pending);
       if (effects_of(stmt).jumps) merge(jumped_, pending);
-      if (is_barrier(stmt, who.threads)) forget(who.threads, pending);
+      if (is_barrier(stmt, who)) forget(who.threads, pending);
       if (!context_.options.automatic_barriers) follow_users_barrier(stmt, who.threads, pending);
       // A plain barrier under a branch on the thread index is for the threads that reach it.
       const Expr sync = call_of(stmt, Op::sync_threads);
-      const bool is_for_some = sync && sync->args.empty() && !branches_meet_ && who.threads.count != kernel_.threads[0];
-      append(out, is_for_some ? barrier(stmt.span(), who.threads) : Block{stmt});
+      const bool is_for_some = sync && sync->args.empty() && !branches_meet_ &&
+                               (who.threads.count != kernel_.threads[0] || context_.options.automatic_barriers);
+      append(out, is_for_some && !is_block(who) ? barrier(stmt.span(), who) : Block{stmt});
     }
     return out;
   }
 
   // Walking each loop twice would double the work at every level of a nest, but most of those walks are repeats.
-  Stmt visit_once(const Stmt& stmt, Who who, Touches& pending, bool may_cut) {
+  Stmt visit_once(const Stmt& stmt, const Who& who, Touches& pending, bool may_cut) {
     if (!is_loop(stmt)) return visit_inside(stmt, who, pending, may_cut);
     std::vector<Walk>& earlier = walks_[stmt.get()];
     for (const Walk& walk : earlier) {
@@ -319,7 +359,7 @@ class Inserter {
     return result;
   }
 
-  Stmt visit_inside(const Stmt& stmt, Who who, Touches& pending, bool may_cut) {
+  Stmt visit_inside(const Stmt& stmt, const Who& who, Touches& pending, bool may_cut) {
     Touches header;
     collect(stmt, who, true, false, header);
     remember(header, pending);
@@ -335,11 +375,13 @@ class Inserter {
     }
     const Touches outer_jumped = std::exchange(jumped_, {});
     Stmt result = stmt;
+    Who inner = who;
+    for_each_block(stmt, [&](const Block& body) { inner = who_runs(stmt, body, who).value_or(who); });
     for (int trip = 0; trip < 2; ++trip) {
       const Touches entry = pending;
       result = map_blocks(result, [&](const Block& body) {
-        Block visited = visit(body, who, pending, may_cut && trip == 0);
-        if (stmt.as<While>() != nullptr) order(stmt.span(), header, who, pending, visited);
+        Block visited = visit(body, inner, pending, may_cut && trip == 0);
+        if (stmt.as<While>() != nullptr) order(stmt.span(), header, inner, pending, visited);
         return visited;
       });
       merge(pending, jumped_);
@@ -352,7 +394,7 @@ class Inserter {
   }
 
   // Whether a condition or an extent reads what the statement's own blocks may write in another thread.
-  bool header_conflicts(const Stmt& stmt, Who who) const {
+  bool header_conflicts(const Stmt& stmt, const Who& who) const {
     Touches header, all;
     collect(stmt, who, true, false, header);
     collect(stmt, who, true, true, all);
@@ -361,19 +403,19 @@ class Inserter {
   }
 
   // As in `if tx < 64 and n > 0`: a range of threads runs the tile operations, and no range the `else`.
-  bool has_stray_else(const Stmt& stmt, Who who) const {
+  bool has_stray_else(const Stmt& stmt, const Who& who) const {
     const auto* branch = stmt.as<If>();
     return branch != nullptr && has_collective(branch->then) && !has_collective(branch->otherwise) &&
            who_runs(stmt, branch->then, who) && !is_users_role(stmt);
   }
 
-  bool needs_cutting(const Stmt& stmt, Who who) {
+  bool needs_cutting(const Stmt& stmt, const Who& who) {
     const bool runs_beside = context_.target.has_named_barriers && is_users_role(stmt);
     return !runs_beside && !effects_of(stmt).jumps && lacks_barriers(stmt, who);
   }
 
   // Whether a branch that splits its threads would get a barrier inside if it did not.
-  bool lacks_barriers(const Stmt& stmt, Who who) {
+  bool lacks_barriers(const Stmt& stmt, const Who& who) {
     const auto* branch = stmt.as<If>();
     if (branch == nullptr) return false;
     const auto count = [](const Block& block) {
@@ -394,10 +436,11 @@ class Inserter {
   Expr thread_;
   const PassContext& context_;
   Allocations allocations_;
-  Divergence divergence_;
+  Uniformity uniformity_;
+  BufferSet tensors_;  // that are ordered as shared memory is
   bool siblings_have_barriers_, branches_meet_;
   Ints free_ids_{15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1};
-  std::vector<ThreadRange> named_;
+  std::vector<Who> named_;
   Touches jumped_;
   std::unordered_map<const StmtNode*, std::vector<Walk>> walks_;
 };

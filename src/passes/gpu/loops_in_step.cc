@@ -9,232 +9,172 @@
 //                                       if running: x = S[tx ^ 1]
 //
 // The usual barriers then fit between the statements. Most such loops, like one that strides over a tile, keep each
-// thread to elements of its own, and are left alone. So is one with barriers of the user's.
+// thread to elements of its own, and are left alone once that is proved.
 //
 // Nor can a barrier stand inside a statement. So `S[tx] += S[tx - 1]`, or `S[0] += x` in every thread, becomes two: all
 // threads read, and then all write.
 #include <algorithm>
-#include <map>
+#include <numeric>
+#include <span>
 
-#include "arith/enumerate.h"
+#include "analysis/overlap.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
-#include "support/error.h"
+#include "passes/jumps.h"
+#include "passes/tensor_updates.h"
 
 namespace tw::gpu {
 namespace {
 
-// Index patterns repeat, so the first trips of each loop stand for the rest.
-constexpr int64_t trips_tried = 64, points_tried = 256;
-// Likewise these values stand for each variable that all threads agree on.
-constexpr int64_t values_tried[] = {0, 1, 2};
-
-// `conditions`, and what holds besides in one of the blocks of `stmt`.
-Exprs inside(Exprs conditions, const Stmt& stmt, const Block& block) {
-  if (const auto* branch = stmt.as<If>()) {
-    const Exprs more = conjuncts(&block == &branch->then ? branch->condition : logical_not(branch->condition));
-    conditions.insert(conditions.end(), more.begin(), more.end());
-  }
-  return conditions;
+// Waits and signals of the user's, which threads outside the statement may be counting on.
+bool has_own_ordering(const Stmt& stmt) {
+  return is_role_work({stmt}) || contains_expr({stmt}, [](const Expr& call) {
+           return call->op == Op::sync_vote || call->op == Op::sync_grid || call->op == Op::cluster_arrive ||
+                  call->op == Op::cluster_wait;
+         });
 }
 
-struct SharedAccess {
-  Expr access;
-  bool writes, atomic;
-  Exprs conditions;  // that hold where it is made
-  Exprs loop_vars;
-};
+// The last value that the `earlier` statements store in a variable, if that is a formula.
+Expr value_before(std::span<const Stmt> earlier, const Buffer& variable) {
+  for (auto stmt = earlier.rbegin(); stmt != earlier.rend(); ++stmt) {
+    if (!effects_of(*stmt).writes.has(variable)) continue;
+    const auto* store = stmt->as<Store>();
+    return store != nullptr && store->buffer == variable && is_stable(store->value) ? store->value : Expr();
+  }
+  return {};
+}
 
-class HandOvers {
+// `loop` as the overlap test should see it: a variable that only goes up or down in steps, as in `i += 128`, is its
+// first value plus some multiple of the step.
+Block with_counters_solved(const Stmt& loop, std::span<const Stmt> earlier, const Analyzer& known) {
+  const Effects effects = effects_of(loop);
+  Block code{loop};
+  for (const Buffer& variable : effects.writes) {
+    if (variable->scope != Scope::local || variable->type != dtype::i32 || as_ints(variable->shape) != Ints{1})
+      continue;
+    const Expr first = value_before(earlier, variable), load = make_load(variable, {make_int(0)});
+    int64_t step = 0;
+    walk({loop}, [&](const Stmt& stmt) {
+      for_each_access(stmt, [&](const Expr& access, Access how, Op) {
+        if (!writes(how) || storage(access->buffer) != variable) return;
+        const Expr value = stmt.as<Store>() != nullptr && access->buffer == variable ? stmt.as<Store>()->value : Expr();
+        const bool steps = value && (value->op == Op::add || value->op == Op::sub) && same(value->args[0], load) &&
+                           !has_effects(value);
+        step = std::gcd(step, steps ? known.divisor(value->args[1]) : 1);
+      });
+    });
+    if (!first || step == 0 || effects.escapes.has(variable)) continue;
+    // It is bound as if by a load, since nothing is known of it, not even its sign.
+    const Expr steps = make_var("steps");
+    code = rewrite_exprs(code, [&](const Expr& part) { return same(part, load) ? first + steps * step : part; });
+    code.insert(code.begin(), make_stmt(loop.span(), Let{steps, load}));
+  }
+  return code;
+}
+
+class Stepper {
  public:
-  HandOvers(const Kernel& kernel, const Divergence& divergence, ThreadRange threads)
-      : kernel_(kernel), divergence_(divergence), threads_(threads) {}
+  Stepper(const Kernel& kernel, const Analyzer& known, PassContext& context)
+      : kernel_(kernel), known_(known), context_(context), uniformity_(kernel), tensors_(ordered_tensors(kernel.body)) {
+    for (const auto& [buffer, attrs] : allocations_in(kernel.body)) {
+      if (!attrs.flag("internal")) by_user_.add(buffer);
+    }
+  }
 
-  // Whether, in `stmt`, one thread may touch a shared element that another writes.
-  bool found_in(const Stmt& stmt, const Exprs& conditions) {
-    accesses_.clear();
-    collect({stmt}, conditions, {});
-    // Where all threads make the same trips, a store must also wait for the others' stores of the trip before.
-    const bool meets_itself = is_loop(stmt) && !divergence_.splits(stmt);
-    for (const SharedAccess& write : accesses_) {
-      for (const SharedAccess& other : accesses_) {
-        if (!write.writes || (&write == &other && !meets_itself) || (write.atomic && other.atomic)) continue;
-        if (std::ranges::any_of(values_tried, [&](int64_t value) { return may_meet(write, other, value); }))
-          return true;
+  // Parts each store from its reads, where those may be of what another thread stores.
+  Block read_first(const Block& block, const Active& outer, const Exprs& conditions) const {
+    return rewrite_with_threads(block, uniformity_, outer, [&](const Stmt& stmt, const Active& active) {
+      const auto* store = stmt.as<Store>();
+      if (store == nullptr || !is_ordered(store->buffer)) {
+        const auto inside = [&](const Block& inner) {
+          return read_first(inner, uniformity_.inside(active, stmt, inner), conditions_inside(conditions, stmt, inner));
+        };
+        return Block{is_collective(stmt) ? stmt : map_blocks(stmt, inside)};
+      }
+      const auto reads_own_buffer = [&](const Expr& operand) {
+        return contains(
+            operand, [&](const Expr& part) { return part->buffer && storage(part->buffer) == storage(store->buffer); });
+      };
+      if ((!reads_own_buffer(store->value) && std::ranges::none_of(store->indices, reads_own_buffer)) ||
+          !may_exchange({stmt}, active, conditions))
+        return Block{stmt};
+      Block out;
+      const Stmt parted = map_operands(stmt, [&](const Expr& operand) {
+        return reads_own_buffer(operand) ? add_variable(out, stmt.span(), store->buffer->name + "_next", operand)
+                                         : operand;
+      });
+      out.push_back(parted);
+      return out;
+    });
+  }
+
+  // All of the `outer` threads run `block` together.
+  Block together(const Block& block, const Active& outer) {
+    return rewrite_with_threads(block, uniformity_, outer, [&](const Stmt& stmt, const Active& active) {
+      const bool has_loop = any_stmt({stmt}, [](const Stmt& part) { return is_loop(part); });
+      const bool returns = stmt.as<If>() != nullptr && has_op({stmt}, Op::thread_return);
+      if (is_collective(stmt) || !(has_loop || returns)) return Block{stmt};
+      if (has_collective({stmt}) || !splits(stmt, active) || is_for_warps(stmt, active.threads.hull())) {
+        return Block{map_blocks(
+            stmt, [&](const Block& inner) { return together(inner, uniformity_.inside(active, stmt, inner)); })};
+      }
+      if (!needs_steps(block, stmt, active, {})) return Block{stmt};
+      context_.chose(stmt.span(), "barriers", "threads may exchange shared memory here, so they go through it in step");
+      Block flagged = without_returns({stmt}, true);
+      if (flagged == Block{stmt}) return in_step(flagged, make_bool(true), {});
+      const Stmt leave = flagged.back();
+      flagged.pop_back();
+      Block out = in_step(flagged, make_bool(true), {});
+      out.push_back(leave);
+      return out;
+    });
+  }
+
+  const Active& everyone() const { return uniformity_.everyone(); }
+
+ private:
+  bool is_ordered(const Buffer& buffer) const {
+    return tensors_.has(buffer) ||
+           (buffer->scope == Scope::shared && (context_.options.automatic_barriers || !by_user_.has(buffer)));
+  }
+
+  // As the pass that inserts barriers will see it, when fragments have become registers.
+  bool splits(const Stmt& stmt, const Active& active) const {
+    const Dependence control = uniformity_.control(stmt, active);
+    return active.differ_in(control) || control.has(Dependence::fragment);
+  }
+
+  // Whether, in `code`, one thread may touch an element that another writes.
+  bool may_exchange(const Block& code, const Active& active, const Exprs& conditions) const {
+    const auto& [x, y, z] = kernel_.thread_vars;
+    const ThreadRange threads = active.threads.hull();
+    if (threads.count == 0) return false;
+    std::vector<Domain> agents{{x, threads.first, threads.count}};
+    if (everyone().rows.count() > 1)
+      agents.insert(agents.end(), {{y, 0, kernel_.threads[1]}, {z, 0, kernel_.threads[2]}});
+    const Overlaps overlaps(code, agents, conditions, known_, [&](const Expr& value) {
+      return !everyone().differ_by_row(uniformity_.of(value)) && !uniformity_.of(value).differs(active.threads);
+    });
+    // The lanes of a warp that has barriers of its own are the user's to order.
+    const bool by_warps = has_op(code, Op::sync_warp) && agents.size() == 1;
+    const bool is_one_store = code.back().as<Store>() != nullptr;
+    for (const AccessSite& write : overlaps.sites()) {
+      if (!writes(write.how) || !is_ordered(write.access->buffer)) continue;
+      Dependence place;
+      for (const Expr& index : first_element(write.original)) place |= uniformity_.of(index);
+      for (const AccessSite& other : overlaps.sites()) {
+        if ((write.by == Op::atomic && other.by == Op::atomic) || (&write == &other && is_one_store)) continue;
+        const Overlap overlap = overlaps.between(write, other, by_warps ? context_.target.warp_lanes : 1);
+        // Threads that scatter with one statement, to places that they work out from data, race if those meet. A
+        // barrier could not change that.
+        const bool scatters = overlap == Overlap::unknown && (is_one_store || &write == &other) &&
+                              same(write.access, other.access) && place.evidently_differs(active.threads);
+        if (overlap != Overlap::disjoint && !scatters) return true;
       }
     }
     return false;
   }
 
- private:
-  void collect(Block block, const Exprs& conditions, const Exprs& loop_vars) {
-    for (size_t i = 0; i < block.size(); ++i) {
-      const Stmt stmt = block[i];
-      for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
-        if (access->buffer->scope == Scope::shared)
-          accesses_.push_back({access, writes(how), by == Op::atomic, conditions, loop_vars});
-      });
-      if (const auto* let = stmt.as<Let>(); let != nullptr && is_formula(let->value, loop_vars))
-        block = substitute(block, {{let->var, let->value}});
-      for_each_block(stmt, [&](const Block& inner) {
-        Exprs holds = inside(conditions, stmt, inner), vars = loop_vars;
-        if (const auto* loop = stmt.as<For>()) {
-          holds.push_back(less(loop->var, loop->extent));
-          vars.push_back(loop->var);
-        }
-        collect(inner, holds, vars);
-      });
-    }
-  }
-
-  Exprs with_threads(Exprs vars) const {
-    vars.insert(vars.begin(), kernel_.thread_vars.begin(), kernel_.thread_vars.end());
-    return vars;
-  }
-
-  bool is_formula(const Expr& expr, const Exprs& loop_vars) const {
-    return depends_only_on(expr, with_threads(loop_vars));
-  }
-
-  Expr without_uniform_terms(const Expr& index, const Exprs& loop_vars, int64_t value) const {
-    return rewrite(index, [&](const Expr& part) {
-      const bool is_uniform = part->op == Op::var && !is_formula(part, loop_vars) && !divergence_.varies(part);
-      return is_uniform && part->type.is_integer() ? make_int(value, part->type) : part;
-    });
-  }
-
-  // The threads that reach each combination of `indices`: one's number, or -1 for several.
-  std::map<Ints, int64_t> owners(const SharedAccess& use, const Exprs& indices, int64_t value) const {
-    const Exprs vars = with_threads(use.loop_vars);
-    // A test such as `tx < stride` matters where the stride is in an index too. Else it is taken to hold.
-    Exprs tests;
-    for (const Expr& test : use.conditions) {
-      const bool is_related =
-          uses_any(test, vars) && contains(test, [&](const Expr& part) {
-            return part->op == Op::var && !is_formula(part, use.loop_vars) &&
-                   std::ranges::any_of(accesses_, [&](const SharedAccess& any) { return uses(any.access, part); });
-          });
-      tests.push_back(is_related ? without_uniform_terms(test, use.loop_vars, value) : test);
-    }
-    int64_t trips = trips_tried;
-    while (trips > 2 && product(Ints(use.loop_vars.size(), trips)) > points_tried) trips /= 2;
-    const int64_t points = use.loop_vars.size() > 8 ? points_tried : product(Ints(use.loop_vars.size(), trips));
-    std::map<Ints, int64_t> result;
-    for (int64_t thread = 0; thread < threads_.count * kernel_.threads[1] * kernel_.threads[2]; ++thread) {
-      const int64_t plane = thread / threads_.count;
-      for (int64_t point = 0; point < points; ++point) {
-        Ints at{threads_.first + thread % threads_.count, plane % kernel_.threads[1], plane / kernel_.threads[1]};
-        for (int64_t rest = point; at.size() < vars.size(); rest /= trips) at.push_back(rest % trips);
-        if (std::ranges::any_of(tests, [&](const Expr& test) { return evaluate_at(test, vars, at) == 0; })) continue;
-        Ints element;
-        for (const Expr& index : indices) element.push_back(evaluate_at(index, vars, at).value_or(0));
-        int64_t& owner = result.emplace(std::move(element), thread).first->second;
-        if (owner != thread) owner = -1;
-      }
-    }
-    return result;
-  }
-
-  static bool is_one_wide(const Expr& access, size_t axis) {
-    if (access->op == Op::region) return is_int(region_extents(access)[axis], 1);
-    return axis + 1 < access->args.size() || access->type.lanes == access->buffer->type.lanes;
-  }
-
-  // Axes whose indices are not formulas are taken to agree, unless both accesses are the very same and such an index
-  // differs between threads.
-  bool may_meet(const SharedAccess& a, const SharedAccess& b, int64_t value) const {
-    if (storage(a.access->buffer) != storage(b.access->buffer)) return false;
-    const Exprs first = first_element(a.access), second = first_element(b.access);
-    Exprs known_first, known_second;
-    bool is_own = false;
-    for (size_t axis = 0; a.access->buffer == b.access->buffer && axis < first.size(); ++axis) {
-      const Expr x = without_uniform_terms(first[axis], a.loop_vars, value);
-      const Expr y = without_uniform_terms(second[axis], b.loop_vars, value);
-      // Two indices that all threads agree on are equal for some values of their variables, if not for those tried.
-      const bool may_be_equal = (x != first[axis] || y != second[axis]) && !divergence_.varies(first[axis]) &&
-                                !divergence_.varies(second[axis]) &&
-                                !Analyzer().proves(not_equal(first[axis], second[axis]));
-      if (may_be_equal || !is_formula(x, a.loop_vars) || !is_formula(y, b.loop_vars) || !is_one_wide(a.access, axis) ||
-          !is_one_wide(b.access, axis)) {
-        is_own = is_own || divergence_.varies(first[axis]);
-        continue;
-      }
-      known_first.push_back(x);
-      known_second.push_back(y);
-    }
-    if (is_own && same(a.access, b.access)) return false;
-    const std::map<Ints, int64_t> writers = owners(a, known_first, value);
-    return std::ranges::any_of(owners(b, known_second, value), [&](const auto& entry) {
-      const auto writer = writers.find(entry.first);
-      return writer != writers.end() && (writer->second != entry.second || entry.second < 0);
-    });
-  }
-
-  const Kernel& kernel_;
-  const Divergence& divergence_;
-  ThreadRange threads_;
-  std::vector<SharedAccess> accesses_;
-};
-
-class Stepper {
- public:
-  Stepper(const Kernel& kernel, PassContext& context)
-      : kernel_(kernel), context_(context), divergence_(kernel), once_lowered_(kernel, true) {}
-
-  // Parts each store from its reads, where those may be of what another thread stores.
-  Block read_first(const Block& block, const Exprs& conditions) const {
-    Block out;
-    for (const Stmt& stmt : block) {
-      const auto* store = stmt.as<Store>();
-      const auto is_own_buffer = [&](const Expr& part) {
-        return part->buffer && storage(part->buffer) == storage(store->buffer);
-      };
-      const auto reads_own_buffer = [&](const Expr& operand) { return contains(operand, is_own_buffer); };
-      if (store != nullptr && store->buffer->scope == Scope::shared &&
-          (reads_own_buffer(store->value) || std::ranges::any_of(store->indices, reads_own_buffer)) &&
-          HandOvers(kernel_, divergence_, {0, kernel_.threads[0]}).found_in(stmt, conditions)) {
-        const Stmt parted = map_operands(stmt, [&](const Expr& operand) {
-          return reads_own_buffer(operand) ? add_variable(out, stmt.span(), store->buffer->name + "_next", operand)
-                                           : operand;
-        });
-        out.push_back(parted);
-      } else {
-        out.push_back(is_collective(stmt) ? stmt : map_blocks(stmt, [&](const Block& inner) {
-          return read_first(inner, inside(conditions, stmt, inner));
-        }));
-      }
-    }
-    return out;
-  }
-
-  // All of `threads` run `block` together.
-  Block together(const Block& block, ThreadRange threads) {
-    Block out;
-    for (const Stmt& stmt : block) {
-      const bool has_loop = !is_collective(stmt) && any_stmt({stmt}, [](const Stmt& part) { return is_loop(part); });
-      if (has_loop && (!once_lowered_.splits(stmt) || has_collective({stmt}) || is_for_warps(stmt, threads))) {
-        out.push_back(map_blocks(stmt, [&](const Block& inner) {
-          const auto* branch = stmt.as<If>();
-          const std::optional<ThreadRange> some =
-              branch != nullptr ? threads_where(kernel_, branch->condition, &inner == &branch->then, threads) : threads;
-          return together(inner, some.value_or(threads));
-        }));
-      } else if (has_loop && needs_steps(stmt, threads, {})) {
-        if (has_op({stmt}, Op::thread_return)) {
-          throw UserError(stmt.span(), "threads exchange shared memory in this loop, so none may return inside it")
-              .hint("leave the loop with `break`, and return after it");
-        }
-        context_.chose(stmt.span(), "barriers",
-                       "threads exchange shared memory in a loop, so they go round it in step");
-        append(out, in_step({stmt}, make_bool(true), {}));
-      } else {
-        out.push_back(stmt);
-      }
-    }
-    return out;
-  }
-
- private:
   // Whether a branch only picks runs of threads that can hold a barrier among themselves.
   bool is_for_warps(const Stmt& stmt, ThreadRange threads) const {
     const auto* branch = stmt.as<If>();
@@ -247,16 +187,18 @@ class Stepper {
            (branch->otherwise.empty() || can_meet(false));
   }
 
-  // Barriers reach a loop of fixed length under any branch without our help.
-  bool needs_steps(const Stmt& stmt, ThreadRange threads, const Exprs& conditions) const {
-    if (effects_of(stmt).syncs) return false;
+  // Barriers reach a loop of fixed length under any branch without our help. `stmt` is an element of `block`.
+  bool needs_steps(const Block& block, const Stmt& stmt, const Active& active, const Exprs& conditions) const {
+    if (has_own_ordering(stmt)) return false;
     const auto* counted = stmt.as<For>();
-    if (is_loop(stmt) && (counted == nullptr || !as_int(counted->extent) || effects_of(counted->body).jumps))
-      return HandOvers(kernel_, divergence_, threads).found_in(stmt, conditions);
+    const bool is_fixed = counted != nullptr ? as_int(counted->extent) && !jumps_out(counted->body) : !is_loop(stmt);
+    if (!is_fixed || (stmt.as<If>() != nullptr && has_op({stmt}, Op::thread_return)))
+      return may_exchange(with_counters_solved(stmt, {block.data(), &stmt}, known_), active, conditions);
     bool found = false;
     for_each_block(stmt, [&](const Block& inner) {
-      const Exprs holds = inside(conditions, stmt, inner);
-      found = found || std::ranges::any_of(inner, [&](const Stmt& part) { return needs_steps(part, threads, holds); });
+      const Exprs holds = conditions_inside(conditions, stmt, inner);
+      found = found ||
+              std::ranges::any_of(inner, [&](const Stmt& part) { return needs_steps(inner, part, active, holds); });
     });
     return found;
   }
@@ -288,7 +230,9 @@ class Stepper {
       } else if (jumps.running && (call_of(stmt, Op::break_loop) || call_of(stmt, Op::continue_loop))) {
         append(out, guarded(span, active, jumps.cleared_by(stmt)));
       } else {
-        append(out, stmt.as<Alloc>() != nullptr ? Block{stmt} : guarded(span, active, {stmt}));
+        const Expr barrier = call_of(stmt, Op::sync_threads);
+        append(out, stmt.as<Alloc>() != nullptr || (barrier && barrier->args.empty()) ? Block{stmt}
+                                                                                      : guarded(span, active, {stmt}));
       }
     }
     return out;
@@ -310,25 +254,35 @@ class Stepper {
   }
 
   const Kernel& kernel_;
+  const Analyzer& known_;
   PassContext& context_;
-  Divergence divergence_;
-  Divergence once_lowered_;  // as the pass that inserts barriers will see it
+  Uniformity uniformity_;
+  BufferSet tensors_;  // that are ordered as shared memory is
+  BufferSet by_user_;  // whose barriers can be switched off
 };
 
 }  // namespace
 
-Block put_in_step(const Block& block, const Kernel& kernel, ThreadRange threads, PassContext& context) {
-  Kernel whole = kernel;
-  const Block parted = Stepper(kernel, context).read_first(block, {});
-  append(whole.body, parted);  // so that its new variables are judged too
-  return Stepper(whole, context).together(parted, threads);
+Block put_in_step(const Block& block, const Kernel& kernel, ThreadRange threads, const Analyzer& known,
+                  PassContext& context) {
+  const auto step = [&](const Block& part, bool reads_first) {
+    Kernel whole = kernel;
+    append(whole.body, part);  // so that its own variables are judged too
+    Stepper stepper(whole, known, context);
+    const Active active{ThreadSet(threads), stepper.everyone().rows};
+    return reads_first ? stepper.read_first(part, active, {}) : stepper.together(part, active);
+  };
+  return step(step(block, true), false);
 }
 
 Function put_loops_in_step(const Function& fn, PassContext& context) {
-  if (!context.options.automatic_barriers) return fn;
-  return rewrite_kernels(fn, [&](Kernel kernel) {
-    kernel.body = Stepper(kernel, context).read_first(kernel.body, {});
-    kernel.body = Stepper(kernel, context).together(kernel.body, {0, kernel.threads[0]});
+  return rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& known) {
+    std::optional<Stepper> stepper(std::in_place, kernel, known, context);
+    if (Block parted = stepper->read_first(kernel.body, stepper->everyone(), {}); parted != kernel.body) {
+      kernel.body = std::move(parted);
+      stepper.emplace(kernel, known, context);
+    }
+    kernel.body = stepper->together(kernel.body, stepper->everyone());
     return kernel;
   });
 }

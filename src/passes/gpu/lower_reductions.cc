@@ -28,14 +28,13 @@ struct Partials {
   FunctionRef<Expr(const Expr&, const Expr&)> combine;
 };
 
-// The threads that take part, numbered from zero. `planes` such teams, one for each y and z, work apart.
+// The threads that take part, numbered from zero.
 struct Team {
   Expr member, number;
   int64_t size;
   bool whole_warps;
-  Expr plane = make_int(0);
-  int64_t planes = 1;
-  int64_t present = -1;  // the lanes that a warp has
+  bool is_in_row = true;  // each row of threads has such a team
+  int64_t present = -1;   // the lanes that a warp has
 };
 
 Expr make_shuffle(const char* kind, const Expr& value, const Expr& lane, int64_t lanes, int64_t present = -1) {
@@ -82,10 +81,11 @@ Block combine_across(Span span, const Partials& partials, const Team& team, cons
   };
   Expr writes = team.member;
   for (const int64_t mask : masks) writes = logical_and(writes, equal(team.number / mask % 2, 0));
-  const Buffer meeting = add_temporary(result, span, partials.buffer->name + "_partials", partials.buffer->type,
-                                       Scope::shared, {team.planes, partials.count, team.size >> masks.size()});
+  const Buffer meeting =
+      add_temporary(result, span, partials.buffer->name + "_partials", partials.buffer->type, Scope::shared,
+                    {partials.count, team.size >> masks.size()}, {{"per_row", team.is_in_row}});
   result.push_back(each_slot(writes, [&](const Expr& slot) {
-    return Block{make_store(span, meeting, {team.plane, slot, entry(team.number)}, value(slot))};
+    return Block{make_store(span, meeting, {slot, entry(team.number)}, value(slot))};
   }));
   Expr first = entry(team.number);
   int64_t count = 1;
@@ -97,7 +97,7 @@ Block combine_across(Span span, const Partials& partials, const Team& team, cons
   const auto partial = [&](const Expr& slot, Expr peer) {
     Expr index = first;
     for (const auto& [weight, extent] : distant) index = index + peer % extent * weight, peer = peer / extent;
-    return make_load(meeting, {team.plane, slot, index});
+    return make_load(meeting, {slot, index});
   };
   result.push_back(each_slot(team.member, [&](const Expr& slot) {
     return Block{make_store(span, partials.buffer, partials.indices(slot), partial(slot, make_int(0))),
@@ -139,12 +139,9 @@ class Lowering {
  private:
   Reduction reducer_arithmetic(const Buffer& reducer) const { return {reducer_kinds_.at(reducer), reducer->type}; }
   bool whole_warps(ThreadRange threads) const {
-    return threads.made_of(lanes_) && (planes() == 1 || kernel_.threads[0] % lanes_ == 0);
+    return threads.made_of(lanes_) && (rows() == 1 || kernel_.threads[0] % lanes_ == 0);
   }
-  int64_t planes() const { return kernel_.threads[1] * kernel_.threads[2]; }
-  Expr plane() const {
-    return planes() == 1 ? make_int(0) : kernel_.thread_vars[2] * kernel_.threads[1] + kernel_.thread_vars[1];
-  }
+  int64_t rows() const { return kernel_.threads[1] * kernel_.threads[2]; }
 
   Stmt fill(Span span, const Buffer& fragment, const Expr& value) const {
     const Fragment& layout = layouts_.at(fragment);
@@ -165,10 +162,9 @@ class Lowering {
     const ThreadRange threads = layout.threads();
     const auto indices = [&](const Expr& slot) { return layout.element(make_int(threads.first), slot); };
     const auto combine = [&](const Expr& a, const Expr& b) { return reduction.combine(a, b); };
-    return combine_across(
-        span, {fragment, layout.registers(), indices, combine},
-        {threads.has(thread_), thread_ - threads.first, threads.count, whole_warps(threads), plane(), planes()}, peers,
-        lanes_);
+    return combine_across(span, {fragment, layout.registers(), indices, combine},
+                          {threads.has(thread_), thread_ - threads.first, threads.count, whole_warps(threads)}, peers,
+                          lanes_);
   }
 
   Block reduce(Span span, const Expr& call) const {
@@ -221,10 +217,11 @@ class Lowering {
         return part->op != Op::axis ? part : is_int(part->args[0], 0) ? a : b;
       });
     };
-    const int64_t dim = call->attrs.integer("dim"), size = kernel_.threads[0] * planes();
+    const int64_t dim = call->attrs.integer("dim"), size = kernel_.threads[0] * rows();
     const int64_t weight = product(Ints(kernel_.threads.begin(), kernel_.threads.begin() + dim));
     // A block that is smaller than a warp shuffles too, so that its values combine as a tree whatever their number.
-    Team team{make_bool(true), plane() * kernel_.threads[0] + thread_, size, size % lanes_ == 0 || size < 32};
+    Team team{make_bool(true), row_of(kernel_) * kernel_.threads[0] + thread_, size, size % lanes_ == 0 || size < 32,
+              false};
     if (size < 32) team.present = (int64_t{1} << size) - 1;
     append(result, combine_across(span, {value, 1, indices, combine}, team, {{weight, kernel_.threads[dim]}}, lanes_));
     result.push_back(
@@ -278,7 +275,7 @@ class Lowering {
                                    by_warps ? make_shuffle("index", value, make_int(width - 1), lanes_) : value));
         return steps;
       }));
-      return guarded(span, logical_and(less(line, lines), equal(plane(), 0)), body);
+      return guarded(span, less(line, lines), body);
     };
     return {make_loop(span, "round", (lines + (teams - 1)) / teams, LoopKind::unrolled, scan_line,
                       collective.with({"factor", 1}))};

@@ -1,6 +1,7 @@
 // The passes that every GPU back end shares, in the order in which they run.
 #pragma once
 
+#include "arith/analyzer.h"
 #include "layout/fragment.h"
 #include "passes/pass.h"
 
@@ -27,7 +28,8 @@ Function prepare_tiles(const Function& fn, PassContext& context);
 // and no store that reads what it writes in another thread.
 Function put_loops_in_step(const Function& fn, PassContext& context);
 // The same for statements of `kernel` that a later pass has moved into shared memory. All of `threads` run them.
-Block put_in_step(const Block& block, const Kernel& kernel, ThreadRange threads, PassContext& context);
+Block put_in_step(const Block& block, const Kernel& kernel, ThreadRange threads, const Analyzer& known,
+                  PassContext& context);
 
 // Leaves: on each fragment's allocation, the [threads] that may hold it, and the user's [layout] if there is one.
 Function assign_threads(const Function& fn, PassContext& context);

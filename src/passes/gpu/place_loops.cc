@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/visit.h"
+#include "passes/gpu/addressing.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/placement.h"
 #include "support/error.h"
@@ -11,18 +12,18 @@ namespace tw::gpu {
 namespace {
 
 // Whether running an iteration in several threads could change what some of them see.
-bool cannot_repeat(const Block& body) {
+bool cannot_repeat(const Block& body, const Addresses& addresses) {
   const Effects effects = effects_of(body);
   const auto is_memory = [&](const Buffer& buffer) {
-    return (buffer->scope == Scope::global || buffer->scope == Scope::shared) && effects.reads.has(buffer);
+    return (buffer->scope == Scope::global || buffer->scope == Scope::shared) && addresses.may_change(buffer, effects);
   };
-  return std::ranges::any_of(effects.writes, is_memory) || has_op(body, Op::call_extern) || has_op(body, Op::rng_next);
+  return std::ranges::any_of(effects.reads, is_memory) || has_op(body, Op::call_extern) || has_op(body, Op::rng_next);
 }
 
 class Placer {
  public:
-  Placer(const Kernel& kernel, PassContext& context)
-      : kernel_(kernel), context_(context), layouts_(layouts_in(kernel.body)) {}
+  Placer(const Kernel& kernel, const Addresses& addresses, PassContext& context)
+      : kernel_(kernel), addresses_(addresses), context_(context), layouts_(layouts_in(kernel.body)) {}
 
   Block run(const Analyzer& known) {
     const size_t remarks = context_.remarks.size();
@@ -66,6 +67,12 @@ class Placer {
       if (!effects.escapes.has(use.buffer) && !suits(everywhere, use, known)) foreign.add(use.buffer);
     }
     if (foreign.empty()) return {stmt};
+    for (const Buffer& buffer : foreign) {
+      if (!effects.writes.has(buffer) || !allocations_in(kernel_.body)[buffer].flag("per_thread")) continue;
+      throw UserError(stmt.span(), "each thread stores its own values in {}, which is spread over threads as one tile",
+                      buffer->name)
+          .hint("keep the threads' own values in a buffer from T.alloc_local");
+    }
     if (!with_blocks && stmt.as<While>() != nullptr) {
       throw UserError(stmt.span(), "this loop's condition reads {}, which is spread over threads",
                       (*foreign.begin())->name)
@@ -74,7 +81,7 @@ class Placer {
     return through_shared(own.front(), foreign, [&](const Stmt& staged) {
       // Threads now update one copy, so none may run ahead of the others.
       if (with_blocks && effects.writes.meets(foreign)) {
-        return put_in_step({staged}, kernel_, threads_at(kernel_, known), context_);
+        return put_in_step({staged}, kernel_, threads_at(kernel_, known), known, context_);
       }
       std::vector<Block> blocks;
       for_each_block(with_blocks ? staged : stmt, [&](const Block& inner) { blocks.push_back(inner); });
@@ -89,7 +96,7 @@ class Placer {
 
   BufferSet misfits(const Placement& placement, const Analyzer& known) const {
     BufferSet result;
-    const bool must_run_once = placement.layout.copies() > 1 && cannot_repeat(placement.loop.body);
+    const bool must_run_once = placement.layout.copies() > 1 && cannot_repeat(placement.loop.body, addresses_);
     for (const FragmentUse& use : fragment_uses(placement.loop.body)) {
       if (result.has(use.buffer)) continue;
       if ((must_run_once && use.writes && !use.is_partial) || !suits(placement, use, known)) result.add(use.buffer);
@@ -184,6 +191,7 @@ class Placer {
   }
 
   const Kernel& kernel_;
+  const Addresses& addresses_;
   PassContext& context_;
   Layouts layouts_;
   bool widened_reducer_ = false;
@@ -192,9 +200,10 @@ class Placer {
 }  // namespace
 
 Function place_loops(const Function& fn, PassContext& context) {
+  const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& known) {
     Kernel result = kernel;
-    result.body = Placer(kernel, context).run(known);
+    result.body = Placer(kernel, addresses, context).run(known);
     return result;
   });
 }

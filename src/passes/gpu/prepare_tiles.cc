@@ -34,7 +34,8 @@ class Staging {
     Ints shape = static_extents(region);
     shape.erase(shape.begin(), shape.end() - static_cast<int>(rank));
     const Buffer& buffer = region->buffer;
-    Expr copy = whole_region(add_temporary(before_, span_, buffer->name + "_part", buffer->type, scope, shape));
+    const Attrs attrs = scope == Scope::shared ? Attrs{{"per_row", 1}} : Attrs();
+    Expr copy = whole_region(add_temporary(before_, span_, buffer->name + "_part", buffer->type, scope, shape, attrs));
     if (reads(access)) before_.push_back(make_copy_loop(span_, region, copy));
     if (writes(access)) after_.push_back(make_copy_loop(span_, copy, region));
     return copy;

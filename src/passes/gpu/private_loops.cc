@@ -88,7 +88,7 @@ class Checker {
 
 Function find_private_loops(const Function& fn, PassContext& /*context*/) {
   return rewrite_kernels(fn, [](const Kernel& kernel, const Analyzer& outside) {
-    const Divergence divergence(kernel);
+    const Uniformity uniformity(kernel);
     Kernel result = kernel;
     result.body =
         rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
@@ -103,7 +103,7 @@ Function find_private_loops(const Function& fn, PassContext& /*context*/) {
             const bool allocates = std::ranges::any_of(
                 allocations_in({stmt}), [](const auto& entry) { return entry.first->scope == Scope::shared; });
             const bool base_may_vary = std::ranges::any_of(effects.needs, [&](const Expr& var) {
-              return var != kernel.thread_vars[0] && divergence.varies(var) &&
+              return var != kernel.thread_vars[0] && uniformity.varies(var) &&
                      !any_stmt({stmt},
                                [&](const Stmt& inner) { return inner.as<Let>() && inner.as<Let>()->var == var; });
             });

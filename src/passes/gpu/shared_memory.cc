@@ -66,9 +66,10 @@ class Lifetimes {
   bool has_sides_at_once(const Stmt& stmt) {
     const auto* branch = stmt.as<If>();
     if (branch == nullptr || branch->otherwise.empty()) return false;
-    if (has_collective({stmt})) return uses(branch->condition, kernel_.thread_vars[0]);
-    if (!divergence_) divergence_.emplace(kernel_);
-    return divergence_->splits(stmt);
+    if (!uniformity_) uniformity_.emplace(kernel_);
+    if (!has_collective({stmt})) return uniformity_->splits(stmt);
+    const Active& all = uniformity_->everyone();
+    return uses(branch->condition, kernel_.thread_vars[0]) || all.differ_by_row(uniformity_->control(stmt, all));
   }
 
   void visit(const Block& block) {
@@ -108,7 +109,7 @@ class Lifetimes {
 
   const Kernel& kernel_;
   bool reuse_;
-  std::optional<Divergence> divergence_;
+  std::optional<Uniformity> uniformity_;
   std::vector<Tenant> tenants_;
   std::unordered_map<Buffer, size_t> numbers_;
   std::vector<size_t> touched_, in_roles_;

@@ -1,6 +1,5 @@
 // `if tx // 128 == 1` becomes `if 128 <= tx and tx < 256`, so that later passes read a statement's threads off the
 // range of tx.
-#include "analysis/thread_values.h"
 #include "arith/enumerate.h"
 #include "ir/visit.h"
 #include "passes/gpu/passes.h"
@@ -60,19 +59,6 @@ Block normalize(const Block& block, const Kernel& kernel, ThreadRange threads) {
   return result;
 }
 
-// Writes in the thread index the conditions around collectives that take it from a variable or a shuffle, as in
-// `warp = T.shfl_sync(tx // 32, 0); if warp == 0:`.
-Block with_plain_conditions(const Block& block, ThreadValues values) {
-  Block result;
-  for (Stmt stmt : block) {
-    if (stmt.as<If>() != nullptr && has_collective({stmt}))
-      stmt = map_operands(stmt, [&](const Expr& condition) { return values.exactly(condition); });
-    values.learn(stmt);
-    result.push_back(map_blocks(stmt, [&](const Block& inner) { return with_plain_conditions(inner, values); }));
-  }
-  return result;
-}
-
 // What follows `if tx >= 32: return` becomes its `else`, so that it is for the threads that are left.
 Block with_returns_as_branches(const Block& block, const Kernel& kernel) {
   for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
@@ -93,11 +79,10 @@ Block with_returns_as_branches(const Block& block, const Kernel& kernel) {
 
 }  // namespace
 
-Function normalize_thread_branches(const Function& fn, PassContext& context) {
+Function normalize_thread_branches(const Function& fn, PassContext& /*context*/) {
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
     Kernel result = kernel;
-    const Block body = with_plain_conditions(kernel.body, {kernel, context.target.warp_lanes});
-    result.body = normalize(with_returns_as_branches(body, kernel), kernel, {0, kernel.threads[0]});
+    result.body = normalize(with_returns_as_branches(kernel.body, kernel), kernel, {0, kernel.threads[0]});
     return result;
   });
 }

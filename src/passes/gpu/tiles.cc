@@ -32,26 +32,9 @@ Layouts layouts_in(const Block& block) {
   return result;
 }
 
-Buffer add_temporary(Block& block, Span span, std::string name, DType type, Scope scope, const Ints& shape,
-                     Attrs attrs) {
-  Buffer buffer = make_buffer(std::move(name), type, scope, make_ints(shape), span);
-  if (scope == Scope::shared) attrs.set({"internal", 1});
-  block.push_back(make_stmt(span, Alloc{buffer, {}, std::move(attrs)}));
-  return buffer;
-}
-
 Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment) {
-  return add_temporary(block, span, fragment->name + "_shared", fragment->type, Scope::shared, static_shape(fragment));
-}
-
-Expr add_variable(Block& out, Span span, const std::string& name, const Expr& start, Scope scope) {
-  const Buffer buffer = add_temporary(out, span, name, start->type, scope, {1});
-  out.push_back(make_store(span, buffer, {make_int(0)}, start));
-  return make_load(buffer, {make_int(0)});
-}
-
-Stmt assign(Span span, const Expr& variable, const Expr& value) {
-  return make_store(span, variable->buffer, variable->args, value);
+  return add_temporary(block, span, fragment->name + "_shared", fragment->type, Scope::shared, static_shape(fragment),
+                       {{"per_row", 1}});
 }
 
 Block LoopFlags::cleared_by(const Stmt& jump) const {
@@ -91,16 +74,6 @@ Stmt make_copy_loop(Span span, const Expr& source, const Expr& destination, Attr
                             make_load(source->buffer, element_at(source, at)))};
   };
   return make_parallel(span, *as_ints(region_extents(smaller)), body, std::move(attrs));
-}
-
-Block with_leading_index(const Block& block, const Buffer& from, const Buffer& to, const Expr& index) {
-  return rewrite_accesses(block, [&](const Expr& access, bool) {
-    if (access->buffer != from) return access;
-    Exprs args = access->args;
-    if (access->op == Op::region) args.insert(args.begin() + std::ssize(args) / 2, make_int(1));
-    args.insert(args.begin(), index);
-    return with_buffer(access, to, args);
-  });
 }
 
 Block instantiate(const Block& block, Substitution values) {

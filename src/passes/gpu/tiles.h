@@ -6,6 +6,7 @@
 #include "analysis/threads.h"
 #include "ir/visit.h"
 #include "layout/fragment.h"
+#include "passes/temporaries.h"
 
 namespace tw::gpu {
 
@@ -19,14 +20,8 @@ Layouts layouts_in(const Block& block);
 inline Attr layout_attr(const Fragment& layout) { return {"layout", to_string(layout)}; }
 inline Fragment layout_of(const Attrs& attrs) { return parse_fragment(attrs.text("layout")); }
 
-// Allocates a buffer of our own at the end of `block`.
-Buffer add_temporary(Block& block, Span span, std::string name, DType type, Scope scope, const Ints& shape,
-                     Attrs attrs = {});
 // Room for all of a fragment's elements. It starts uninitialised.
 Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment);
-// A scalar in each thread, or in shared memory.
-Expr add_variable(Block& out, Span span, const std::string& name, const Expr& start, Scope scope = Scope::local);
-Stmt assign(Span span, const Expr& variable, const Expr& value);
 Buffer add_fragment(Block& block, Span span, std::string name, DType type, const Fragment& layout);
 
 // The variables that stand for a loop's jumps where all threads go round it, and those that have left it sit out.
@@ -42,17 +37,10 @@ inline Stmt make_unrolled(Span span, std::string name, int64_t count, FunctionRe
                           Attrs attrs = {}) {
   return make_loop(span, std::move(name), make_int(count), LoopKind::unrolled, body, std::move(attrs));
 }
-inline Stmt make_store(Span span, const Buffer& buffer, Exprs indices, const Expr& value) {
-  return make_stmt(span,
-                   Store{buffer, std::move(indices), make_cast(buffer->type.with_lanes(value->type.lanes), value)});
-}
 // A parallel loop that copies between two regions whose last axes have the extents of the smaller rank's.
 Stmt make_copy_loop(Span span, const Expr& source, const Expr& destination, Attrs attrs = {});
 // The element of `region` that lies `offsets` past its start, on its last axes.
 Exprs element_at(const Expr& region, const Exprs& offsets);
-
-// Accesses of `from` become accesses of `to`, which has one more axis in front, at `index` on it.
-Block with_leading_index(const Block& block, const Buffer& from, const Buffer& to, const Expr& index);
 
 // A copy of `block` that binds variables of its own, with `values` put in.
 Block instantiate(const Block& block, Substitution values);

@@ -27,7 +27,7 @@ class Widener {
   Widener(const Kernel& kernel, const Target& target)
       : thread_(kernel.thread_vars[0]),
         target_(target),
-        divergence_(kernel),
+        uniformity_(kernel),
         written_(effects_of(kernel.body).writes) {}
 
   // Those who do the work, among all the threads that pass through.
@@ -74,12 +74,12 @@ class Widener {
     return !contains(expr, [&](const Expr& part) {
       if (info(part->op).effect != Effect::pure || part->op == Op::call_pure_extern) return true;
       return part->op == Op::load && (part->buffer->scope != Scope::global || written_.has(part->buffer) ||
-                                      !workers.exist || divergence_.varies(part));
+                                      !workers.exist || uniformity_.varies(part));
     });
   }
 
   bool is_agreed(const Expr& expr, const Workers& workers) const {
-    return !divergence_.varies(expr) && (is_int(workers.condition, 1) || is_open_to_all(expr, workers));
+    return !uniformity_.varies(expr) && (is_int(workers.condition, 1) || is_open_to_all(expr, workers));
   }
 
   // `value` for the workers, and zero for the others.
@@ -179,7 +179,7 @@ class Widener {
 
   Expr thread_;
   const Target& target_;
-  Divergence divergence_;
+  Uniformity uniformity_;
   BufferSet written_;
   Buffer ballot_;
 };

@@ -8,13 +8,13 @@ from tilelang import PassConfigKey
 
 @pytest.fixture
 def warnings_of(caplog):
-    def lower(body, allocate=T.alloc_shared, loop=T.Parallel, **configs):
+    def lower(body, **configs):
         @T.prim_func
         def main(A: T.Tensor((T.dynamic("n"),), "int32"), width: T.int32):
             with T.Kernel(2, threads=64) as block:
-                S = allocate((64,), "int32")
+                S = T.alloc_shared((64,), "int32")
                 T.clear(S)
-                for i, j in loop(8, 8):
+                for i, j in T.Parallel(8, 8):
                     T.macro(body)(A, S, i, j, block, width)
 
         caplog.clear()
@@ -55,58 +55,6 @@ def test_a_race_between_iterations_is_named(warnings_of, body, words):
 
 def test_iterations_that_stay_apart_draw_no_warning(warnings_of):
     assert not warnings_of(stays_apart, TL_DISABLE_DATA_RACE_CHECK=False, TL_DISABLE_OUT_OF_BOUND_WARNING=False)
-
-
-def test_a_race_in_a_fragment_is_named_by_default(warnings_of):
-    def body(A, S, i, j, block, width):
-        S[i * 8 + j] -= S[i * 8]
-
-    [warning] = warnings_of(body, T.alloc_fragment)
-    assert warning.startswith(f"{__file__}:") and "S[0], which another reads" in warning
-    assert not warnings_of(body, T.alloc_fragment, TL_DISABLE_DATA_RACE_CHECK=True)
-
-
-def folds_its_halves(A, S, i, j, block, width):
-    if i < 4:
-        S[i * 8 + j] += S[32 + i * 8 + j]
-
-
-def picks_a_half(A, S, i, j, block, width):
-    at = i % 4 * 8 + j
-    if i >= 4:
-        S[32 + at] = S[at]
-
-
-@pytest.mark.parametrize("body", [adds_to_one, folds_its_halves, picks_a_half])
-def test_a_fragment_may_be_updated_in_turn_or_from_elements_that_stay(warnings_of, body):
-    assert not warnings_of(body, T.alloc_fragment)
-
-
-def counts(A, S, i, j, block, width):
-    A[block] += j
-
-
-def counts_by_name(A, S, i, j, block, width):
-    old = A[block]
-    A[block] = old + 1
-
-
-@pytest.mark.parametrize("body", [counts, counts_by_name])
-def test_an_update_of_a_tensor_by_every_thread_is_named(warnings_of, body):
-    [warning] = warnings_of(body, loop=T.grid)
-    assert warning.startswith(f"{__file__}:") and "every thread of the block makes this update of A" in warning
-
-
-def test_updates_that_take_effect_once_draw_no_warning(warnings_of):
-    def body(A, S, i, j, block, width):
-        thread = T.get_thread_binding()
-        A[block * 64 + thread] += 1
-        A[200 + block] = T.max(A[200 + block], j)
-        S[0] += 1
-        if thread == 0:
-            A[300 + block] += 1
-
-    assert not warnings_of(body, loop=T.grid)
 
 
 def test_the_environment_gives_the_default(warnings_of, monkeypatch):

@@ -118,25 +118,6 @@ def test_rows_of_threads_do_not_repeat_a_loop(on, rng):
     assert (sums == a.sum(0) + 3).all() and (out.T.ravel() == sums).all()
 
 
-def test_a_fragment_for_each_row_of_threads_stays_in_registers(places):
-    def program(mirrored):
-        @T.prim_func
-        def main(A: ints(4, 64), Sums: ints(64)):
-            with T.Kernel(1, threads=(32, 4)):
-                row = T.alloc_fragment(64, "int32")
-                T.copy(A[T.get_thread_binding(1), :], row)
-                for i in T.Parallel(64):
-                    T.atomic_add(Sums[i], row[i] + (row[63 - i] if mirrored else 0))
-
-        return main
-
-    sim, a, sums = places["sim"], np.arange(256, dtype=np.int32).reshape(4, 64), np.zeros(64, np.int32)
-    sim.run(sim.compile(program(False)), a, sums)
-    np.testing.assert_array_equal(sums, a.sum(0))
-    with pytest.raises(CompileError, match="row differs between rows of threads"):
-        sim.compile(program(True))
-
-
 def test_a_reducer_starts_and_ends_on_both_sides_of_a_branch(on):
     @T.prim_func
     def main(Out: ints(2)):

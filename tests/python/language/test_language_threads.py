@@ -328,16 +328,3 @@ def test_a_copy_at_a_value_of_the_thread_index(on, rng, group_of):
 
     a = draw(rng, 128, 8)
     np.testing.assert_array_equal(on.run(on.compile(main, out_idx=1), a), [a, a])
-
-
-@pytest.mark.parametrize("is_own", [False, True])
-def test_a_tile_operation_under_each_threads_own_flag_draws_a_warning(is_own):
-    @T.prim_func
-    def main(Flags: T.Tensor((128,), "int32"), A: T.Tensor((512,), "int32"), B: T.Tensor((512,), "int32")):
-        with T.Kernel(1, threads=128) as block:
-            flag = Flags[T.get_thread_binding() if is_own else block]
-            if flag > 0:
-                T.copy(A, B)
-
-    remarks = tilelang.compile(main, target="cuda -arch=sm_80", execution_backend="simulator").explain().remarks
-    assert any(remark.topic == "divergence" and "flag" in remark.text for remark in remarks) == is_own

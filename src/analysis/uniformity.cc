@@ -1,0 +1,669 @@
+#include "analysis/uniformity.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "arith/enumerate.h"
+#include "ir/visit.h"
+#include "support/error.h"
+
+namespace tw {
+namespace {
+
+constexpr int largest_formula = 64;  // in nodes; a chain of `x = x * x` would double at each step
+constexpr int64_t least_warp = 32;
+constexpr int most_changes_in_warps = 8;  // a formula with more counts as changing at every later thread
+constexpr size_t most_elements = 16;      // of one buffer, that are followed one by one
+
+ThreadBits bits_of(ThreadRange range) {
+  return range.count <= 0 ? ThreadBits() : ~ThreadBits() >> (ThreadBits().size() - range.count) << range.first;
+}
+
+// A branch or a loop keeps its header when a pass rewrites its blocks.
+const void* key_of(const Stmt& stmt) {
+  if (const auto* branch = stmt.as<If>()) return branch->condition.get();
+  if (const auto* loop = stmt.as<For>()) return loop->extent.get();
+  if (const auto* loop = stmt.as<While>()) return loop->condition.get();
+  return stmt.get();
+}
+
+bool is_jump(const Stmt& stmt) {
+  return stmt.as<Eval>() != nullptr && info(stmt.as<Eval>()->call->op).effect == Effect::jump;
+}
+
+bool is_integer_arithmetic(const Expr& expr) {
+  return (expr->type.is_integer() || expr->type.is_bool()) && expr->type.lanes == 1 && !expr->args.empty() &&
+         expr->args.size() <= 3 && info(expr->op).effect == Effect::pure && expr->op != Op::call_pure_extern;
+}
+
+// Whether what an op gives, or leaves in registers, follows from its operands.
+bool follows_from_operands(const Expr& call) {
+  if (call->op == Op::call_pure_extern) return call->attrs.flag("helper");
+  constexpr Op moves[] = {Op::load_bits, Op::store_bits, Op::move_bytes, Op::pin_registers, Op::reducer_update};
+  const Effect effect = info(call->op).effect;
+  return (effect != Effect::thread && effect != Effect::sync && effect != Effect::opaque) ||
+         std::ranges::count(moves, call->op) != 0;
+}
+
+}  // namespace
+
+ThreadSet::ThreadSet(ThreadRange range)
+    : members_(bits_of(range)), boundaries_(bits_of({range.first + 1, range.count - 1})), hull_(range) {}
+
+ThreadSet::ThreadSet(const ThreadBits& members) : members_(members) {
+  for (int64_t thread = 0, left = count(); left > 0; ++thread) {
+    if (!members[thread]) continue;
+    if (hull_.count == 0) hull_.first = thread;
+    hull_.count = thread + 1 - hull_.first;
+    --left;
+  }
+  boundaries_ = bits_of({hull_.first + 1, hull_.count - 1});
+}
+
+Dependence& Dependence::operator|=(const Dependence& other) {
+  changes |= other.changes;
+  evident |= other.evident;
+  sources |= other.sources;
+  return *this;
+}
+
+// Returns whether anything changed.
+bool Uniformity::Value::join(const Value& other) {
+  const Dependence before = dependence;
+  dependence |= other.dependence;
+  const bool loses_formula = formula && !same(formula, other.formula);
+  if (loses_formula) formula = {};
+  return loses_formula || dependence != before;
+}
+
+struct Uniformity::Query {
+  const void* place;
+  const Active& active;
+};
+
+// Follows the contents of registers through the kernel in program order, until no loop carries anything new. A value
+// describes the threads that are active, so the condition of a branch joins it only where they meet the others again.
+class Uniformity::Walker {
+ public:
+  explicit Walker(Uniformity& result) : result_(result) {
+    while (std::exchange(grew_, false)) {
+      state_.clear(), log_.clear();
+      visit(result_.kernel_.body, result_.everyone_);
+    }
+  }
+
+ private:
+  struct Contents {
+    Value all;
+    std::vector<std::pair<Ints, Value>> elements;  // those that are known better than `all`
+    int64_t scalar_write = 0;                      // when scalar code last wrote it
+
+    bool join(const Contents& other) {
+      bool changed = all.join(other.all);
+      changed |= 0 < std::erase_if(elements, [&](const auto& own) { return other.find(own.first) == nullptr; });
+      for (auto& [at, value] : elements) changed |= value.join(*other.find(at));
+      scalar_write = std::max(scalar_write, other.scalar_write);
+      return changed;
+    }
+    const Value* find(const Ints& at) const {
+      const auto found = std::ranges::find(elements, at, &std::pair<Ints, Value>::first);
+      return found == elements.end() ? nullptr : &found->second;
+    }
+    void add(const Dependence& more) {
+      all.dependence |= more;
+      for (auto& element : elements) element.second.dependence |= more;
+    }
+  };
+  using State = std::unordered_map<Buffer, Contents>;
+  struct Loop {
+    size_t log_size;
+    State at_jumps;
+  };
+
+  static std::optional<Ints> element_of(const Expr& access) {
+    const bool is_one = access->op == Op::load && !access->buffer->base && access->type == access->buffer->type;
+    return is_one ? as_ints(access->args) : std::nullopt;
+  }
+
+  static bool join_into(State& state, const Buffer& buffer, const Contents& contents) {
+    const auto [entry, is_new] = state.try_emplace(buffer, contents);
+    return is_new || entry->second.join(contents);
+  }
+
+  void set(const Buffer& buffer, Contents contents) {
+    result_.contents_[buffer] |= contents.all.dependence;
+    log_.emplace_back(buffer, std::exchange(state_[buffer], std::move(contents)));
+  }
+
+  // What `block` leaves in the buffers that it writes. The state goes back to what it was.
+  State changes_by(const Block& block, const Active& active) {
+    const size_t log_size = log_.size();
+    visit(block, active);
+    State changes;
+    for (; log_.size() > log_size; log_.pop_back()) {
+      auto& [buffer, before] = log_.back();
+      changes.try_emplace(buffer, std::exchange(state_[buffer], std::move(before)));
+    }
+    return changes;
+  }
+
+  // A tile operation leaves one value in a fragment, whichever threads of a row took part.
+  static void add_control(const Buffer& buffer, Contents& contents, Dependence control, int64_t since) {
+    if (buffer->scope != Scope::local) {
+      control.sources &= ~(Dependence::iteration | Dependence::thread_state);
+      if (buffer->scope == Scope::shared || contents.scalar_write <= since)
+        control = {.sources = static_cast<uint16_t>(control.sources & ~Dependence::share)};
+    }
+    contents.add(control);
+  }
+
+  void record_loads(const Stmt& stmt) {
+    for_each_operand(stmt, [&](const Expr& operand) {
+      walk(operand, [&](const Expr& access) {
+        if (!access->buffer || !result_.is_tracked(access->buffer)) return;
+        const Contents& contents = state_[storage(access->buffer)];
+        const std::optional<Ints> element = element_of(access);
+        const Value* known = element ? contents.find(*element) : nullptr;
+        auto& loads = result_.loads_[key_of(stmt)];
+        const auto seen = std::ranges::find(loads, access, &std::pair<Expr, Value>::first);
+        if (seen == loads.end()) {
+          loads.emplace_back(access, known != nullptr ? *known : contents.all);
+        } else {
+          seen->second.join(known != nullptr ? *known : contents.all);
+        }
+      });
+    });
+  }
+
+  void name(const Expr& var, const Value& value) {
+    if (const auto [entry, is_new] = result_.names_.try_emplace(var, value); !is_new) entry->second.join(value);
+  }
+
+  void write(const Stmt& stmt, const Expr& access, const Active& active) {
+    const Buffer& buffer = storage(access->buffer);
+    const auto* store = stmt.as<Store>();
+    const std::optional<Ints> element = store != nullptr ? element_of(access) : std::nullopt;
+    const bool is_one = product(as_ints(buffer->shape).value_or(Ints{0})) == 1;
+    const bool is_scalar = !active.guard.has(Dependence::iteration) && (!is_collective(stmt) || is_one);
+    const Expr reduce = call_of(stmt, Op::reduce);
+    const bool restarts = reduce && reduce->attrs.flag("clear");
+    Value value = element
+                      ? result_.value_of(store->value, {key_of(stmt), active})
+                      : Value{restarts ? result_.of(reduce->args[0], stmt, active) : result_.of_operands(stmt, active)};
+    Dependence& dependence = value.dependence;
+    if (buffer->scope != Scope::local) {
+      if (buffer->scope == Scope::shared || (!is_scalar && dependence.has(Dependence::share)))
+        dependence = {.sources = static_cast<uint16_t>(dependence.sources & ~Dependence::share)};
+      dependence.sources &= ~(Dependence::iteration | Dependence::thread_state);
+      value.formula = {};
+    }
+    Contents contents = state_[buffer];
+    const bool is_whole_region = access->op == Op::region && is_whole(access) && !access->buffer->base;
+    const bool replaces = (element && is_one) || (is_whole_region && (restarts || overwrites(stmt, buffer))) ||
+                          (is_one && call_of(stmt, Op::thread_allreduce));
+    if (replaces) contents.all = {};
+    contents.all.dependence |= dependence;
+    std::erase_if(contents.elements, [&](const auto& known) { return !element || known.first == *element; });
+    if (element && contents.elements.size() < most_elements) contents.elements.emplace_back(*element, value);
+    if (is_scalar && !is_collective(stmt)) contents.scalar_write = ++clock_;
+    set(buffer, std::move(contents));
+  }
+
+  void visit_branch(const Stmt& stmt, const If& branch, const Active& active) {
+    const int64_t since = clock_;
+    State taken = changes_by(branch.then, result_.inside(active, stmt, branch.then)), other;
+    if (!branch.otherwise.empty()) other = changes_by(branch.otherwise, result_.inside(active, stmt, branch.otherwise));
+    for (const auto& entry : other) taken.try_emplace(entry.first, state_[entry.first]);
+    if (taken.empty()) return;
+    const Dependence control = control_of(stmt, active);
+    for (auto& [buffer, contents] : taken) {
+      contents.join(other.contains(buffer) ? other.at(buffer) : state_[buffer]);
+      add_control(buffer, contents, control, since);
+      set(buffer, std::move(contents));
+    }
+  }
+
+  void visit_loop(const Stmt& stmt, const Block& body, const Active& active) {
+    const int64_t since = clock_;
+    const bool is_parallel = stmt.as<Parallel>() != nullptr;
+    for (const auto& [buffer, carried] : carried_[stmt.get()]) {
+      Contents contents = state_[buffer];
+      contents.join(carried);
+      set(buffer, std::move(contents));
+    }
+    if (stmt.as<While>() != nullptr) visit_operands(stmt, active);
+    Active inside = active;
+    if (is_parallel) inside.guard.sources |= Dependence::iteration;
+    loops_.push_back({log_.size()});
+    State changes = changes_by(body, inside);
+    for (const auto& [buffer, contents] : loops_.back().at_jumps) join_into(changes, buffer, contents);
+    loops_.pop_back();
+    if (changes.empty()) return;
+    const Dependence control = control_of(stmt, active);
+    const bool skips = jumps_out(body);
+    for (auto& [buffer, contents] : changes) {
+      if (is_parallel && buffer->scope == Scope::local) {
+        const bool by_share = contents.all.dependence.has(Dependence::iteration | Dependence::trip);
+        contents.all.dependence.sources &= ~Dependence::iteration;
+        contents.elements.clear();
+        contents.add(result_.per_thread(by_share));
+        if (by_share) contents.all.dependence.sources |= Dependence::share;
+      }
+      Contents carried = contents;
+      carried.add({.sources = Dependence::trip});
+      if (skips) add_control(buffer, carried, control, since);
+      grew_ |= join_into(carried_[stmt.get()], buffer, carried);
+      const Dependence old = state_[buffer].all.dependence;
+      if (is_parallel && buffer->scope == Scope::fragment && (old.changes.any() || old.has(Dependence::row)) &&
+          overwrites(stmt, buffer)) {
+        contents = {{overwritten_by(body, buffer, inside)}};
+      } else {
+        contents.join(state_[buffer]);
+      }
+      if (!is_parallel) add_control(buffer, contents, control, since);
+      set(buffer, std::move(contents));
+    }
+  }
+
+  // What `block` alone puts in `buffer`.
+  Dependence overwritten_by(const Block& block, const Buffer& buffer, const Active& active) {
+    set(buffer, {});
+    loops_.push_back({log_.size()});
+    const State changes = changes_by(block, active);
+    loops_.pop_back();
+    return changes.at(buffer).all.dependence;
+  }
+
+  Dependence control_of(const Stmt& stmt, const Active& active) const {
+    Dependence control = result_.control(stmt, active);
+    if (result_.collectives_ == Collectives::unchecked || !control.differs(active.threads) || is_collective(stmt) ||
+        !has_collective({stmt}))
+      return control;
+    control.changes = control.evident = {};
+    for (const Expr& part : stmt.as<If>() != nullptr ? conjuncts(stmt.as<If>()->condition) : Exprs{}) {
+      if (const Value value = result_.value_of(part, {key_of(stmt), active}); value.formula)
+        control |= value.dependence;
+    }
+    return control;
+  }
+
+  void visit_operands(const Stmt& stmt, const Active& active) {
+    record_loads(stmt);
+    if (const auto* let = stmt.as<Let>()) name(let->var, result_.value_of(let->value, {key_of(stmt), active}));
+    for_each_access(stmt, [&](const Expr& access, Access how, Op) {
+      if (writes(how) && result_.is_tracked(access->buffer)) write(stmt, access, active);
+    });
+  }
+
+  void allocate(const Stmt& stmt, const Alloc& alloc, const Active& active) {
+    const Buffer& buffer = alloc.buffer;
+    if (buffer->base) return;
+    if (alloc.pointer) result_.pointers_[buffer] |= result_.of(alloc.pointer, stmt, active);
+    if (alloc.attrs.flag("per_row")) result_.per_row_.add(buffer);
+    if (active.guard.has(Dependence::iteration)) result_.per_iteration_.add(buffer);
+    if (result_.is_tracked(buffer)) set(buffer, {});
+  }
+
+  void visit(const Block& block, Active active) {
+    for (const Stmt& stmt : block) {
+      visit_operands(stmt, active);
+      if (const auto* alloc = stmt.as<Alloc>()) {
+        allocate(stmt, *alloc, active);
+      } else if (const auto* branch = stmt.as<If>()) {
+        visit_branch(stmt, *branch, active);
+        if (!branch->then.empty() && is_jump(branch->then.back())) active = result_.narrowed(active, stmt, false);
+      } else if (const auto* counted = stmt.as<For>()) {
+        name(counted->var, {{.sources = Dependence::trip}});
+        visit_loop(stmt, counted->body, active);
+      } else if (const auto* parallel = stmt.as<Parallel>()) {
+        for (const Expr& var : parallel->vars) name(var, {{.sources = Dependence::iteration}});
+        visit_loop(stmt, parallel->body, active);
+      } else if (const auto* repeat = stmt.as<While>()) {
+        visit_loop(stmt, repeat->body, active);
+      } else if (is_jump(stmt) && !loops_.empty()) {
+        for (size_t i = loops_.back().log_size; i < log_.size(); ++i)
+          join_into(loops_.back().at_jumps, log_[i].first, state_[log_[i].first]);
+      }
+    }
+  }
+
+  Uniformity& result_;
+  State state_;
+  std::vector<std::pair<Buffer, Contents>> log_;  // what each write replaced
+  std::vector<Loop> loops_;
+  std::unordered_map<const StmtNode*, State> carried_;  // from one iteration of each loop to the next
+  int64_t clock_ = 0;
+  bool grew_ = true;
+};
+
+Uniformity::Uniformity(const Kernel& kernel, Collectives collectives)
+    : kernel_(kernel), collectives_(collectives), effects_(effects_of(kernel.body)) {
+  const int64_t rows = kernel.threads[1] * kernel.threads[2];
+  TW_CHECK(std::cmp_less_equal(std::max(kernel.threads[0], rows), ThreadBits().size()));
+  everyone_ = {ThreadSet(ThreadRange{0, kernel.threads[0]}), ThreadSet(ThreadRange{0, rows})};
+  for (const Expr& var : kernel.block_vars) names_[var] = {{.sources = Dependence::block}};
+  const auto& [x, y, z] = kernel.thread_vars;
+  for (const Expr& var : {x, y, z}) names_[var] = {{.sources = Dependence::thread_state}};
+  names_[x].formula = x;
+  if (kernel.threads[1] > 1) names_[y].dependence.sources |= Dependence::y;
+  if (kernel.threads[2] > 1) names_[z].dependence.sources |= Dependence::z;
+  const Walker walker(*this);
+}
+
+bool Uniformity::is_tracked(const Buffer& buffer) const {
+  return buffer->scope == Scope::local || buffer->scope == Scope::fragment || per_row_.has(buffer);
+}
+
+Dependence Uniformity::per_thread(bool is_evident) const {
+  const ThreadBits& all = everyone_.threads.boundaries();
+  return {all, is_evident ? all : ThreadBits()};
+}
+
+// Of something that each group of `lanes` neighbours works out together from their `value`s.
+Dependence Uniformity::by_groups(const Dependence& value, int64_t lanes) const {
+  Dependence result{.sources = static_cast<uint16_t>((value.sources & ~Dependence::share) | Dependence::thread_state)};
+  const bool is_aligned = kernel_.threads[0] % lanes == 0 || everyone_.rows.count() == 1;
+  for (int64_t first = 1; first < kernel_.threads[0]; ++first)
+    result.changes[first] = !is_aligned || first % lanes == 0;
+  if (value.evident.any() && is_aligned) result.evident = result.changes;
+  if (!is_aligned) result.sources |= Dependence::row;
+  return result;
+}
+
+void Uniformity::add_formula(const Expr& formula, const ThreadSet& among, Dependence& into) const {
+  const Exprs vars{kernel_.thread_vars[0]};
+  if ((among.boundaries() & ~into.evident).none() || !uses(formula, vars[0])) return;
+  ThreadBits found;
+  Ints at(1);
+  std::optional<int64_t> previous;
+  const ThreadRange hull = among.hull();
+  for (int64_t thread = hull.first, in_warps = 0; thread < hull.end(); ++thread) {
+    if (!among.members()[thread]) continue;
+    at[0] = thread;
+    const std::optional<int64_t> value = evaluate_at(formula, vars, at);
+    if (previous && value != previous) found[thread] = true, in_warps += thread % least_warp != 0 ? 1 : 0;
+    if (!value || in_warps > most_changes_in_warps) {
+      found |= bits_of({thread, hull.end() - thread}) & among.boundaries();
+      break;
+    }
+    previous = value;
+  }
+  into |= {found, found};
+}
+
+// Returns `expr` as a formula in the x index if it is one, whose changes are then left to the caller.
+Expr Uniformity::gather(const Expr& expr, const Query& query, Dependence& into) const {
+  if (expr->op == Op::constant) return as_int(expr) ? expr : Expr();
+  if (expr->op == Op::var) {
+    const auto found = names_.find(expr);
+    if (found == names_.end()) return {};
+    into.sources |= found->second.dependence.sources;
+    if (!found->second.formula) into |= found->second.dependence;
+    return found->second.formula;
+  }
+  if (expr->buffer) return gather_access(expr, query, into);
+  const auto add = [&](const Expr& operand, Dependence& to) {
+    if (const Expr formula = gather(operand, query, to)) add_formula(formula, query.active.threads, to);
+  };
+  const bool in_parallel = query.active.guard.has(Dependence::iteration);
+  switch (expr->op) {
+    case Op::shuffle:
+    case Op::warp_uniform: return gather_shuffle(expr, query, into);
+    case Op::sync_vote: into.sources |= Dependence::block | Dependence::trip | Dependence::thread_state; return {};
+    case Op::cluster_rank: into.sources |= Dependence::block; return {};
+    case Op::ring_slot: into.sources |= Dependence::trip; return {};
+    case Op::vote: {
+      Dependence mask, value;
+      add(expr->args[0], mask), add(expr->args[1], value);
+      into |= mask;
+      into |= by_groups(value, expr->attrs.text("kind") == "match_any" ? 1 : least_warp);
+      return {};
+    }
+    case Op::thread_allreduce: {
+      Dependence value;
+      add(expr->args[1], value);
+      const int64_t dim = expr->attrs.integer("dim");
+      if (dim == 0) value.changes = value.evident = {};
+      value.sources &= ~(dim == 0 ? Dependence::share : dim == 1 ? Dependence::y : Dependence::z);
+      into |= value;
+      return {};
+    }
+    default: break;
+  }
+  if (!is_integer_arithmetic(expr)) {
+    for (const Expr& arg : expr->args) add(arg, into);
+    if (follows_from_operands(expr)) return {};
+    const bool is_own = expr->op == Op::atomic || expr->op == Op::rng_next || expr->op == Op::elect;
+    into.sources |= Dependence::block | Dependence::trip | (in_parallel ? Dependence::iteration : 0);
+    if (in_parallel) return {};
+    into |= per_thread(is_own);
+    if (is_own && everyone_.rows.count() > 1) into.sources |= Dependence::row;
+    if (expr->op == Op::atomic || expr->op == Op::call_extern) into.sources |= Dependence::thread_state;
+    return {};
+  }
+  std::array<Expr, 3> formulas;
+  const auto end = std::ranges::transform(expr->args, formulas.begin(), [&](const Expr& arg) {
+                     return gather(arg, query, into);
+                   }).out;
+  if (std::equal(formulas.begin(), end, expr->args.begin())) return expr;
+  if (std::count(formulas.begin(), end, Expr()) == 0) return with_args(expr, {formulas.begin(), end});
+  for (const Expr& formula : formulas) {
+    if (formula) add_formula(formula, query.active.threads, into);
+  }
+  return {};
+}
+
+Expr Uniformity::gather_shuffle(const Expr& call, const Query& query, Dependence& into) const {
+  const bool is_hint = call->op == Op::warp_uniform;
+  const Value value = value_of(call->args[is_hint ? 0 : 1], query);
+  const int64_t width = is_hint ? least_warp : as_int(call->args[3]).value_or(0);
+  const Dependence by_warps = by_groups({}, std::max(width, least_warp));
+  const bool spans_rows = by_warps.has(Dependence::row);
+  if (spans_rows ? !query.active.differ_in(value.dependence)
+                 : (value.dependence.changes & ~by_warps.changes & query.active.threads.boundaries()).none()) {
+    into.sources |= value.dependence.sources;
+    if (!value.formula) into |= value.dependence;
+    return value.formula;
+  }
+  const std::string& kind = call->attrs.text("kind");
+  into |= by_groups(value.dependence, width > 0 && (is_hint || kind == "index") ? width : 1);
+  if (kind == "xor") into.sources |= Dependence::mixed;
+  if (!is_hint) into |= value_of(call->args[2], query).dependence;
+  return {};
+}
+
+Expr Uniformity::gather_access(const Expr& access, const Query& query, Dependence& into) const {
+  const Buffer& buffer = storage(access->buffer);
+  for (const Expr& index : access->args) {
+    if (const Expr formula = gather(index, query, into)) add_formula(formula, query.active.threads, into);
+  }
+  if (const auto pointer = pointers_.find(buffer); pointer != pointers_.end()) into |= pointer->second;
+  if (buffer->scope == Scope::shared || (buffer->scope == Scope::global && effects_.writes.has(buffer)))
+    into.sources |= Dependence::block | Dependence::trip;
+  if (!is_tracked(buffer)) return {};
+  const bool is_local = buffer->scope == Scope::local;
+  if (!is_local) into.sources |= buffer->scope == Scope::fragment ? Dependence::fragment : 0;
+  if (is_local && !per_iteration_.has(buffer)) into.sources |= Dependence::thread_state;
+  // A pointer may be used to write it at any time.
+  const bool escapes = is_local && effects_.escapes.has(buffer) && !per_iteration_.has(buffer);
+  if (escapes) into |= per_thread(false);
+  if (const auto loads = loads_.find(query.place); loads != loads_.end()) {
+    for (const auto& [load, value] : loads->second) {
+      if (load != access) continue;
+      into.sources |= value.dependence.sources;
+      if (value.formula && !escapes) return value.formula;
+      into |= value.dependence;
+      return {};
+    }
+  }
+  into |= contents(buffer);
+  return {};
+}
+
+Uniformity::Value Uniformity::value_of(const Expr& expr, const Query& query) const {
+  Value value;
+  value.formula = gather(expr, query, value.dependence);
+  if (!value.formula) return value;
+  add_formula(value.formula, query.active.threads, value.dependence);
+  if (value.formula->tree_size > largest_formula && value.formula != expr) value.formula = {};
+  return value;
+}
+
+Dependence Uniformity::of(const Expr& expr, const Stmt& stmt, const Active& active) const {
+  return value_of(expr, {key_of(stmt), active}).dependence;
+}
+
+Dependence Uniformity::of(const Expr& expr) const { return value_of(expr, {nullptr, everyone_}).dependence; }
+
+Dependence Uniformity::of_operands(const Stmt& stmt, const Active& active) const {
+  Dependence result;
+  const Query query{key_of(stmt), active};
+  const auto add = [&](const Expr& operand) {
+    if (const Expr formula = gather(operand, query, result)) add_formula(formula, active.threads, result);
+  };
+  const auto* eval = stmt.as<Eval>();
+  if (eval == nullptr || !is_collective(stmt) || eval->call->op == Op::thread_allreduce) {
+    for_each_operand(stmt, add);
+    return result;
+  }
+  // What a tile operation overwrites is no input of it.
+  const std::vector<Operand>& roles = info(eval->call->op).operands;
+  for (size_t i = 0; i < eval->call->args.size(); ++i) {
+    const Expr& arg = eval->call->args[i];
+    const bool is_output = arg->op == Op::region && roles[std::min(i, roles.size() - 1)].access == Access::write;
+    std::ranges::for_each(is_output ? arg->args : Exprs{arg}, add);
+  }
+  return result;
+}
+
+Dependence Uniformity::contents(const Buffer& buffer) const {
+  if (const auto found = contents_.find(storage(buffer)); found != contents_.end()) return found->second;
+  // One of the host, which no thread writes, or one that a pass has added since.
+  if (effects_.reads.has(buffer) || buffer->scope != Scope::local) return {};
+  Dependence unknown = per_thread(false);
+  if (everyone_.rows.count() > 1) unknown.sources |= Dependence::row;
+  return unknown;
+}
+
+Dependence Uniformity::of_jumps(const Block& block, std::initializer_list<Op> jumps, const Active& active) const {
+  Dependence result;
+  const auto search = [&](const auto& self, const Block& stmts, bool in_loop) -> bool {
+    bool any = false;
+    for (const Stmt& stmt : stmts) {
+      const Op op = stmt.as<Eval>() != nullptr ? stmt.as<Eval>()->call->op : Op::constant;
+      any |= std::ranges::count(jumps, op) != 0 && (!in_loop || op == Op::thread_return);
+      bool found = false;
+      for_each_block(stmt,
+                     [&](const Block& inner) { found |= self(self, inner, in_loop || stmt.as<If>() == nullptr); });
+      if (found) result |= stmt.as<If>() != nullptr ? of_operands(stmt, active) : control(stmt, active);
+      any |= found;
+    }
+    return any;
+  };
+  search(search, block, false);
+  return result;
+}
+
+Dependence Uniformity::control(const Stmt& stmt, const Active& active) const {
+  Dependence result = of_operands(stmt, active);
+  if (stmt.as<Parallel>() != nullptr) result.sources |= Dependence::iteration;
+  if (is_loop(stmt)) {
+    for_each_block(stmt, [&](const Block& body) {
+      result |= of_jumps(body, {Op::break_loop, Op::continue_loop}, active);
+    });
+  }
+  return result;
+}
+
+bool Uniformity::splits(const Stmt& stmt) const {
+  if (stmt.as<Parallel>() != nullptr) return true;
+  return (stmt.as<If>() != nullptr || is_loop(stmt)) && everyone_.differ_in(control(stmt, everyone_));
+}
+
+Active Uniformity::narrowed(Active active, const Stmt& branch, bool taken) const {
+  const Expr& condition = branch.as<If>()->condition;
+  const auto& [x, y, z] = kernel_.thread_vars;
+  // Those of `set` in which `test` has the value `taken`; nothing if that cannot be worked out.
+  const auto where = [&](const ThreadSet& set, const Expr& test, const Exprs& vars) -> std::optional<ThreadSet> {
+    ThreadBits members = set.members();
+    Ints at(vars.size());
+    for (int64_t number = set.hull().first; number < set.hull().end(); ++number) {
+      if (!members[number]) continue;
+      at[0] = vars.size() == 1 ? number : number % kernel_.threads[1];
+      if (vars.size() > 1) at[1] = number / kernel_.threads[1];
+      const std::optional<int64_t> holds = evaluate_at(test, vars, at);
+      if (!holds) return std::nullopt;
+      members[number] = (*holds != 0) == taken;
+    }
+    return ThreadSet(members);
+  };
+  for (const Expr& part : taken ? conjuncts(condition) : Exprs{condition}) {
+    Dependence dependence;
+    const Expr formula = gather(part, {key_of(branch), active}, dependence);
+    if (formula && !uses(formula, x)) continue;
+    if (const std::optional<ThreadSet> threads = formula ? where(active.threads, formula, {x}) : std::nullopt) {
+      active.threads = *threads;
+    } else if (const auto rows = dependence.has(Dependence::row) ? where(active.rows, part, {y, z}) : std::nullopt) {
+      active.rows = *rows;
+    } else {
+      if (formula) add_formula(formula, active.threads, dependence);
+      active.guard |= dependence;
+    }
+  }
+  return active;
+}
+
+Active Uniformity::inside(const Active& active, const Stmt& stmt, const Block& block) const {
+  if (const auto* branch = stmt.as<If>()) return narrowed(active, stmt, &block == &branch->then);
+  Active result = active;
+  result.guard |= control(stmt, active);
+  result.guard |= of_jumps(block, {Op::thread_return}, active);
+  return result;
+}
+
+Active Uniformity::after(const Active& active, const Stmt& stmt) const {
+  const auto* branch = stmt.as<If>();
+  if ((branch == nullptr && !is_loop(stmt)) || !jumps_out({stmt})) return active;
+  const bool always_jumps = branch != nullptr && !branch->then.empty() && is_jump(branch->then.back());
+  Active result = always_jumps ? narrowed(active, stmt, false) : active;
+  result.guard |= of_jumps(always_jumps ? branch->otherwise : Block{stmt},
+                           {Op::break_loop, Op::continue_loop, Op::thread_return}, result);
+  return result;
+}
+
+Expr Uniformity::exactly(const Expr& expr, const Stmt& stmt) const {
+  if (expr->op == Op::logical_and) return logical_and(exactly(expr->args[0], stmt), exactly(expr->args[1], stmt));
+  Dependence ignored;
+  const Expr &thread = kernel_.thread_vars[0], formula = gather(expr, {key_of(stmt), everyone_}, ignored);
+  return formula && uses(formula, thread) && depends_only_on(formula, {thread}) ? formula : expr;
+}
+
+void Uniformity::define(const Stmt& let) {
+  names_[let.as<Let>()->var] = value_of(let.as<Let>()->value, {nullptr, everyone_});
+}
+
+void walk_with_threads(const Block& block, const Uniformity& uniformity, Active active,
+                       FunctionRef<bool(const Stmt&, const Active&)> visit) {
+  rewrite_with_threads(block, uniformity, active, [&](const Stmt& stmt, const Active& here) {
+    return visit(stmt, here) ? std::nullopt : std::optional(Block{stmt});
+  });
+}
+
+Block rewrite_with_threads(const Block& block, const Uniformity& uniformity, Active active,
+                           FunctionRef<std::optional<Block>(const Stmt&, const Active&)> change) {
+  Block result;
+  for (const Stmt& stmt : block) {
+    if (const std::optional<Block> replacement = change(stmt, active)) {
+      append(result, *replacement);
+    } else {
+      result.push_back(map_blocks(stmt, [&](const Block& inner) {
+        return inner.empty() ? inner
+                             : rewrite_with_threads(inner, uniformity, uniformity.inside(active, stmt, inner), change);
+      }));
+    }
+    active = uniformity.after(active, stmt);
+  }
+  return result;
+}
+
+}  // namespace tw
