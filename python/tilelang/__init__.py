@@ -24,7 +24,7 @@ from tilelang.math import cdiv, next_power_of_2
 from tilelang.transform import PassConfigKey
 from tilelang.utils import TensorSupplyType, deprecated
 
-__version__ = "0.1.13+tilewright"  # the release of the language, which programs test for
+__version__ = "0.1.16+tilewright"  # the release of the language, which programs test for
 lazy_jit = jit
 
 # Names that are imported on first use, and their modules.

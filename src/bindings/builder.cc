@@ -1,6 +1,8 @@
 // The builder, which the tracer in tilelang/language drives.
 #include "builder/builder.h"
 
+#include <nanobind/stl/optional.h>
+
 #include "bindings/ir_arguments.h"
 #include "builder/tiles.h"
 
@@ -47,6 +49,7 @@ void bind_memory(nb::class_<Builder>& c) {
 void bind_control(nb::class_<Builder>& c) {
   c.def("open_if", &Builder::open_if);
   c.def("open_else", &Builder::open_else);
+  c.def("keeps_side", &Builder::keeps_side);
   c.def("open_for",
         [](Builder& b, const std::string& name, const Expr& start, const Expr& stop, const Expr& step, handle kind,
            handle attrs) { return b.open_for(name, start, stop, step, take<LoopKind>(kind), take<Attrs>(attrs)); });
@@ -98,6 +101,9 @@ void bind_builder(nb::module_& m) {
   c.def("assume", &Builder::assume);
   c.def("snapshot", &Builder::snapshot);
   c.def("once", &Builder::once);
+  c.def("mark", &Builder::mark);
+  c.def("as_of", &Builder::as_of);
+  c.def("progress", &Builder::progress);
   c.def("fix_indices", &Builder::fix_indices);
   c.def("simplify", &Builder::simplify);
   c.def("evaluate", &Builder::evaluate);

@@ -75,11 +75,6 @@ void bind_expr(nb::module_& m) {
 void bind_buffer(nb::module_& m) {
   nb::class_<BufferHandle>(m, "Buffer")
       .def_prop_ro("name", [](const BufferHandle& b) { return b.buffer->name; })
-      .def("is_read_by",
-           [](const BufferHandle& b, const Expr& value) {
-             return contains(
-                 value, [&](const Expr& e) { return e->op == Op::load && storage(e->buffer) == storage(b.buffer); });
-           })
       .def_prop_ro("type", [](const BufferHandle& b) { return to_string(b.buffer->type); })
       .def_prop_ro("scope", [](const BufferHandle& b) { return to_string(b.buffer->scope); })
       .def_prop_ro("shape", [](const BufferHandle& b) { return b.buffer->shape; })

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "builder/block_buffers.h"
 #include "builder/promotion.h"
 #include "builder/scalars.h"
 #include "ir/text.h"
@@ -61,7 +62,8 @@ Function Builder::finish(std::string name, std::vector<Param> params, Attrs attr
     throw UserError(span, "{} has no value: it is neither a parameter of {} nor in the shape of one", symbol, name)
         .hint("use it in a tensor's annotation, or pass it as a scalar parameter");
   }
-  const Block body = finish_reducers(frames_[0].block);
+  apply_insertions(frames_[0]);
+  const Block body = move_block_buffers_into_kernels(finish_reducers(frames_[0].block));
   return {std::move(name), std::move(params), body, std::move(attrs), span_};
 }
 
@@ -102,6 +104,11 @@ void Builder::check_names(const Expr& expr) {
 void Builder::admit(const Stmt& stmt) {
   size_.add(stmt, std::ssize(frames_) - 1);
   for_each_operand(stmt, [&](const Expr& operand) { check_names(operand); });
+  check_evaluated_once(stmt);
+  bool may_write = stmt.as<Store>() != nullptr || stmt.as<Parallel>() != nullptr || is_loop(stmt);
+  for_each_operand(stmt, [&](const Expr& operand) { may_write |= has_effects(operand); });
+  changes_ += may_write ? 1 : 0;
+  ++progress_;
 }
 
 void Builder::emit(const Stmt& stmt) {
@@ -264,8 +271,20 @@ Buffer Builder::tensor_at(std::string name, const Expr& pointer, DType type, Sco
                     cast(dtype::handle, pointer), {});
 }
 
+// `-1` and `-i - 1` are. `t - 3` is not, even where t has only three values: sizes must not decide what it means.
+bool Builder::is_negative_by_form(const Expr& index) const {
+  if (known().range(index).high >= 0) return false;
+  const Expr formula = expanded(index);
+  Analyzer signs;
+  walk(formula, [&](const Expr& part) {
+    if (part->op == Op::var && part->type.is_integer() && known().range(part).low >= 0)
+      signs.assume(less_equal(0, part));
+  });
+  return signs.proves(less_equal(formula, -1));
+}
+
 Expr Builder::from_end(const Expr& index, const Expr& size) const {
-  return known().range(index).high < 0 ? size + index : index;
+  return is_negative_by_form(index) ? size + index : index;
 }
 
 Expr Builder::load(const Buffer& buffer, const Exprs& indices) const {
@@ -287,7 +306,7 @@ Expr Builder::slice(const Buffer& buffer, const Exprs& starts, const Exprs& stop
     Expr end = from_end(stop, size);
     if (wrapped != start) {
       // `-2:6` is a window that overhangs the front; `-4:` and `-4:-1` count from the end.
-      if (!stops[axis] || known().range(stop).high <= 0) end = size + stop;
+      if (!stops[axis] || is_negative_by_form(stop - 1)) end = size + stop;
       if (end != stop || same(stop, size)) start = wrapped;
     }
     const Expr extent = stops[axis] ? as_index(simplify(end - start), "an extent") : make_int(1);

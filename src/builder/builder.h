@@ -11,8 +11,10 @@
 //   const Function fn = b.finish("clear", {{.buffer = x}});
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "arith/analyzer.h"
@@ -53,12 +55,21 @@ class Builder {
   // Whether `value` is seen not to depend on the thread index.
   bool is_same_in_block(const Expr& value) const;
 
+  // ---- Marks, for a front end that keeps an expression and uses it after other statements ----
+  // Names the present point of the program, if what follows could change `value`.
+  std::optional<size_t> mark(const Expr& value);
+  // `value` as it was at the mark. An element or a region that `is_place` keeps its form, with its indices as they
+  // were.
+  Expr as_of(size_t mark, const Expr& value, bool is_place);
+  // Grows with every statement and block.
+  int64_t progress() const { return progress_; }
+
   // ---- Memory ----
   Buffer alloc(std::string name, DType type, Scope scope, const Exprs& shape, Attrs attrs = {});
   Buffer view(std::string name, const Buffer& source, DType type, const Exprs& shape);
   Buffer tensor_at(std::string name, const Expr& pointer, DType type, Scope scope, const Exprs& shape,
                    const Exprs& strides);
-  // Indices and bounds that are provably negative count from the end. A null stop marks an index among slices.
+  // Indices and bounds that are negative by their form count from the end. A null stop marks an index among slices.
   Expr load(const Buffer& buffer, const Exprs& indices) const;
   Expr slice(const Buffer& buffer, const Exprs& starts, const Exprs& stops) const;
   // `target` is an element, or a slice that vector_of accepts. `given` is cast.
@@ -88,6 +99,9 @@ class Builder {
   // Ends an open_if and open_else that stood for a conditional expression. It is a `select`, unless an arm needed
   // statements.
   Expr close_choice(const Expr& then, const Expr& otherwise);
+
+  // Whether the branch that is open at `depth`, once it takes its present side, does so in the rest of its loop.
+  bool keeps_side(size_t depth) const;
 
   bool in_kernel() const { return innermost<Kernel>() != nullptr; }
   bool in_parallel() const { return innermost<Parallel>() != nullptr; }
@@ -122,8 +136,14 @@ class Builder {
     Analyzer known;
     std::vector<const void*> names;  // variables and buffers that end with the block
     bool in_else = false;
-    size_t number = 0;            // tells frames apart
-    Reducers before, after_then;  // of a branch
+    size_t number = 0;                       // tells frames apart
+    Reducers before, after_then;             // of a branch
+    std::multimap<size_t, Stmt> insertions;  // each goes before the statement at that position
+  };
+  struct Mark {
+    size_t frame, position;  // a frame's number, and a place in its block
+    int64_t changes;
+    Span span;
   };
 
   template <class T>
@@ -148,7 +168,10 @@ class Builder {
   bool is_symbol(const Expr& var) const;
   size_t innermost_loop() const;
   Exprs sizes(const Exprs& values) const;
+  bool is_negative_by_form(const Expr& index) const;
   Expr from_end(const Expr& index, const Expr& size) const;
+  static void apply_insertions(Frame& frame);
+  void check_evaluated_once(const Stmt& stmt);
   void check_names(const Expr& expr);
   void check_buffer(const Buffer& buffer) const;
   void check_placement(Op op) const;
@@ -161,6 +184,10 @@ class Builder {
   Span span_;
   std::vector<Frame> frames_;
   size_t frames_opened_ = 0;
+  int64_t progress_ = 0;
+  int64_t changes_ = 0;  // counts the statements that may change memory, and the loops, which may hold such
+  std::vector<Mark> marks_;
+  std::unordered_set<Expr> evaluated_;  // atomics and random numbers
   SizeCounter size_;
   std::unordered_map<const void*, bool> in_scope_;
   Exprs retired_;                               // kept, so that no other variable takes their address

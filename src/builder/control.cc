@@ -84,6 +84,7 @@ Builder::Frame Builder::pop() {
   TW_CHECK(frames_.size() > 1);
   Frame frame = std::move(frames_.back());
   frames_.pop_back();
+  apply_insertions(frame);
   for (const void* name : frame.names) in_scope_[name] = false;
   if (frame.in_else) join_reducers(frame);
   return frame;
@@ -124,6 +125,7 @@ void Builder::open_else() {
   frames_.push_back({.node = std::move(frame.node),
                      .known = known(),
                      .in_else = true,
+                     .number = ++frames_opened_,
                      .before = frame.before,
                      .after_then = reducers_});
   for (const auto& [name, reducer] : frame.before) reducers_.at(name).state = reducer.state;
@@ -140,6 +142,23 @@ Expr Builder::close_choice(const Expr& then, const Expr& otherwise) {
   branch.otherwise.push_back(make_stmt(span_, Store{result, {make_int(0)}, cast(type, otherwise)}));
   frames_.back().block.emplace_back(std::move(frame.node));
   return promoted(common, make_load(result, {make_int(0)}));
+}
+
+bool Builder::keeps_side(size_t depth) const {
+  size_t loop_depth = depth;
+  while (loop_depth > 0 && std::holds_alternative<If>(frames_.at(loop_depth).node.data)) --loop_depth;
+  const auto* loop = std::get_if<For>(&frames_[loop_depth].node.data);
+  if (loop_depth == 0 || loop == nullptr) return false;
+  const Expr condition = expanded(std::get<If>(frames_[depth].node.data).condition);
+  const auto is_set_in_loop = [&](const Expr& part) {
+    return part != loop->var &&
+           std::any_of(frames_.begin() + static_cast<ptrdiff_t>(loop_depth), frames_.end(),
+                       [&](const Frame& frame) { return std::ranges::count(frame.names, part.get()) != 0; });
+  };
+  if (condition->op != Op::lt && condition->op != Op::le) return false;
+  if (!is_stable(condition) || contains(condition, is_set_in_loop)) return false;
+  const std::optional<Analyzer::Affine> excess = known().affine(condition->args[0] - condition->args[1], {loop->var});
+  return excess && (frames_[depth].in_else ? excess->coefficients[0] >= 0 : excess->coefficients[0] <= 0);
 }
 
 // ---- Loops ----

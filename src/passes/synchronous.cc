@@ -5,10 +5,10 @@
 namespace tw {
 namespace {
 
-constexpr Op idle_ops[] = {Op::cp_async_commit, Op::cp_async_wait,   Op::fence_proxy_async, Op::fence_barrier_init,
-                           Op::bulk_commit,     Op::bulk_wait,       Op::wgmma_fence,       Op::wgmma_commit,
-                           Op::wgmma_wait,      Op::pin_registers,   Op::set_max_registers, Op::pdl_trigger,
-                           Op::pdl_sync,        Op::tma_prefetch_map};
+constexpr Op idle_ops[] = {Op::cp_async_commit, Op::cp_async_wait,    Op::fence_proxy_async, Op::fence_barrier_init,
+                           Op::bulk_commit,     Op::bulk_wait,        Op::wgmma_fence,       Op::wgmma_commit,
+                           Op::wgmma_wait,      Op::pin_registers,    Op::set_max_registers, Op::pdl_trigger,
+                           Op::pdl_sync,        Op::tma_prefetch_map, Op::prefetch};
 
 Block as_plain_copy(const Expr& copy, Span span) {
   const Expr &source = copy->args[0], &target = copy->args[1];

@@ -30,7 +30,7 @@ Function with_params(Function fn, const Ints& kept) {
   std::vector<Param> params;
   for (const int64_t position : kept) params.push_back(fn.params.at(position));
   fn.params = std::move(params);
-  for (const char* name : {"outputs", "may_alias"}) {
+  for (const char* name : {"outputs", "may_alias", "host_mapped"}) {
     Ints moved;
     for (const int64_t position : fn.attrs.integers(name)) {
       if (const auto found = std::ranges::find(kept, position); found != kept.end())

@@ -63,6 +63,8 @@ class _Probed(BaseException):
 class _Probe(Tracer):
     """Runs an eager function just far enough to learn its parameters, with each `T.const` still a symbol."""
 
+    has_stand_ins = True
+
     def constant(self, name: str, dtype: Any) -> Any:
         assert self.constants is not None
         return self.constants.setdefault(name, Var(name, dtype))

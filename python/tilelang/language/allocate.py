@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 from tilelang.errors import CompileError, KernelAssertionError, KernelTypeError, KernelValueError
 from tilelang.language.buffer import Buffer, Pointer, Variable
 from tilelang.language.context import current
 from tilelang.language.dtypes import dtype as DType
-from tilelang.language.expr import as_tuple, irs, static_int, to_ir
+from tilelang.language.expr import as_tuple, irs, is_static, static_int, to_ir, typed, wrap
+from tilelang.language.hints import Hints, annotated
 
 _SCOPES = {
     "global": "global",
@@ -56,8 +58,9 @@ def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
     return _allocate(shape, dtype, scope)
 
 
-def alloc_buffer(shape: Any, dtype: Any = "float32", *, scope: str = "global", **_: Any) -> Buffer:
+def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", annotations: Hints = None) -> Buffer:
     """An uninitialised buffer in any scope."""
+    annotated(annotations)
     return _allocate(shape, dtype, scope)
 
 
@@ -72,8 +75,7 @@ def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None
     if len(args) + (init is not None) > 1:
         raise KernelTypeError("T.alloc_var takes one initial value")
     buffer = _allocate(1, dtype, scope)
-    variable = Variable.of(buffer, buffer[0].ir)
-    variable.is_new = True
+    variable = Variable.at(buffer, buffer[0].access, is_new=True)
     variable.assign(args[0] if args else 0 if init is None else init)
     return variable
 
@@ -142,9 +144,30 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     return make_tensor_from_addr(ptr, shape, dtype, strides)
 
 
-def tensor_over(data: Any, shape: Any, dtype: DType, strides: Any) -> Buffer:
-    """A tensor at the address `data`. It is a view where it can be, since the compiler then knows what it overlaps."""
-    if isinstance(data, Pointer) and data.same_as(data.target.buffer.data) and not strides:
-        with contextlib.suppress(CompileError):
-            return view(data.target.buffer, shape, dtype)
-    return make_tensor_from_addr(data, shape, dtype, strides)
+def _is_contiguous(buffer: Buffer) -> bool:
+    dense = (math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape)))
+    simplify = current().builder.simplify
+    return all(simplify(to_ir(a == b)).same(to_ir(True)) for a, b in zip(buffer.strides, dense, strict=True))
+
+
+def tensor_over(data: Any, shape: Any, dtype: DType, strides: Any, offset: Any, scope: str | None) -> Buffer:
+    """A tensor `offset` of its elements after the address `data`.
+
+    It is a view where it can be, since the compiler then knows what it overlaps.
+    """
+    base = data.target.buffer if isinstance(data, Pointer) else None
+    if base is not None and scope is not None and _scope(scope) != _scope(base.scope()):
+        raise KernelValueError(f"the scope {scope!r} is given for the data of {base.name}, which is in {base.scope()}")
+    is_start = base is not None and data.same_as(base.data)
+    if is_static(offset) and offset == 0:
+        if base is not None and is_start and not strides:
+            with contextlib.suppress(CompileError):
+                return view(base, shape, dtype)
+        return make_tensor_from_addr(data, shape, dtype, strides, scope or "global")
+    bits = dtype.bits * dtype.lanes
+    if bits % 8 and not (is_static(offset) and offset * bits % 8 == 0):
+        raise KernelValueError(f"elem_offset must be a constant number of whole bytes of {dtype}, but is {offset}")
+    if base is not None and is_start and base.dtype.bits * base.dtype.lanes == bits and _is_contiguous(base):
+        return make_tensor_from_addr(base.access_ptr("rw", offset=offset), shape, dtype, strides)
+    address = wrap(to_ir(data)).astype("int64") + wrap(typed(offset, "int64")) * bits // 8
+    return make_tensor_from_addr(address, shape, dtype, strides, base.scope() if base else scope or "global")

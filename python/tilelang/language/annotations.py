@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang.errors import KernelTypeError, KernelValueError
-from tilelang.language.buffer import as_buffer
+from tilelang.language.buffer import Buffer, as_buffer
 from tilelang.language.context import current
 from tilelang.language.expr import is_static, static_int, to_ir, typed
+from tilelang.language.hints import one_of
 from tilelang.language.layouts import Fragment, Layout
-from tilelang.language.tiles import one_of
 
 
 def _set(**attrs: Any) -> None:
@@ -55,6 +55,15 @@ def annotate_safe_value(safe_value_map: dict[Any, Any]) -> None:
 def annotate_restrict_buffers(*buffers: Any) -> None:
     """Declares that these parameters may overlap."""
     current().may_alias += [as_buffer(buffer, "what may overlap") for buffer in buffers]
+
+
+def annotate_host_mapped_buffers(*buffers: Any) -> None:
+    """Declares that these parameters are CPU tensors in pinned memory, which the GPU reads and writes in place."""
+    tracer = current()
+    for buffer in buffers:
+        if not isinstance(buffer, Buffer) or not any(buffer is param for param in tracer.params.values()):
+            raise KernelValueError(f"only a tensor that the caller passes can be in host memory, not {buffer!r}")
+    tracer.host_mapped += buffers
 
 
 def annotate_min_blocks_per_sm(n: int) -> None:

@@ -9,9 +9,10 @@ from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.buffer import as_element, as_region
 from tilelang.language.context import current
 from tilelang.language.expr import Ir, PrimExpr, apply, is_value, operation, static_int, to_ir, typed
+from tilelang.language.hints import Hints, annotated
 from tilelang.language.kernel import current_launch
 from tilelang.language.script_forms import Branch
-from tilelang.language.tiles import GemmWarpPolicy, Hints, copy_tile, multiply, thread_map
+from tilelang.language.tiles import GemmWarpPolicy, copy_tile, multiply, thread_map
 
 WARP_GROUP_THREADS = 128
 
@@ -134,6 +135,8 @@ def tma_copy(
     annotations: Hints = None,
 ) -> None:
     """Starts a TMA copy. A load adds its bytes to `barrier`, but neither arrives nor waits. A store is committed."""
+    annotations = dict(annotations or {})
+    barrier = annotations.pop("barrier", barrier)
     is_load = as_region(src, "the source").buffer.scope() == "global"
     if is_load and barrier is None:
         raise KernelValueError("a T.tma_copy from global memory needs barrier=")
@@ -156,9 +159,16 @@ def copy_cluster(
     loop_layout: Any = None,
 ) -> None:
     """Copies shared memory to block `dst_block` of the cluster, or a global tile to the blocks in `cluster_mask`."""
+    options = {"cluster_mask": cluster_mask, "eviction_policy": eviction_policy, "coalesced_width": coalesced_width}
+    options = annotated(annotations, dst_block=dst_block, barrier=remote_barrier, **options)
+    dst_block, remote_barrier = options.pop("dst_block"), options.pop("barrier")
     if dst_block is None:
-        copy_tile("copy", src, dst, [], None, cluster_mask=cluster_mask, eviction_policy=eviction_policy)
+        if remote_barrier is not None:
+            raise KernelValueError("remote_barrier needs a dst_block", hint="T.tma_copy multicasts with a barrier")
+        copy_tile("copy", src, dst, thread_map(loop_layout, annotations, src, dst), None, **options)
         return
+    if options["cluster_mask"]:
+        raise KernelValueError("T.copy_cluster takes a dst_block or a cluster_mask, not both")
     more = [typed(dst_block, "int32"), *([] if remote_barrier is None else [_barrier(remote_barrier)])]
     copy_tile("cluster_copy", src, dst, more, None)
 
@@ -185,7 +195,18 @@ def wgmma_gemm(
     annotations: Hints = None,
 ) -> None:
     """Starts `gemm`. `C` is not ready, nor are `A` and `B` free, until `wait_wgmma`."""
-    multiply(A, B, C, clear_accum, None, policy, transpose_a=transpose_A, transpose_b=transpose_B, unawaited=True)
+    multiply(
+        A,
+        B,
+        C,
+        clear_accum,
+        None,
+        policy,
+        annotations,
+        transpose_a=transpose_A,
+        transpose_b=transpose_B,
+        unawaited=True,
+    )
 
 
 def wgmma_gemm_sp(
@@ -202,7 +223,7 @@ def wgmma_gemm_sp(
 ) -> None:
     """Starts `gemm_sp`, for `wait_wgmma` to await."""
     flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
-    multiply(A_sparse, B, C, clear_accum, E, policy, unawaited=True, **flags)
+    multiply(A_sparse, B, C, clear_accum, E, policy, annotations, unawaited=True, **flags)
 
 
 def wait_wgmma(id: int) -> None:

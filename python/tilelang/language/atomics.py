@@ -8,7 +8,7 @@ from tilelang.errors import KernelValueError
 from tilelang.language.buffer import Buffer, BufferLoad, BufferRegion, Variable, as_access, as_element, tile
 from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr, operation, typed
-from tilelang.language.tiles import Hints, one_of
+from tilelang.language.hints import Hints, annotated, one_of
 
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 
@@ -22,7 +22,10 @@ def _on_element(kind: str, element: BufferLoad, value: Any, order: str | None, r
     return current().call("atomic", *operands, kind=kind, order=order)
 
 
-def _atomic(kind: str, dst: Any, value: Any, order: str | None, return_prev: bool, use_tma: bool = False) -> Any:
+def _atomic(
+    kind: str, dst: Any, value: Any, order: str | None, return_prev: bool, annotations: Hints, use_tma: bool = False
+) -> Any:
+    order, use_tma = annotated(annotations, memory_order=order, use_tma=use_tma).values()
     order = one_of(order, _ORDERS, "memory_order")
     target = as_access(dst, "the destination")
     value_is_tile = isinstance(value, (Buffer, BufferRegion))
@@ -51,21 +54,21 @@ def atomic_add(
     annotations: Hints = None,
 ) -> Any:
     """Adds `value` to `dst`. With a buffer or a region on either side, the threads share the work."""
-    return _atomic("add", dst, value, memory_order, return_prev, bool(use_tma))
+    return _atomic("add", dst, value, memory_order, return_prev, annotations, bool(use_tma))
 
 
 def atomic_max(
     dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Hints = None
 ) -> Any:
     """Raises `dst` to `value`, as `atomic_add` adds."""
-    return _atomic("max", dst, value, memory_order, return_prev)
+    return _atomic("max", dst, value, memory_order, return_prev, annotations)
 
 
 def atomic_min(
     dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Hints = None
 ) -> Any:
     """Lowers `dst` to `value`, as `atomic_add` adds."""
-    return _atomic("min", dst, value, memory_order, return_prev)
+    return _atomic("min", dst, value, memory_order, return_prev, annotations)
 
 
 def atomic_or(dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False) -> Any:

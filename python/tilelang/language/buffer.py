@@ -10,13 +10,15 @@ from tilelang.language.context import active, current
 from tilelang.language.dtypes import dtype as DType
 from tilelang.language.expr import (
     NO_EXPR,
+    Computed,
     Ir,
     Operators,
     PrimExpr,
-    apply,
+    as_of,
     as_tuple,
     irs,
     is_static,
+    mark_of,
     operation,
     shared_value,
     static_int,
@@ -43,6 +45,13 @@ class Buffer:
     def __repr__(self) -> str:
         return self.name
 
+    def __copy__(self) -> Buffer:
+        """A copy names the same memory."""
+        return self
+
+    def __deepcopy__(self, _memo: Any) -> Buffer:
+        return self
+
     def scope(self) -> str:
         """Where the buffer lives, as in "global", "shared.dyn" or "local.fragment"."""
         return self._scope
@@ -65,6 +74,8 @@ class Buffer:
         self, access_mask: Any, ptr_type: str = "handle", content_lanes: int = 1, offset: Any = 0, extent: Any = None
     ) -> Pointer:
         """The address of the element at a row-major `offset`, for reading ("r"), writing ("w") or both."""
+        if ptr_type != "handle":
+            raise KernelValueError(f'ptr_type must be "handle", not {ptr_type!r}', hint="cast the address with astype")
         if is_static(offset) and offset == 0:
             return Pointer(self.whole(), access_mask)
         starts = index_to_coordinates(offset * content_lanes, self.shape)
@@ -83,7 +94,7 @@ class Buffer:
         if items and isinstance(items[-1], Ramp):
             ramp, starts_inside = items[-1], builder.simplify(to_ir(items[-1].base >= 0))
             if not (is_static(ramp.stride) and ramp.stride == 1 and starts_inside.same(to_ir(True))):
-                return Lanes([self[(*items[:-1], index)] for index in ramp.indices(self.shape[-1])])
+                return Lanes([self[(*items[:-1], index)] for index in ramp.indices()])
             items[-1] = slice(ramp.base, ramp.base + ramp.lanes)
         if not any(isinstance(item, slice) for item in items):
             return BufferLoad.of(self, builder.load(self.handle, irs(items)))
@@ -105,7 +116,7 @@ class Buffer:
     def __iter__(self) -> Any:
         raise KernelTypeError(f"the buffer {self.name} cannot be iterated", hint="loop over its indices")
 
-    def _refuse_arithmetic(self, other: Any) -> Any:
+    def _refuse_arithmetic(self, _other: Any) -> Any:
         raise KernelTypeError(
             f"{self.name} is a buffer, not a value", hint="apply the operation to its elements in a T.Parallel loop"
         )
@@ -113,14 +124,14 @@ class Buffer:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse_arithmetic
 
 
-class BufferLoad(PrimExpr):
+class BufferLoad(Computed):
     """An element of a buffer. Tile operations read it as the point where a tile starts."""
 
     __slots__ = ("buffer",)
     buffer: Buffer
 
     def __init__(self, buffer: Buffer, indices: Any) -> None:
-        self.buffer, self.ir = buffer, buffer[indices].ir
+        self.buffer, self.ir = buffer, buffer[indices].written
 
     @classmethod
     def of(cls, buffer: Buffer, ir: Ir) -> Any:
@@ -130,31 +141,51 @@ class BufferLoad(PrimExpr):
         return element
 
     @property
+    def access(self) -> Ir:
+        """The element as a place: a load, with the indices that it had where it was made."""
+        self.written = as_of(self._mark, self.written, True)
+        return self.written
+
+    @property
     def indices(self) -> list[PrimExpr]:
         """The index on each axis."""
-        return [wrap(index) for index in self.ir.args]
+        return [wrap(index) for index in self.access.args]
 
     def span(self, *extents: Any) -> BufferRegion:
         """The region that starts here, with `extents` on its trailing axes."""
-        starts = self.ir.args
+        starts = self.access.args
         padded = (1,) * (len(starts) - len(extents)) + extents
         return BufferRegion(self.buffer, self.buffer.handle.region(starts, irs(padded[len(padded) - len(starts) :])))
 
     def assign(self, value: Any) -> None:
         """Stores `value` here."""
-        ir = typed(value, self.ir.type) if isinstance(value, float) else to_ir(value)
+        ir = typed(value, self.dtype) if isinstance(value, float) else to_ir(value)
         lanes = DType(ir.type).lanes // self.buffer.dtype.lanes
         if lanes > 1 and self.buffer.scope() == "local.var":
             raise KernelTypeError(f"{self.buffer.name} holds one {self.buffer.dtype}, but is given {ir.type}")
-        current().stored.append(self.buffer)
-        current().builder.store(self.span(lanes).bounds if lanes > 1 else self.ir, ir)
+        current().builder.store(self.span(lanes).bounds if lanes > 1 else self.access, ir)
 
 
 class Variable(BufferLoad):
     """A mutable scalar: reading its name loads it, and assigning to its name stores."""
 
-    __slots__ = ("is_new",)
+    __slots__ = ("is_new", "versions")
     is_new: bool  # until a name takes it; after that, another name gets a snapshot
+    versions: Any  # once an object holds it too: a slot of `flow` that changes with each assignment to its name
+
+    @classmethod
+    def at(cls, buffer: Buffer, access: Ir, is_new: bool = False) -> Any:
+        """The variable that is this element of `buffer`. Unlike the element, it is read where it is used."""
+        variable = cls.of(buffer, access)
+        variable._mark, variable.is_new, variable.versions = None, is_new, None
+        return variable
+
+    def is_formula(self) -> bool:
+        return False
+
+    def read(self) -> BufferLoad:
+        """Its value here."""
+        return BufferLoad.of(self.buffer, self.ir)
 
     def __getitem__(self, key: Any) -> BufferLoad:
         return self.buffer[key]
@@ -176,13 +207,19 @@ class Range:
 class BufferRegion(Operators):
     """A box of elements. A short run along the last axis also serves as a vector value."""
 
-    __slots__ = ("bounds", "buffer")
+    __slots__ = ("_bounds", "_mark", "buffer")
 
     def __init__(self, buffer: Buffer, bounds: Ir) -> None:
-        self.buffer, self.bounds = buffer, bounds
+        self.buffer, self._bounds, self._mark = buffer, bounds, mark_of(bounds)
 
     def __repr__(self) -> str:
-        return str(self.bounds)
+        return str(self._bounds)
+
+    @property
+    def bounds(self) -> Ir:
+        """The IR's region, with the starts and extents that it had where it was made."""
+        self._bounds = as_of(self._mark, self._bounds, True)
+        return self._bounds
 
     @property
     def ir(self) -> Ir:  # type: ignore[override]
@@ -223,22 +260,26 @@ class Pointer(PrimExpr):
         if access not in _ACCESS:
             raise KernelValueError(f'an access is "r", "w" or "rw", not {access!r}')
         self.target, self.access = target, access
-        self.ir = operation("address_of", "handle", target.bounds, access=_ACCESS[access]).ir
+
+    __hash__ = object.__hash__  # a buffer's `.data` may stand for it in an annotation
+
+    @property
+    def ir(self) -> Ir:  # type: ignore[override]
+        return _core.make_op("address_of", "handle", [self.target.bounds], {"access": _ACCESS[self.access]})
 
 
 class Ramp:
-    """The indices `base`, `base + stride`, ... of a vector on the last axis. Negative ones count from the end."""
+    """The indices `base`, `base + stride`, ... of a vector on the last axis. Each is read as any other index is."""
 
-    def __init__(self, base: Any, stride: Any, lanes: Any) -> None:
+    def __init__(self, base: Any, stride: Any, lanes: Any, span: Any = None) -> None:
         self.base, self.stride, self.lanes = base, stride, static_int(lanes, "a lane count")
 
-    def indices(self, size: Any) -> list[Any]:
-        """The index of each lane on an axis of `size`."""
-        indices = [self.base + lane * self.stride for lane in range(self.lanes)]
-        return [apply("select", index < 0, index + size, index) for index in indices]
+    def indices(self) -> list[Any]:
+        """The index of each lane."""
+        return [self.base + lane * self.stride for lane in range(self.lanes)]
 
 
-class Lanes(PrimExpr):
+class Lanes(Computed):
     """A vector of elements that need not be neighbours."""
 
     __slots__ = ("elements",)
@@ -296,4 +337,4 @@ def as_buffer(value: Any, role: str) -> Buffer:
 def tile(value: Any, role: str) -> Ir:
     """An operand of a tile operation: a region, or a load for a point."""
     access = as_access(value, role)
-    return access.ir if isinstance(access, BufferLoad) else access.bounds
+    return access.access if isinstance(access, BufferLoad) else access.bounds

@@ -1,4 +1,4 @@
-"""Functions whose arguments changed between TileLang 0.1.6 and 0.1.15. Each takes every form that it has had."""
+"""Functions whose arguments changed between TileLang 0.1.6 and 0.1.16. Each takes every form that it has had."""
 
 from __future__ import annotations
 

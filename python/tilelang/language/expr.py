@@ -6,11 +6,12 @@ import math
 import numbers
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from tilelang import _core
 from tilelang.errors import KernelTypeError, KernelValueError
-from tilelang.language.context import active
+from tilelang.language.context import active, instruction_at, is_ours
 from tilelang.language.dtypes import dtype as DType
 
 Ir = Any  # a _core.Expr
@@ -51,6 +52,13 @@ class Operators:
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
+    def __copy__(self) -> Any:
+        """It never changes, and a copy of a symbol must be the same symbol."""
+        return self
+
+    def __deepcopy__(self, _memo: Any) -> Any:
+        return self
+
     def __neg__(self) -> PrimExpr:
         return apply("neg", self)
 
@@ -79,50 +87,122 @@ class Operators:
         return wrap(typed(self, dtype))
 
 
+def _asks_for_a_kernel(frame: FrameType) -> bool:
+    """Whether `frame` is the user's, and what it decides may end up in a kernel."""
+    return active.tracer is not None and not active.tracer.has_stand_ins and not is_ours(frame)
+
+
+def refuse_key(key: Any) -> KernelTypeError:
+    """The error for a run-time value as the key of a dict or a set."""
+    return KernelTypeError(
+        f"{key} is known only when the kernel runs, so Python cannot look it up in a dict or a set",
+        hint="put the table in a buffer, choose with `a if key == 0 else b`, or unroll the loop in Python, as in "
+        "`for k in list(range(4))`",
+    )
+
+
 class PrimExpr(Operators):
     """A value of the kernel: a typed constant, or something known only when it runs."""
 
     __slots__ = ("ir",)
 
+    @property
+    def written(self) -> Ir:
+        """The expression as the user wrote it. `ir` may be a variable that holds its value."""
+        return self.ir
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the value."""
+        return DType(self.written.type)
+
     def __str__(self) -> str:
-        return str(self.ir)
+        return str(self.written)
 
     __repr__ = __str__
 
     def __bool__(self) -> bool:
-        # Dictionaries and `in` compare their keys with ==, so that much must have an answer.
-        if self.ir.op in ("eq", "ne"):
-            left, right = self.ir.args
-            answer = left.same(right) == (self.ir.op == "eq")
-            tracer, asker = active.tracer, sys._getframe(1)
-            is_ours = asker.f_globals.get("__name__", "").startswith("tilelang.")
-            if tracer and tracer.launch and not is_ours and not left.same(right):
-                tracer.warn(
-                    f"Python takes `{self}` to be {answer}, whatever its value when the kernel runs; compare single "
-                    "values, in the kernel's own `if` or in a @T.macro"
-                )
-            return answer
+        ir = self.written
+        if ir.op in ("eq", "ne"):
+            # Hosts keep symbols in lists and dicts, so outside kernels == asks whether they are the same one.
+            left, right = ir.args
+            if left.same(right) or not _asks_for_a_kernel(sys._getframe(1)):
+                return left.same(right) == (ir.op == "eq")
+            assert active.tracer is not None
+            if (decided := active.tracer.builder.simplify(self.ir)).op == "constant":
+                return bool(decided.value)
         raise KernelValueError(
             f"{self} is known only when the kernel runs, so ordinary Python cannot branch on it",
-            hint="use T.min, T.max or T.if_then_else, or decorate the function that branches with @T.macro",
+            hint="use T.min, T.max or T.if_then_else; or test it with `if` in the kernel itself, or in a @T.macro",
         )
+
+    def _check_hash(self, asker: FrameType) -> None:
+        # A dict may have symbols for keys. But a search would miss the number that the value has when the kernel runs.
+        if _asks_for_a_kernel(asker) and instruction_at(asker).opname not in ("BUILD_MAP", "MAP_ADD"):
+            raise refuse_key(self)
+
+    def __hash__(self) -> int:
+        self._check_hash(sys._getframe(1))
+        return object.__hash__(self)
 
     def __index__(self) -> int:
         raise KernelTypeError(
-            f"{self} is known only when the kernel runs, but Python needs an int here",
-            hint="a loop index cannot index a Python list: put the values in a buffer, or loop over the list itself",
+            f"{self} is known only when the kernel runs, but Python needs a number here",
+            hint="a loop index cannot index a Python list: put the values in a buffer, or loop over the list itself. "
+            "For int(x), float(x) or math.exp(x), write T.int32(x), T.float32(x) or T.exp(x)",
         )
+
+    def is_formula(self) -> bool:
+        """Whether it reads no memory and has no effect, so that it means the same wherever it is used."""
+        return True
 
     def same_as(self, other: Any) -> bool:
         """Whether `other` is the same expression."""
-        return isinstance(other, PrimExpr) and self.ir.same(other.ir)
+        return isinstance(other, PrimExpr) and self.written.same(other.written)
 
     def equal(self, other: Any) -> PrimExpr:
         """`self == other`."""
         return apply("eq", self, other)
 
 
-class Call(PrimExpr):
+Mark = tuple[Any, int] | None  # a builder, and one of its marks
+
+
+def mark_of(ir: Ir) -> Mark:
+    """Where the trace now stands, if later statements could change what `ir` gives."""
+    tracer = active.tracer
+    mark = tracer and tracer.builder.mark(ir)
+    return None if tracer is None or mark is None else (tracer.builder, mark)
+
+
+def as_of(mark: Mark, ir: Ir, is_place: bool) -> Ir:
+    """`ir` as it was at `mark`. A place keeps its form."""
+    if mark is None or active.tracer is None or mark[0] is not active.tracer.builder:
+        return ir
+    return mark[0].as_of(mark[1], ir, is_place)
+
+
+class Computed(PrimExpr):
+    """An expression that may read memory. As in Python, it has the value that it had where it was made."""
+
+    __slots__ = ("_ir", "_mark", "written")
+    written: Ir  # type: ignore[misc]
+
+    @property
+    def ir(self) -> Ir:
+        if self._mark is not None:
+            self._ir = as_of(self._mark, self._ir, False)
+        return self._ir
+
+    @ir.setter
+    def ir(self, ir: Ir) -> None:
+        self.written, self._ir, self._mark = ir, ir, mark_of(ir)
+
+    def is_formula(self) -> bool:
+        return self._mark is None
+
+
+class Call(Computed):
     """The result of an operation."""
 
     __slots__ = ()
@@ -133,11 +213,15 @@ class Var(PrimExpr):
 
     __slots__ = ("source",)
 
-    def __init__(self, name: str, dtype: Any = "int32") -> None:
+    def __init__(self, name: str, dtype: Any = "int32", span: Any = None) -> None:
         self.ir = _core.make_var(name, DType(dtype))
 
     def __hash__(self) -> int:
+        self._check_hash(sys._getframe(1))
         return hash(self.ir.hash)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Var, (self.name, self.dtype)
 
     @property
     def name(self) -> str:
@@ -150,7 +234,7 @@ class Constant(PrimExpr):
 
     __slots__ = ()
 
-    def __init__(self, dtype: Any, value: Any) -> None:
+    def __init__(self, dtype: Any, value: Any, span: Any = None) -> None:
         self.ir = typed(value, dtype)
 
     @property
@@ -160,6 +244,9 @@ class Constant(PrimExpr):
 
     def __hash__(self) -> int:
         return hash(self.value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.dtype, self.value)
 
     def __bool__(self) -> bool:
         return bool(self.value)
@@ -257,7 +344,7 @@ def typed(value: Any, dtype: Any) -> Ir:
 def _beside(op: str, value: Any, other: Any) -> Ir:
     """The IR of `value` as an operand next to `other`."""
     if isinstance(other, Operators) and not isinstance(value, Operators):
-        if isinstance(value, float) and other.ir.type.startswith("float64"):
+        if isinstance(value, float) and other.dtype.startswith("float64"):
             return typed(value, "float64")
         if op in _BITWISE and isinstance(value, int):
             dtype = other.dtype
@@ -298,8 +385,6 @@ def power(base: Any, exponent: Any) -> PrimExpr:
 
 def shared_value(value: Any, always: bool = False) -> PrimExpr:
     """`value`, safe to use twice: evaluated now if it has effects, or `always`."""
-    from tilelang.language.context import active
-
     ir = to_ir(value)
     if active.tracer is not None:
         ir = active.tracer.builder.snapshot(ir) if always else active.tracer.builder.once(ir)

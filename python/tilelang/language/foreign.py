@@ -12,8 +12,9 @@ from tilelang.language.allocate import alloc_shared
 from tilelang.language.buffer import Buffer, BufferRegion, as_region
 from tilelang.language.context import current
 from tilelang.language.expr import Operators, PrimExpr, is_static, operation, to_ir, typed
+from tilelang.language.hints import one_of
 from tilelang.language.kernel import Kernel, current_launch
-from tilelang.language.tiles import copy, one_of
+from tilelang.language.tiles import copy
 
 _GENERATORS = ("curandStatePhilox4_32_10_t", "curandStateMRG32k3a_t", "curandStateXORWOW_t")
 

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -14,12 +15,14 @@ from tilelang import _core
 from tilelang.errors import CompileError, KernelTypeError
 from tilelang.forks import cached_property
 from tilelang.language.buffer import Buffer
-from tilelang.language.context import current
+from tilelang.language.context import NAMESPACE, current, is_library
+from tilelang.language.decorators import layers_of, rewrapped
 from tilelang.language.dtypes import dtype, is_dtype_name
 from tilelang.language.expr import Var, wrap
+from tilelang.language.flow import Place
 from tilelang.language.namespace import Namespace
 from tilelang.language.parameters import Ref
-from tilelang.language.rewrite import NAMESPACE, rewritten_code
+from tilelang.language.rewrite import rewritten_code
 from tilelang.language.source import (
     annotation_names,
     closure_values,
@@ -30,7 +33,7 @@ from tilelang.language.source import (
 )
 from tilelang.language.source_text import NoSourceError, file_name, keep_text
 from tilelang.language.statements import Stmt, block_of, node_of
-from tilelang.language.tracer import Place, Tracer
+from tilelang.language.tracer import Tracer
 
 _POSTPONED_ANNOTATIONS = __import__("__future__").annotations.compiler_flag
 _STATIC_ANNOTATIONS = ("int", "float", "bool", "str", "dtype", "tuple", "list", "dict")
@@ -71,6 +74,7 @@ class PrimFunc:
             "pass_configs": tracer.pass_configs,
             "compile_flags": tracer.compile_flags,
             "may_alias": sorted({positions[id(buffer)] for buffer in tracer.may_alias if id(buffer) in positions}),
+            "host_mapped": sorted({positions[id(buffer)] for buffer in tracer.host_mapped}),
         }
         attrs = {f"tilelang_{key}": value for key, value in stated.items() if value}
         self = cls.__new__(cls)
@@ -86,22 +90,22 @@ class PrimFunc:
         self.outputs = [position % len(values) for position in attrs.get("tilelang_out_idx", ())] or None
         self.pass_configs = attrs.get("tilelang_pass_configs", {})
         self.compile_flags = attrs.get("tilelang_compile_flags", [])
-        return {"outputs": self.outputs, "may_alias": attrs.get("tilelang_may_alias")}
+        return {"outputs": self.outputs, **{key: attrs.get(f"tilelang_{key}") for key in ("may_alias", "host_mapped")}}
 
     @property
     def body(self) -> Stmt:
         """The statements, as nodes that `tvm.tirx.stmt_functor` can walk and rewrite."""
         return node_of(self.ir.body)
 
-    def script(self, **_: Any) -> str:
+    def script(self, **printer_options: Any) -> str:
         """The function as text."""
         return self.ir.script()
 
     __str__ = __repr__ = script
 
-    def show(self, **_: Any) -> None:
+    def show(self, **printer_options: Any) -> None:
         """Prints the function."""
-        print(self.script())
+        print(self.script(**printer_options))
 
     @classmethod
     def from_ir(cls, ir: Any) -> PrimFunc:
@@ -172,9 +176,15 @@ def _returned(name: str, result: Any, outputs: list[Buffer]) -> tuple[Buffer, ..
 
 
 class Traceable:
-    """A Python function, with its closure as it was when it was decorated."""
+    """A Python function, with its closure as it was when it was decorated.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    Under the user's own decorators, `function` is the innermost one. The other `layers` are called as they are.
+    """
+
+    def __init__(self, function: Callable[..., Any], unwraps: bool = True) -> None:
+        self.layers = layers_of(function) if unwraps else [function]
+        self.name: str = getattr(function, "__name__", "")
+        function = self.layers[-1]
         if not isinstance(function, FunctionType):
             raise KernelTypeError(f"only a function defined with `def` can be traced, not {function!r}")
         self.function = function
@@ -228,18 +238,37 @@ class Traceable:
             return eval(value, {**self.function.__globals__, **self.captured})
         return value
 
-    def run(self, tracer: Tracer, references: frozenset[str] | None, *args: Any, **kwargs: Any) -> Any:
+    def run(self, tracer: Tracer, references: frozenset[str] | None, /, *args: Any, **kwargs: Any) -> Any:
         """Traces the body."""
-        return self._rewritten(*args, **kwargs, **{NAMESPACE: Namespace(tracer, self.place[0], references)})
+
+        def body(*args: Any, **kwargs: Any) -> Any:
+            namespace = Namespace(tracer, self.place[0], references)
+            result = self._rewritten(*args, **kwargs, **{NAMESPACE: namespace})
+            namespace.end_statement()
+            return result
+
+        function = functools.wraps(self.function)(body) if len(self.layers) > 1 else body
+        for inner, wrapper in itertools.pairwise(reversed(self.layers)):
+            function = rewrapped(wrapper, inner, function)
+            if references is not None and isinstance(wrapper, FunctionType):
+                function = _as_part_of_macro(function, tracer)
+        return function(*args, **kwargs)
 
     def trace(self, tracer: Tracer, names: list[str], /, *args: Any, **kwargs: Any) -> PrimFunc:
         """Traces the body as a whole function, whose parameters are in the order of `names`."""
         result = self.run(tracer, None, *args, **kwargs)
         tracer.builder.at(*self.place)
-        return PrimFunc.from_trace(self.function.__name__, tracer, names, result)
+        return PrimFunc.from_trace(self.name, tracer, names, result)
 
 
-def prim_func(func: Callable[..., Any] | None = None, **_: Any) -> Any:
+def _as_part_of_macro(wrapper: Any, tracer: Tracer) -> Callable[..., Any]:
+    """A macro's wrapper is traced too, so that it may put the call under a run-time `if`."""
+    if is_library(wrapper.__globals__.get("__name__")):
+        return wrapper
+    return functools.partial(Traceable(wrapper, unwraps=False).run, tracer, None)
+
+
+def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False, check_well_formed: bool = True) -> Any:
     """Traces a function whose parameters are all annotated, in its signature or its body, and gives a `PrimFunc`."""
     if func is None:
         return prim_func
@@ -256,7 +285,8 @@ def prim_func(func: Callable[..., Any] | None = None, **_: Any) -> Any:
                 values[arg.arg] = tracer.await_annotation(arg.arg)
             else:
                 values[arg.arg] = tracer.declare(arg.arg, source.annotation(arg.arg))
-        return source.trace(tracer, list(values), **values)
+        keywords = {arg.arg: values[arg.arg] for arg in arguments.kwonlyargs}
+        return source.trace(tracer, list(values), *(values[arg.arg] for arg in arguments.args), **keywords)
 
 
 class Macro:
@@ -266,7 +296,7 @@ class Macro:
         self._source = Traceable(function)
         self._references = frozenset(
             name
-            for name, value in function.__annotations__.items()
+            for name, value in self._source.function.__annotations__.items()
             if value is Ref or value is Var or (isinstance(value, str) and value.rpartition(".")[2] in ("Ref", "Var"))
         )
         functools.update_wrapper(self, function)
@@ -275,16 +305,21 @@ class Macro:
         tracer = current()
         place, names = tracer.place, tracer.names
         tracer.calls.append(place)
+        if tracer.objects.mentions:
+            tracer.objects.forget([*args, *kwargs.values()])
         result = self._source.run(tracer, self._references, *args, **kwargs)
         tracer.calls.pop()
         tracer.move_to(place, names)
         return result
 
+    def __deepcopy__(self, _memo: Any) -> Macro:
+        return self
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
 
-def macro(func: Callable[..., Any] | None = None, **_: Any) -> Any:
+def macro(func: Callable[..., Any] | None = None) -> Any:
     """Makes a function or a method part of the kernels that call it. Scalars are passed by value."""
     return macro if func is None else Macro(func)
 

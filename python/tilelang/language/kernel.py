@@ -9,6 +9,7 @@ from typing import Any
 from tilelang.errors import CompileError, KernelValueError
 from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr, as_tuple, irs, static_int, to_ir, wrap
+from tilelang.language.hints import annotated
 from tilelang.language.loops import Loop
 from tilelang.language.tracer import Launch, Tracer
 
@@ -29,7 +30,7 @@ def _normalize_threads(threads: Any) -> list[int]:
 class Kernel:
     """`with T.Kernel(*blocks, threads=128) as (bx, by)` runs its body in each block of a grid.
 
-    `prelude` is C++ to put before the kernel.
+    `prelude` is C++ to put before the kernel. `name` names the device function, and gets a suffix if it is taken.
     """
 
     def __init__(
@@ -38,10 +39,13 @@ class Kernel:
         threads: Any = None,
         prelude: str | None = None,
         cluster_dims: Any = None,
+        name: str | None = None,
         is_cpu: bool = False,
     ) -> None:
+        if name is not None and not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+            raise KernelValueError(f"a kernel's name must be an ASCII identifier, but is {name!r}")
         self._tracer = current()
-        self._blocks, self._prelude = blocks, prelude
+        self._blocks, self._prelude, self._name = blocks, prelude, name
         self._has_default_threads = threads is None
         self._threads = _normalize_threads(1 if is_cpu and threads is None else threads)
         self._cluster = _three(1 if cluster_dims is None else cluster_dims, "cluster_dims")
@@ -56,6 +60,8 @@ class Kernel:
             builder.set_kernel_attrs({"cluster": self._cluster})
         if self._has_default_threads:
             builder.set_kernel_attrs({"default_threads": 1})
+        if self._name:
+            builder.set_kernel_attrs({"name": self._name})
         if self._prelude:
             tracer.import_source(self._prelude)
         return indices[0] if len(self._blocks) <= 1 else tuple(indices[: len(self._blocks)])
@@ -65,9 +71,11 @@ class Kernel:
             self._tracer.close()
 
 
-def ClusterKernel(*blocks: Any, cluster_dims: Any, threads: Any = None, prelude: str | None = None) -> Kernel:
+def ClusterKernel(
+    *blocks: Any, cluster_dims: Any, threads: Any = None, prelude: str | None = None, name: str | None = None
+) -> Kernel:
     """`Kernel` with its blocks grouped into clusters. `blocks` still counts blocks."""
-    return Kernel(*blocks, threads=threads, prelude=prelude, cluster_dims=cluster_dims)
+    return Kernel(*blocks, threads=threads, prelude=prelude, cluster_dims=cluster_dims, name=name)
 
 
 def current_launch() -> Launch:
@@ -159,7 +167,7 @@ class ThreadBinding(Loop, PrimExpr):
         super().__init__(self._open)
         self._start, self._extent, self._thread = start, extent, thread
 
-    def _open(self, tracer: Tracer, names: tuple[str, ...]) -> PrimExpr:
+    def _open(self, tracer: Tracer, _names: tuple[str, ...]) -> PrimExpr:
         if tracer.launch is None:
             Kernel(threads=1).__enter__()
             current_launch().is_implicit = True
@@ -179,6 +187,7 @@ class ThreadBinding(Loop, PrimExpr):
 
 def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None) -> PrimExpr:
     """The index called `thread`, such as "threadIdx.x", in a `for` or as a value."""
+    annotated(annotations)
     start, stop = (0, start) if stop is None else (start, stop)
     if thread is None or not re.fullmatch(r"(thread|block)Idx\.[xyz]", thread):
         raise KernelValueError(f'thread must be like "threadIdx.x" or "blockIdx.y", but is {thread!r}')
@@ -190,6 +199,6 @@ def launch_thread(thread: str, extent: Any) -> PrimExpr:
     return thread_binding(extent, thread=thread)
 
 
-def thread_return() -> None:
+def thread_return(span: Any = None) -> None:
     """Ends the thread."""
     current().call("thread_return")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang import _core
-from tilelang.errors import KernelValueError
+from tilelang.errors import KernelValueError, UnsupportedError
 from tilelang.language.buffer import Buffer, index_to_coordinates
 from tilelang.language.expr import Ir, PrimExpr, Var, as_tuple, irs, is_static, operation, static_int, wrap
 
@@ -23,6 +23,12 @@ def _placeholder(name: str) -> Var:
 
 def _values(results: Any) -> list[PrimExpr]:
     return [wrap(_core.as_index(ir, "a layout's index")) for ir in irs(results)]
+
+
+def _reshaped(shape: Any, rescale_num: int, rescale_den: int) -> tuple[Any, ...]:
+    if rescale_num != rescale_den:
+        raise UnsupportedError("a layout cannot be reshaped to elements of another size", hint="write it anew")
+    return as_tuple(shape)
 
 
 def row_major_position(indices: Sequence[Any], shape: Sequence[Any]) -> Any:
@@ -175,7 +181,7 @@ class Layout:
 
     def reshape(self, shape: Any, rescale_num: int = 1, rescale_den: int = 1) -> Layout:
         """The same places, for the elements renumbered in row-major order."""
-        shape = as_tuple(shape)
+        shape = _reshaped(shape, rescale_num, rescale_den)
         return Layout(shape, lambda *at: self(*index_to_coordinates(row_major_position(at, shape), self.shape)))
 
 
@@ -336,7 +342,7 @@ class Fragment(Layout):
 
     def reshape(self, shape: Any, rescale_num: int = 1, rescale_den: int = 1) -> Fragment:
         """The same places, for the elements renumbered in row-major order."""
-        shape = as_tuple(shape)
+        shape = _reshaped(shape, rescale_num, rescale_den)
 
         def place(at: Sequence[Any], replica: Any) -> Any:
             return self._place(index_to_coordinates(row_major_position(at, shape), self.shape), replica)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.buffer import index_to_coordinates
-from tilelang.language.context import current
-from tilelang.language.expr import NO_EXPR, apply, irs, is_static, static_int, to_ir, wrap
+from tilelang.language.context import current, instruction_at
+from tilelang.language.expr import NO_EXPR, apply, irs, is_static, static_int, wrap
+from tilelang.language.hints import Hints, annotated
+from tilelang.language.plain_frames import PlainBlock
 from tilelang.language.scalars import ceildiv
 from tilelang.language.tracer import Tracer
 
@@ -19,18 +24,32 @@ class Loop:
     def __init__(self, open_blocks: Callable[[Tracer, tuple[str, ...]], Any]) -> None:
         self._open_blocks = open_blocks
 
-    def trace(self, tracer: Tracer, names: tuple[str, ...]) -> Iterator[Any]:
-        """Opens the loop, yields its indices once, and closes it."""
-        depth = len(tracer.scopes)
-        yield self._open_blocks(tracer, names)
+    def trace(self, tracer: Tracer, names: tuple[str, ...], frame: FrameType | None = None) -> Iterator[Any]:
+        """Opens the loop, yields its indices once, and closes it. `frame` is a caller that may be undecorated."""
+        depth, block = len(tracer.scopes), frame and PlainBlock(frame)
+        indices, scopes = self._open_blocks(tracer, names), tracer.scopes[depth:]
+        try:
+            yield indices
+        except GeneratorExit:
+            for scope in scopes:
+                scope.is_abandoned = True
+            raise
+        for scope in scopes if block else ():
+            block.check(scope)  # type: ignore[union-attr]
         while len(tracer.scopes) > depth:
             tracer.close()
 
     def __iter__(self) -> Iterator[Any]:
-        return self.trace(current(), ())
+        frame = sys._getframe(1)
+        if instruction_at(frame).opname not in ("GET_ITER", "GET_YIELD_FROM_ITER", "FOR_ITER"):
+            raise KernelTypeError(
+                "a run-time loop is traced once, so `enumerate`, `zip`, `list` and the like would see one iteration",
+                hint="use its index in a plain `for`; or give them a `range`, which Python then unrolls",
+            )
+        return self.trace(current(), (), frame)
 
     def __enter__(self) -> Any:
-        self._entered = iter(self)
+        self._entered = self.trace(current(), (), sys._getframe(1))
         return next(self._entered)
 
     def __exit__(self, error_type: Any, *_: Any) -> None:
@@ -39,18 +58,22 @@ class Loop:
 
 
 def _counted(kind: str, start: Any, stop: Any, step: Any = None, **attrs: Any) -> Loop:
-    bounds = irs([0, start] if stop is None else [start, stop]) + [to_ir(1 if step is None else step)]
+    bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
+    bounds = [wrap(bound) for bound in irs(bounds)]  # a variable among them is read here
 
     def open_loop(tracer: Tracer, names: tuple[str, ...]) -> Any:
-        index = tracer.builder.open_for(names[0] if names else "i", *bounds, kind, attrs)
-        tracer.enter("loop")
+        first, last, stride = limits = irs(bounds)
+        index = tracer.builder.open_for(names[0] if names else "i", *limits, kind, attrs)
+        is_known = all(limit.op == "constant" for limit in limits)
+        tracer.enter("loop", max(-((first.value - last.value) // stride.value), 0) if is_known else None)
         return wrap(index)
 
     return Loop(open_loop)
 
 
-def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: dict[str, Any] | None = None) -> Loop:
+def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Hints = None) -> Loop:
     """A sequential loop in each thread, like `range`. A run-time step is taken to be positive."""
+    annotated(annotations)
     return _counted("serial", start, stop, step)
 
 
@@ -61,16 +84,23 @@ def unroll(
     *,
     explicit: bool = False,
     unroll_factor: int | None = None,
-    annotations: dict[str, Any] | None = None,
+    annotations: Hints = None,
 ) -> Loop:
     """`serial`, with a hint to unroll it wholly or by `unroll_factor`."""
     if explicit and unroll_factor is not None:
         raise KernelValueError("T.unroll takes explicit=True or an unroll_factor, not both")
-    return _counted("unrolled", start, stop, step, factor=unroll_factor)
+    return _counted(
+        "unrolled",
+        start,
+        stop,
+        step,
+        factor=annotated(annotations, pragma_unroll_factor=unroll_factor)["pragma_unroll_factor"],
+    )
 
 
-def vectorized(start: Any, stop: Any = None, *, annotations: dict[str, Any] | None = None) -> Loop:
+def vectorized(start: Any, stop: Any = None, *, annotations: Hints = None) -> Loop:
     """Independent iterations in one thread, done with vector accesses where possible."""
+    annotated(annotations)
     return _counted("vectorized", start, stop)
 
 
@@ -86,12 +116,13 @@ def Pipelined(
     stage: list[int] | None = None,
     sync: Any = None,
     group: Any = None,
-    annotations: dict[str, Any] | None = None,
+    annotations: Hints = None,
 ) -> Loop:
     """Computes what `serial` does, while copies into shared memory run up to `num_stages` iterations ahead.
 
     With 0, none does. Without it, the compiler may choose stages where they take nothing from other blocks.
     """
+    num_stages = annotated(annotations, num_stages=num_stages)["num_stages"]
     stages = static_int(num_stages, "num_stages")
     if stages < 0:
         raise KernelValueError(f"num_stages cannot be negative, but is {stages}")
@@ -107,12 +138,11 @@ def Parallel(
     coalesced_width: int | None = None,
     loop_layout: Any = None,
     prefer_async: bool | None = None,
-    annotations: dict[str, Any] | None = None,
+    annotations: Hints = None,
 ) -> Loop:
     """Unordered iterations, shared among the threads. A `T.Fragment` as `loop_layout` says which runs each."""
-    hints = annotations or {}
-    loop_layout = hints.get("parallel_loop_layout", loop_layout)
-    attrs = {"coalesced_width": hints.get("coalesced_width", coalesced_width)}
+    attrs = annotated(annotations, coalesced_width=coalesced_width, parallel_loop_layout=loop_layout)
+    loop_layout = attrs.pop("parallel_loop_layout")
     if loop_layout is not None and not hasattr(loop_layout, "thread_map"):
         raise KernelTypeError(f"loop_layout must be a T.Fragment, but is {loop_layout!r}")
     if loop_layout is not None and len(loop_layout.shape) < len(extents):
@@ -121,17 +151,19 @@ def Parallel(
     def open_loop(tracer: Tracer, names: tuple[str, ...]) -> Any:
         layout = NO_EXPR if loop_layout is None else loop_layout.thread_map()
         indices = [wrap(index) for index in tracer.builder.open_parallel(names, irs(extents), layout, attrs)]
-        tracer.enter("loop")
+        tracer.enter("loop", math.prod(max(int(size), 0) for size in extents) if all(map(is_static, extents)) else None)
         return indices[0] if len(indices) == 1 else tuple(indices)
 
     return Loop(open_loop)
 
 
-def parallel(start: Any, stop: Any = None, *, annotations: dict[str, Any] | None = None) -> Loop:
+def parallel(start: Any, stop: Any = None, *, annotations: Hints = None) -> Loop:
     """`Parallel` over one axis, from `start` to `stop`."""
     if stop is None:
-        return Parallel(start)
-    return Loop(lambda tracer, names: start + Parallel(stop - start)._open_blocks(tracer, names))
+        return Parallel(start, annotations=annotations)
+    return Loop(
+        lambda tracer, names: start + Parallel(stop - start, annotations=annotations)._open_blocks(tracer, names)
+    )
 
 
 def grid(*extents: Any) -> Loop:
@@ -162,8 +194,8 @@ def Persistent(
     for size in order[1:]:
         total = total * size
 
-    def open_loop(tracer: Tracer, names: tuple[str, ...]) -> Any:
-        item = serial(index, total, wave_size)._open_blocks(tracer, ("item",))
+    def open_loop(tracer: Tracer, _names: tuple[str, ...]) -> Any:
+        item = serial(index, total, wave_size, annotations=annotations)._open_blocks(tracer, ("item",))
         group, *coordinates, position = index_to_coordinates(item, [_at_least_one(size) for size in order])
         coordinates.append(group * width + position)
         padding = last % width
@@ -174,11 +206,11 @@ def Persistent(
     return Loop(open_loop)
 
 
-def loop_break() -> None:
+def loop_break(span: Any = None) -> None:
     """The same as `break`."""
-    current().call("break_loop")
+    current().jump("break_loop")
 
 
-def continue_loop() -> None:
+def continue_loop(span: Any = None) -> None:
     """The same as `continue`."""
-    current().call("continue_loop")
+    current().jump("continue_loop")

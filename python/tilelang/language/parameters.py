@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilelang.errors import KernelTypeError, KernelValueError
+from tilelang.errors import KernelTypeError, KernelValueError, UnsupportedError
 from tilelang.language.allocate import tensor_over
 from tilelang.language.buffer import Buffer as BufferValue
 from tilelang.language.context import current
@@ -19,6 +19,7 @@ class Tensor:
     """
 
     strides: tuple[Any, ...] | None = None
+    elem_offset: Any = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         annotation = super().__new__(cls)
@@ -27,10 +28,17 @@ class Tensor:
         annotation.__init__(*args, **kwargs)  # type: ignore[misc]
         if annotation.data is None:
             return annotation
-        return tensor_over(annotation.data, annotation.shape, annotation.dtype, annotation.strides)
+        return tensor_over(
+            annotation.data,
+            annotation.shape,
+            annotation.dtype,
+            annotation.strides,
+            annotation.elem_offset,
+            annotation.scope,
+        )
 
     def __init__(self, shape: Any, dtype: Any = "float32", data: Any = None, scope: str | None = None) -> None:
-        self.data = data
+        self.data, self.scope = data, scope
         self.shape = as_tuple(shape)
         self.dtype = DType(dtype)
         if self.dtype == "handle":  # a table of addresses
@@ -51,29 +59,44 @@ class StridedTensor(Tensor):
     def __init__(
         self, shape: Any, strides: Any, dtype: Any = "float32", scope: str | None = None, *, data: Any = None
     ) -> None:
-        super().__init__(shape, dtype, data)
+        super().__init__(shape, dtype, data, scope)
         self.strides = as_tuple(strides)
         if len(self.strides) != len(self.shape):
             raise KernelValueError(f"the shape {self.shape} and the strides {self.strides} differ in length")
 
 
 class Buffer(Tensor):
-    """An older spelling of `Tensor`, which also takes strides."""
+    """An older spelling of `Tensor`, which also takes strides. Over `data`, it starts `elem_offset` elements in."""
 
-    def __init__(self, shape: Any, dtype: Any = "float32", data: Any = None, strides: Any = None, **_: Any) -> None:
-        super().__init__(shape, dtype, data)
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any = "float32",
+        data: Any = None,
+        strides: Any = None,
+        elem_offset: Any = None,
+        scope: str | None = None,
+        align: int = 0,
+        offset_factor: int = 0,
+        buffer_type: str = "",
+        axis_separators: Any = None,
+    ) -> None:
+        if buffer_type not in ("", "default") or axis_separators:
+            raise UnsupportedError("buffer_type and axis_separators are unsupported")
+        super().__init__(shape, dtype, data, scope)
         self.strides = as_tuple(strides) if strides else None
+        self.elem_offset = 0 if elem_offset is None else elem_offset
 
 
-class SharedBuffer(Tensor):
+class SharedBuffer(Buffer):
     """Documents that a macro takes a shared buffer."""
 
 
-class FragmentBuffer(Tensor):
+class FragmentBuffer(Buffer):
     """Documents that a macro takes a fragment."""
 
 
-class LocalBuffer(Tensor):
+class LocalBuffer(Buffer):
     """Documents that a macro takes a local buffer."""
 
 
@@ -81,13 +104,13 @@ class ptr:
     """The annotation of a raw pointer, with or without a call."""
 
     def __init__(self, dtype: Any = None, storage_scope: str = "global", *, is_size_var: bool = False) -> None:
-        self.dtype = DType("handle")
+        self.dtype, self.scope = DType("handle"), storage_scope
 
 
 class Ref:
     """Marks a macro's parameter as passed by reference: assigning to it stores."""
 
-    def __class_getitem__(cls, key: Any) -> Any:
+    def __class_getitem__(cls, _key: Any) -> Any:
         return cls
 
 
@@ -124,12 +147,12 @@ def empty(*shape: Any, dtype: Any = "float32") -> BufferValue:
     return current().add_output(annotation)
 
 
-def match_buffer(
-    param: Any, shape: Any, dtype: Any = "float32", data: Any = None, strides: Any = None, **_: Any
-) -> Any:
-    """Makes the pointer parameter `param` a tensor parameter."""
+def match_buffer(param: Any, shape: Any, dtype: Any = "float32", data: Any = None, *details: Any, **named: Any) -> Any:
+    """Makes the pointer parameter `param` a tensor parameter. The other arguments are those of `T.Buffer`."""
+    if data is not None:
+        raise KernelValueError("T.match_buffer takes no data, since that is its parameter")
     tracer = current()
     for name, value in tracer.params.items():
         if value is param and isinstance(param, Var) and param.dtype == "handle":
-            return tracer.declare(name, Buffer(shape, dtype, strides=strides), tracer.take_name(name))
+            return tracer.declare(name, Buffer(shape, dtype, None, *details, **named), tracer.take_name(name))
     raise KernelTypeError(f"T.match_buffer needs a pointer parameter, but got {param!r}")

@@ -13,6 +13,7 @@ from tilelang.language.buffer import Buffer, BufferLoad, Pointer, as_access, as_
 from tilelang.language.context import current
 from tilelang.language.dtypes import dtype as DType
 from tilelang.language.expr import PrimExpr, apply, is_static, operation, static_int, to_ir, typed
+from tilelang.language.hints import one_of
 from tilelang.language.loops import serial
 from tilelang.language.scalars import reinterpret
 
@@ -99,6 +100,30 @@ stg32, stg64, stg128 = (_store("stg", bits) for bits in (32, 64, 128))
 sts32, sts64, sts128 = (_store("sts", bits) for bits in (32, 64, 128))
 
 
+def _prefetch(addr: Any, kind: str) -> None:
+    element = as_element(addr, "what is prefetched")
+    scope = element.buffer.scope()
+    if scope == "global":
+        current().call("prefetch", element.span().bounds, kind=kind)
+    elif scope not in ("local", "local.var") or kind.startswith("evict"):  # a local buffer is meant for registers
+        raise KernelValueError(f"this prefetch needs global memory, but {element.buffer.name} is in {scope}")
+
+
+def prefetch_l1(addr: Any) -> None:
+    """Asks for the cache line of an element to be brought into L1. The element need not exist."""
+    _prefetch(addr, "l1")
+
+
+def prefetchu_l1(addr: Any) -> None:
+    """`prefetch_l1` into the uniform cache."""
+    _prefetch(addr, "uniform")
+
+
+def prefetch_l2(addr: Any, eviction_policy: str | None = None) -> None:
+    """Asks for the cache line of an element to be brought into L2, as "evict_normal" or "evict_last" if given."""
+    _prefetch(addr, one_of(eviction_policy, ("evict_normal", "evict_last"), "eviction_policy") or "l2")
+
+
 def dp4a(A: Any, B: Any, C: Any) -> None:
     """Adds the dot product of four int8 pairs to an int32. Each argument names its first element."""
     a, b, c = as_element(A, "A"), as_element(B, "B"), as_element(C, "C")
@@ -176,6 +201,8 @@ def ptx_mma(
         raise UnsupportedError(f"T.ptx_mma supports plain row-by-column products like m16n8k16, not {shape}")
     m, n, k = map(int, sizes.groups())
     a, b, c = (DType(_MMA_TYPES.get(name, name)) for name in (A_dtype, B_dtype, C_dtype))
+    if DType(_MMA_TYPES.get(dtype, dtype)).with_lanes(1) not in (c, "handle", "void"):
+        raise KernelValueError(f"T.ptx_mma is given the result type {dtype}, but accumulates in {c}")
     runs = [
         _run_of(as_region(data, "an operand").buffer.access_ptr("rw", offset=index), elements * each.bits // 32)
         for data, index, elements, each in (

@@ -25,11 +25,16 @@ from tilelang.language.expr import (
 )
 
 
+def _as(dtype: Any, result: PrimExpr) -> PrimExpr:
+    """TVM's script gives each call its result's `dtype`."""
+    return result if dtype is None else result.astype(dtype)
+
+
 def _function(name: str, doc: str, count: int = 1, op: str | None = None, **attrs: Any) -> Callable[..., PrimExpr]:
     def function(*operands: Any, dtype: Any = None, span: Any = None) -> PrimExpr:
         if len(operands) != count:
             raise KernelTypeError(f"T.{name} takes {count} operands, but is given {len(operands)}")
-        return apply(op or name, *operands, **attrs)
+        return _as(dtype, apply(op or name, *operands, **attrs))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
@@ -94,6 +99,17 @@ def align_up(x: Any, y: Any) -> PrimExpr:
 def clamp(dst: Any, min_val: Any, max_val: Any) -> PrimExpr:
     """`dst`, brought within the limits. NaN gives `min_val`."""
     return min(max(dst, min_val), max_val)
+
+
+def clamp_symmetric(x: Any, limit: Any) -> PrimExpr:
+    """`x`, brought within -`limit` and `limit`, which is positive. It keeps the sign of zero, and either NaN."""
+    x = shared_value(x)
+    element = x.dtype.with_lanes(1)
+    if element not in ("float16", "bfloat16", "float32"):
+        raise KernelTypeError(f"T.clamp_symmetric takes float16, bfloat16 or float32, but is given {x.dtype}")
+    if isinstance(limit, Operators) and limit.dtype.with_lanes(1) != element:
+        raise KernelTypeError(f"T.clamp_symmetric needs a limit of {element}, like its value, not of {limit.dtype}")
+    return apply("copysign", apply("min", abs(x), wrap(typed(limit, element)), propagate_nan=True), x)
 
 
 def pow(x: Any, y: Any, span: Any = None) -> PrimExpr:
@@ -194,7 +210,7 @@ def Broadcast(value: Any, lanes: int, span: Any = None) -> PrimExpr:
     return value.astype(value.dtype.with_lanes(static_int(lanes, "a lane count")))
 
 
-def extract_lane(vector: Any, lane: int) -> PrimExpr:
+def extract_lane(vector: Any, lane: int, span: Any = None) -> PrimExpr:
     """One lane of a vector."""
     if not isinstance(vector, Operators):
         raise KernelTypeError(f"extract_lane expects a PrimExpr, but got {vector!r}")
@@ -277,7 +293,7 @@ def _approximate(op: str) -> Callable[..., PrimExpr]:
         given = DType(to_ir(x).type)
         if not given.is_float() or given.bits < 16:
             raise KernelTypeError(f"T.__{op} only supports floating-point inputs, but got {given}")
-        return apply(op, x, approximate=True)
+        return _as(dtype, apply(op, x, approximate=True))
 
     function.__name__ = function.__qualname__ = f"__{op}"
     function.__doc__ = f"`{op}`, approximately."
@@ -299,7 +315,7 @@ def sigmoid(x: Any, dtype: Any = None) -> PrimExpr:
     x = wrap(to_ir(x))
     wide = x.astype("float32") if x.dtype.bits < 32 or not x.dtype.is_float() else x
     result = 1 / (1 + exp(-wide))
-    return result.astype(x.dtype) if x.dtype.is_float() else result
+    return _as(dtype, result.astype(x.dtype) if x.dtype.is_float() else result)
 
 
 def round(x: Any, rounding_mode: str = "ties-to-even", span: Any = None, dtype: Any = None) -> PrimExpr:
@@ -307,7 +323,7 @@ def round(x: Any, rounding_mode: str = "ties-to-even", span: Any = None, dtype: 
     modes = {"ties-to-even": "round_even", "ties-away-from-zero": "round_away"}
     if rounding_mode not in modes:
         raise KernelValueError(f"Invalid rounding mode {rounding_mode!r}: the modes are {' and '.join(modes)}")
-    return apply(modes[rounding_mode], x)
+    return _as(dtype, apply(modes[rounding_mode], x))
 
 
 def _ieee(name: str, op: str, count: int, doc: str) -> Callable[..., PrimExpr]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from tilelang.errors import CompileError
+from tilelang.errors import CompileError, UnsupportedError
 from tilelang.language.context import current
-from tilelang.language.expr import PrimExpr, shared_value, to_ir
+from tilelang.language.expr import PrimExpr, shared_value, to_ir, typed, wrap
 from tilelang.language.loops import Loop
+from tilelang.language.plain_frames import PlainBlock
 
 
 class Branch:
@@ -17,10 +19,12 @@ class Branch:
         self.condition = condition
 
     def __enter__(self) -> None:
+        self._block = PlainBlock(sys._getframe(1))
         current().open_if(self.condition)
 
     def __exit__(self, error_type: Any, *_: Any) -> None:
         if error_type is None:
+            self._block.check(current().scopes[-1])
             current().close()
 
 
@@ -54,6 +58,12 @@ class Then(_Marker):
         if not frames or not isinstance(frames[-1], If):
             raise CompileError(f"T.{type(self).__name__} must stand directly under T.If")
         super().__enter__()
+        self._block = PlainBlock(sys._getframe(1))
+
+    def __exit__(self, error_type: Any, *_: Any) -> None:
+        super().__exit__(error_type)
+        if error_type is None:
+            self._block.check(current().scopes[-1])
 
 
 class Else(Then):
@@ -61,41 +71,50 @@ class Else(Then):
 
     def __enter__(self) -> None:
         super().__enter__()
+        self._block = PlainBlock(sys._getframe(1))
         current().open_else()
 
 
 def While(condition: Any) -> Loop:
     """`with T.While(condition):` repeats its body."""
 
-    def open_loop(tracer: Any, names: Any) -> None:
+    def open_loop(tracer: Any, _names: Any) -> None:
         tracer.builder.open_while()
         tracer.enter("loop")
-        tracer.builder.test_while(to_ir(condition))
+        tracer.builder.test_while(condition.written if isinstance(condition, PrimExpr) else to_ir(condition))
 
     return Loop(open_loop)
 
 
 class attr(_Marker):
-    """`with T.attr(node, key, value):` is its body. Only a `T.comm_reducer` as `node` has a meaning.
+    """`with T.attr(node, key, value):` is its body.
 
-    The hint "async_scope" needs none: the compiler chooses which copies are asynchronous, and awaits those itself.
+    "reduce_scope" puts a `T.comm_reducer` in force, and "pragma_import_c" imports C++. Other pragmas and "async_scope"
+    need no meaning: the compiler chooses which copies are asynchronous, and awaits those itself.
     """
 
     def __init__(self, node: Any, attr_key: str, value: Any) -> None:
+        if attr_key not in ("reduce_scope", "async_scope") and not attr_key.startswith("pragma_"):
+            raise UnsupportedError(f"T.attr with the key {attr_key!r} is unsupported")
+        if attr_key == "pragma_import_c":
+            current().import_source(value)
         self.node = node
 
 
 def evaluate(value: Any) -> None:
     """Runs `value` for its effect."""
     if isinstance(value, PrimExpr):
-        current().builder.evaluate(value.ir)
+        current().builder.evaluate(value.written)
 
 
-def let(v: Any, value: Any) -> None:
-    """Gives its value to a symbol made by `T.int32()` or the like."""
+def let(v: Any, value: Any, body: Any = None) -> Any:
+    """Gives its value to a symbol made by `T.int32()` or the like, and returns `body`, which may use it."""
     current().builder.define(to_ir(v), to_ir(value))
+    return wrap(body.written) if isinstance(body, PrimExpr) else body
 
 
-def bind(value: Any, type_annotation: Any = None) -> PrimExpr:
-    """`value`, evaluated here, once."""
-    return shared_value(value, always=True)
+def bind(value: Any, type_annotation: Any = None, *, var: Any = None) -> PrimExpr:
+    """`value`, evaluated here, once, as the dtype `type_annotation` and in the symbol `var`, if they are given."""
+    if type_annotation is not None:
+        value = wrap(typed(value, getattr(type_annotation, "dtype", type_annotation)))
+    return shared_value(value, always=True) if var is None else let(var, value, var)

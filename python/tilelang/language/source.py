@@ -11,6 +11,8 @@ from typing import Any
 
 from tilelang.language.source_text import NoSourceError, source_lines
 
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+
 
 @functools.lru_cache(maxsize=256)
 def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
@@ -21,7 +23,7 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef):
             found[node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno] = node
-        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for field in _BLOCKS:
             pending += getattr(node, field, ())
     return found
 
@@ -88,7 +90,8 @@ def own_statements(body: list[Any]) -> Iterator[ast.stmt]:
     for node in body:
         yield node
         if not isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-            yield from own_statements([*getattr(node, "body", ()), *getattr(node, "orelse", ())])
+            for field in _BLOCKS:
+                yield from own_statements(getattr(node, field, []))
 
 
 def last_name(node: Any) -> str | None:

@@ -11,17 +11,10 @@ from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.buffer import Buffer, BufferLoad, as_access, as_buffer, as_region, tile
 from tilelang.language.context import current
 from tilelang.language.expr import NO_EXPR, irs, is_static, static_int, to_ir, typed
+from tilelang.language.hints import Hints, annotated, one_of
 
-Hints = dict[str, Any] | None
 _EVICTION_POLICIES = ("evict_normal", "evict_first", "evict_last")
 _REDUCTIONS = ("sum", "max", "min", "abssum", "absmax", "bitand", "bitor", "bitxor")
-
-
-def one_of(value: Any, choices: tuple[Any, ...], role: str) -> Any:
-    """`value`, which must be None or among `choices`."""
-    if value is not None and value not in choices:
-        raise KernelValueError(f"{role} must be one of {', '.join(map(str, choices))}, but is {value!r}")
-    return value
 
 
 # ---- Copies ----
@@ -29,7 +22,7 @@ def one_of(value: Any, choices: tuple[Any, ...], role: str) -> Any:
 
 def copy_tile(op: str, src: Any, dst: Any, more: list[Any], annotations: Hints, **options: Any) -> None:
     """One of the IR's copies. Entries of `annotations` override the `options` of the same name."""
-    options.update({key: value for key, value in (annotations or {}).items() if key in options})
+    options = annotated(annotations, **options)
     policy = options.get("eviction_policy")
     policy = _EVICTION_POLICIES[policy] if policy in (0, 1, 2) else policy
     options["eviction_policy"] = one_of(policy, _EVICTION_POLICIES, "eviction_policy")
@@ -84,6 +77,7 @@ def copy(
 
 def transpose(src: Any, dst: Any, annotations: Hints = None) -> None:
     """Copies a tile with its last two axes swapped."""
+    annotated(annotations)
     current().builder.transpose(tile(src, "the source"), tile(dst, "the destination"))
 
 
@@ -100,6 +94,7 @@ def im2col(
     annotations: Hints = None,
 ) -> None:
     """Fills `col` with tile (`nhw_step`, `c_step`) of the patch matrix of the NHWC image `img`."""
+    annotated(annotations)
     image, patches = as_region(img, "img"), as_region(col, "col")
     if len(image.shape) != 4 or len(patches.shape) != 2:
         raise KernelValueError(
@@ -118,13 +113,14 @@ def im2col(
 
 def fill(buffer: Any, value: Any, annotations: Hints = None) -> None:
     """Sets every element of a buffer or a region to `value`."""
+    annotated(annotations)
     dtype = as_buffer(buffer, "what is filled").dtype
     current().builder.fill(tile(buffer, "what is filled"), typed(value, dtype))
 
 
 def clear(buffer: Any, annotations: Hints = None) -> None:
     """Sets every element of a buffer or a region to zero."""
-    fill(buffer, 0)
+    fill(buffer, 0, annotations)
 
 
 # ---- Matrix products ----
@@ -144,13 +140,22 @@ class GemmWarpPolicy(enum.IntEnum):
 
 
 def multiply(
-    a: Any, b: Any, c: Any, clear_accum: Any, metadata: Any, policy: Any, k_pack: int = 1, **flags: Any
+    a: Any,
+    b: Any,
+    c: Any,
+    clear_accum: Any,
+    metadata: Any,
+    policy: Any,
+    annotations: Hints,
+    k_pack: int = 1,
+    **flags: Any,
 ) -> None:
     """One of the IR's matrix products."""
     operands = [tile(a, "A"), tile(b, "B"), tile(c, "C"), to_ir(clear_accum)]
     if not all(map(is_static, flags.values())):
         raise KernelTypeError("whether an operand of T.gemm is transposed must be known at compile time")
     attrs = {"policy": int(one_of(policy, (0, 1, 2), "policy")), **{name: bool(flag) for name, flag in flags.items()}}
+    k_pack = annotated(annotations, k_pack=k_pack)["k_pack"]
     if k_pack in (2, 4):  # a hint for AMD's matrix units
         attrs["k_pack"] = int(k_pack)
     current().builder.gemm([*operands, NO_EXPR if metadata is None else tile(metadata, "E")], attrs)
@@ -173,7 +178,7 @@ def gemm(
 
     It is complete on return whatever `wg_wait` is: the compiler puts the wait before the first use of `C`.
     """
-    multiply(A, B, C, clear_accum, None, policy, k_pack, transpose_a=transpose_A, transpose_b=transpose_B)
+    multiply(A, B, C, clear_accum, None, policy, annotations, k_pack, transpose_a=transpose_A, transpose_b=transpose_B)
 
 
 def gemm_sp(
@@ -192,7 +197,7 @@ def gemm_sp(
 ) -> None:
     """`gemm` with a 2:4 sparse left side: `A_sparse` holds the kept half of each row, and `E` their positions."""
     flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
-    multiply(A_sparse, B, C, clear_accum, E, policy, **flags)
+    multiply(A_sparse, B, C, clear_accum, E, policy, annotations, k_pack, **flags)
 
 
 # ---- Reductions and scans ----
@@ -209,6 +214,7 @@ def reduce(
     annotations: Hints = None,
 ) -> None:
     """Combines `buffer` along `dim` into `out`. Without `clear`, the old `out` counts once."""
+    nan_propagate = annotated(annotations, nan_propagate=nan_propagate)["nan_propagate"]
     nan_propagate = nan_propagate or batch is True  # which was the place of that argument in TileLang 0.1.9
     attrs = {
         "kind": one_of(reduce_type, _REDUCTIONS, "reduce_type"),
@@ -229,7 +235,7 @@ def _reduction(kind: str, result: str) -> Callable[..., None]:
         nan_propagate: bool = False,
         annotations: Hints = None,
     ) -> None:
-        reduce(buffer, out, kind, dim, clear, batch, nan_propagate)
+        reduce(buffer, out, kind, dim, clear, batch, nan_propagate, annotations)
 
     function.__name__ = function.__qualname__ = f"reduce_{kind}"
     function.__doc__ = f"Puts {result} of `buffer` along `dim` in `out`. Without `clear`, the old `out` counts once."
@@ -247,10 +253,11 @@ reduce_bitxor = _reduction("bitxor", "the bitwise exclusive or")
 
 def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: Hints = None) -> None:
     """Puts the sum of the magnitudes of `buffer` along `dim` in `out`."""
-    reduce(buffer, out, "abssum", dim, True)
+    reduce(buffer, out, "abssum", dim, True, batch, annotations=annotations)
 
 
-def _scan(kind: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
+def _scan(kind: str, src: Any, dst: Any, dim: int, reverse: bool, annotations: Hints) -> None:
+    annotated(annotations)
     attrs = {
         "kind": kind,
         "dim": static_int(dim, "dim"),
@@ -261,12 +268,12 @@ def _scan(kind: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
 
 def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Hints = None) -> None:
     """Inclusive running sums along `dim`, in place unless `dst` is given."""
-    _scan("sum", src, dst, dim, reverse)
+    _scan("sum", src, dst, dim, reverse, annotations)
 
 
 def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Hints = None) -> None:
     """Inclusive running maxima along `dim`, in place unless `dst` is given."""
-    _scan("max", src, dst, dim, reverse)
+    _scan("max", src, dst, dim, reverse, annotations)
 
 
 def reducer_init(reducer: Buffer, init: Any = None) -> None:
@@ -280,11 +287,12 @@ def reducer_update(target: Any, value: Any) -> None:
     element = as_access(target, "the target")
     if not isinstance(element, BufferLoad):
         raise KernelTypeError(f"T.reducer_update needs an element, as in {element.buffer.name}[i]")
-    current().builder.update_reducer(element.ir, typed(value, element.dtype))
+    current().builder.update_reducer(element.access, typed(value, element.dtype))
 
 
 def finalize_reducer(reducer: Buffer, dst: Buffer | None = None, batch: int = 1, annotations: Hints = None) -> None:
     """Combines a reducer across threads into the fragment `dst`, or in place."""
+    annotated(annotations)
     if batch < 1:
         raise KernelValueError(f"batch must be >= 1, but is {batch}")
     reducer = as_buffer(reducer, "the reducer")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,18 +15,10 @@ from tilelang.forks import forks_held_off
 from tilelang.language.buffer import Buffer
 from tilelang.language.context import active
 from tilelang.language.dtypes import dtype as DType
-from tilelang.language.expr import PrimExpr, Var, irs, to_ir, typed, wrap
+from tilelang.language.expr import Operators, PrimExpr, Var, irs, is_static, to_ir, typed, wrap
+from tilelang.language.flow import Flow, Place, Scope
+from tilelang.language.objects import Objects
 from tilelang.language.parameters import Tensor, ptr
-
-Place = tuple[str, int, int]
-
-
-class Scope:
-    """A run-time block. The values bound in it end with it."""
-
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
-        self.is_open = True
 
 
 @dataclass
@@ -55,16 +46,19 @@ class _Undeclared:
     def __getattr__(self, attribute: str) -> Any:
         raise AttributeError(f"{self._name}.{attribute} is read before the annotation of {self._name}")
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, _key: Any) -> Any:
         raise CompileError(f"{self._name} is used before its annotation")
 
 
 class Tracer:
     """Collects one function. In the eager style, `constants` gives each `T.const` its value."""
 
+    has_stand_ins = False  # whether symbols stand for what will be Python ints, so that the trace is thrown away
+
     def __init__(self, place: Place, constants: dict[str, Any] | None = None) -> None:
         self.builder = _core.Builder()
-        self.scopes = [Scope("function")]
+        self.flow = Flow()
+        self.scopes, self.objects = self.flow.scopes, Objects(self.flow)
         self.params: dict[str, Buffer | Var] = {}
         self.undeclared: set[str] = set()  # parameters that await an annotation in the body
         self.outputs: list[Buffer] = []
@@ -73,11 +67,11 @@ class Tracer:
         self.launch: Launch | None = None
         self.attrs: dict[str, Any] = {}
         self.may_alias: list[Buffer] = []
+        self.host_mapped: list[Buffer] = []
         self.pass_configs: dict[str, Any] = {}
         self.compile_flags: list[str] = []
         self.frames: list[Any] = []  # the open T.If and T.attr statements
         self.calls: list[Place] = []  # of the macros that have not returned
-        self.stored: list[Buffer] = []  # for each store of an element so far
         self.move_to(place, ())
 
     @contextlib.contextmanager
@@ -104,10 +98,6 @@ class Tracer:
         self.place, self.names = place, names
         self.builder.at(*place)
 
-    def warn(self, text: str) -> None:
-        """Of a likely mistake in the current statement."""
-        logging.getLogger("tilelang").warning("%s:%d: %s", *self.place[:2], text)
-
     def take_name(self, otherwise: str) -> str:
         """The next name that the statement assigns to."""
         name, *rest = self.names or (otherwise,)
@@ -127,7 +117,7 @@ class Tracer:
 
     # ---- Parameters ----
 
-    def constant(self, name: str, dtype: Any) -> Any:
+    def constant(self, name: str, _dtype: Any) -> Any:
         """The value of `T.const(name)`."""
         if self.constants is None:
             raise CompileError("T.const needs an eager @tilelang.jit function", hint="use a Python int or T.dynamic")
@@ -155,7 +145,14 @@ class Tracer:
 
     def declare(self, name: str, annotation: Any, shown_as: str | None = None) -> Buffer | Var:
         """Makes `name` a run-time parameter."""
+        if isinstance(annotation, (Tensor, ptr)) and annotation.scope not in (None, "global"):
+            raise KernelValueError(f"the parameter {name} is in global memory, not in {annotation.scope!r}")
         if isinstance(annotation, Tensor):
+            if not is_static(annotation.elem_offset) or annotation.elem_offset != 0:
+                raise KernelValueError(
+                    f"the parameter {name} cannot have an elem_offset",
+                    hint=f"pass a slice, or write T.Buffer(..., data={name}.data, elem_offset=) in the kernel",
+                )
             self.params[name] = self._tensor(shown_as or name, annotation)
         elif isinstance(annotation, Buffer):
             self.params[name] = self._tensor(name, Tensor(annotation.shape, annotation.dtype))
@@ -180,15 +177,33 @@ class Tracer:
 
     # ---- Blocks ----
 
-    def enter(self, kind: str) -> None:
-        """Opens the scope of a block that the builder has just opened."""
-        self.scopes.append(Scope(kind))
+    def enter(self, kind: str, trips: int | None = None) -> Scope:
+        """Opens the scope of a block that the builder has just opened. `trips` is a loop's, if it is known."""
+        self._settle()
+        return self.flow.enter(kind, trips)
+
+    def _settle(self) -> None:
+        if self.objects.mentions:
+            self.objects.settle()
 
     def _leave(self) -> None:
-        scope = self.scopes.pop()
-        scope.is_open = False
+        self._settle()
+        scope = self.flow.leave()
+        if scope.is_abandoned:
+            raise CompileError(
+                "an undecorated function left a run-time loop early, by `break` or `return`",
+                hint="decorate it with @T.macro, or call T.loop_break()",
+            )
         if scope.kind == "kernel":
             self.launch = None
+
+    def jump(self, op: str) -> None:
+        """A run-time "break_loop" or "continue_loop"."""
+        self._settle()
+        loop = self.flow.jump(op)
+        if loop is not None and loop.completed is not None and op == "break_loop":
+            loop.completed.assign(False)
+        self.call(op)
 
     def close(self) -> None:
         """Ends the innermost block."""
@@ -202,18 +217,22 @@ class Tracer:
 
     def open_else(self) -> None:
         """Goes on to the other side of the open branch."""
-        self._leave()
+        self._settle()
+        self.flow.enter_else()
         self.builder.open_else()
-        self.enter("branch")
 
     def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> PrimExpr:
         """`then() if condition else otherwise()`, where either may add statements."""
+
+        def arm_of(value: Any) -> Any:
+            return value.ir if isinstance(value, Operators) else value
+
         self.open_if(condition)
-        first = then()
+        first = arm_of(then())
         self.open_else()
-        arms = (first, otherwise())
+        arms = (first, arm_of(otherwise()))
         self._leave()
-        is_double = any(getattr(arm, "dtype", None) == "float64" for arm in arms)
+        is_double = any(getattr(arm, "dtype", getattr(arm, "type", None)) == "float64" for arm in arms)
         return wrap(self.builder.close_choice(*(typed(arm, "float64") if is_double else to_ir(arm) for arm in arms)))
 
     def enter_kernel(self, launch: Launch) -> None:

@@ -6,9 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tilelang.errors import CompileError, KernelTypeError, KernelValueError
+from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.allocate import alloc_var
-from tilelang.language.buffer import as_element
 from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr, apply, is_static, operation, shared_value, static_int, to_ir, typed, wrap
 from tilelang.language.kernel import current_launch
@@ -151,15 +150,19 @@ def shfl_down(value: Any, delta: Any, width: Any = WARP_SIZE, mask: Any = ALL_LA
     return _shuffle("down", value, delta, width, mask)
 
 
+def tvm_warp_shuffle(mask: Any, value: Any, warp_id: Any, width: Any, warp_size: Any) -> PrimExpr:
+    """An older spelling of `shfl_sync`."""
+    return _shuffle("index", value, warp_id, width, mask)
+
+
 def _mask_first(kind: str) -> Callable[..., PrimExpr]:
-    def function(mask: Any, value: Any, lane: Any, width: Any, warp_size: Any) -> PrimExpr:
+    def tvm_warp_shuffle(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> PrimExpr:
         """An older spelling of a shuffle, with the mask first."""
-        return _shuffle(kind, value, lane, width, mask)
+        return _shuffle(kind, value, offset, width, mask)
 
-    return function
+    return tvm_warp_shuffle
 
 
-tvm_warp_shuffle = _mask_first("index")
 tvm_warp_shuffle_up = _mask_first("up")
 tvm_warp_shuffle_down = _mask_first("down")
 tvm_warp_shuffle_xor = _mask_first("xor")
@@ -245,24 +248,3 @@ warp_reduce_max = _warp_reduction("max", "max")
 warp_reduce_min = _warp_reduction("min", "min")
 warp_reduce_bitand = _warp_reduction("bitand", "bit_and")
 warp_reduce_bitor = _warp_reduction("bitor", "bit_or")
-
-
-class comm_reducer:
-    """How `tvm_thread_allreduce` combines two values."""
-
-    def __init__(self, combiner: Callable[[Any, Any], Any], identity: Any) -> None:
-        self.combiner = combiner
-
-
-def tvm_thread_allreduce(count: Any, value: Any, condition: Any, out: Any, *threads: Any, dtype: Any = None) -> None:
-    """Combines `value` along one thread axis into `out`, as the enclosing `T.attr(T.comm_reducer(...), ...)` says."""
-    reducers = [frame.node for frame in current().frames if isinstance(getattr(frame, "node", None), comm_reducer)]
-    if not reducers:
-        raise CompileError('T.tvm_thread_allreduce must stand under T.attr(T.comm_reducer(...), "reduce_scope", ...)')
-    dims = [dim for dim, index in enumerate(current_launch().threads) if any(map(index.same_as, threads))]
-    if len(threads) != 1 or not dims or count != 1 or not (is_static(condition) and condition):
-        raise KernelValueError("T.tvm_thread_allreduce takes one value, the condition True, and one thread index")
-    element = as_element(out, "the result")
-    combined = reducers[-1].combiner(operation("axis", element.dtype, 0), operation("axis", element.dtype, 1))
-    operands = (element.span().bounds, typed(value, element.dtype), typed(combined, element.dtype))
-    current().call("thread_allreduce", *operands, dim=dims[0])

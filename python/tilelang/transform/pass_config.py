@@ -78,6 +78,10 @@ class PassConfigKey(str, enum.Enum):
     TL_LAYOUT_COST_MODEL = "tl.layout_cost_model"
     TL_DISABLE_DYNAMIC_TAIL_SPLIT = "tl.disable_dynamic_tail_split"
     TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
+    TL_CUDA_COMPILER = "tl.cuda_compiler"
+    TL_CPU_PARALLEL = "tl.cpu_parallel"
+    TL_CPU_PARALLEL_MIN_TRIP = "tl.cpu_parallel_min_trip"
+    ARITH_Z3_RLIMIT = "arith.z3_rlimit"
     TL_SIMPLIFY = "tl.Simplify"
     TL_SIMPLIFY_TRANSITIVELY_PROVE_INEQUALITIES = "transitively_prove_inequalities"
     TL_SIMPLIFY_CONVERT_BOOLEAN_TO_AND_OF_ORS = "convert_boolean_to_and_of_ors"
@@ -103,6 +107,9 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     _Key.TL_CONFIG_INDEX_BITWIDTH.value: int,
     _Key.TL_PTXAS_REGISTER_USAGE_LEVEL.value: int,
     _Key.TL_DYNAMIC_ALIGNMENT.value: int,
+    _Key.TL_CPU_PARALLEL_MIN_TRIP.value: int,
+    _Key.ARITH_Z3_RLIMIT.value: int,
+    _Key.TL_CUDA_COMPILER.value: str,
     _Key.TL_PASS_PROFILE_THRESHOLD_MS.value: (int, float),
     _Key.TL_DEVICE_COMPILE_FLAGS.value: (str, list, tuple),
     _Key.TL_LAYOUT_VISUALIZATION_FORMATS.value: (str, list, tuple),
@@ -121,6 +128,7 @@ _CHOICES: dict[str, Any] = {
     _Key.TL_CONFIG_INDEX_BITWIDTH.value: (0, 32, 64),
     _Key.TL_PTXAS_REGISTER_USAGE_LEVEL.value: tuple(range(11)),
     _Key.TL_LAYOUT_COST_MODEL.value: ("register-count", "io-aware"),
+    _Key.TL_CUDA_COMPILER.value: ("nvcc", "nvrtc"),
 }
 # The compiler's switch that a key governs, and the switch's value when the key is true. Later rows win.
 _SWITCHES = {

@@ -90,8 +90,12 @@ def native_pass(name: str) -> Pass:
 
 
 def Simplify(simplify_arguments: bool = False) -> Pass:
-    """Puts indices and conditions in canonical form, and removes dead code. Parameters are always kept."""
-    return native_pass("simplify")
+    """Puts indices and conditions in canonical form, and removes dead code and, if asked, unused tensors."""
+    simplify = native_pass("simplify")
+    if not simplify_arguments:
+        return simplify
+    drop = prim_func_pass(lambda func, _mod, _context: func.without_unused_tensors(), name="tl.DropUnusedTensors")
+    return Sequential([simplify, drop])
 
 
 def InlineIndices() -> Pass:

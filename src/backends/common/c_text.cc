@@ -21,6 +21,15 @@ constexpr std::string_view reserved_words = R"(
   BIG_ENDIAN LITTLE_ENDIAN BYTE_ORDER PDP_ENDIAN FD_SETSIZE NFDBITS NZERO PIPE_BUF MAX_CANON MAX_INPUT WCONTINUED WEXITED WNOHANG
   WNOWAIT WSTOPPED WUNTRACED NDEBUG printf smem)";
 
+// What device and host compilers declare without being asked. Those of <math.h> also come with the suffixes f and l.
+constexpr std::string_view library_functions = R"(
+  main abs labs llabs min max umin umax llmin llmax ullmin ullmax div malloc free memcpy memset memmove memcmp clock clock64
+  time exit abort assert rand select index read write signal acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos
+  cosh cospi erf erfc erfcinv erfcx erfinv exp exp10 exp2 expm1 fabs fdim fdivide floor fma fmax fmin fmod frexp gamma hypot
+  ilogb isfinite isinf isnan j0 j1 jn ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan nearbyint
+  nextafter norm norm3d norm4d normcdf normcdfinv pow rcbrt remainder remquo rhypot rint rnorm round rsqrt saturate scalbln
+  scalbn signbit sin sincos sincospi sinh sinpi sqrt tan tanh tgamma trunc y0 y1 yn)";
+
 // Our helpers' names, and whole families of macros in the headers that imported C++ gets.
 constexpr std::string_view claimed_prefixes[] = {
     "tw_",  "TW_",   "CUDA_", "CUDART", "CU_",      "NV_",  "FP_",      "M_1_",  "M_2_", "M_Ef",    "M_El",
@@ -91,6 +100,15 @@ Names::Names() { reserve_identifiers(reserved_words); }
 
 void Names::reserve_identifiers(std::string_view source) {
   for_each_identifier(source, [&](std::string_view name) { taken_.emplace(name, 0); });
+}
+
+std::string Names::take_for_function(std::string_view wanted) {
+  const std::string name = identifier_like(wanted);
+  bool is_declared = false;
+  for_each_identifier(library_functions, [&](std::string_view known) {
+    is_declared = is_declared || name == known || name == std::string(known) + 'f' || name == std::string(known) + 'l';
+  });
+  return take(is_declared ? name + "_kernel" : name);
 }
 
 std::string Names::take(std::string_view wanted) {

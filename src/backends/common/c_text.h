@@ -22,6 +22,8 @@ class Names {
   void reserve_identifiers(std::string_view source);
   // As close to `wanted` as possible: `acc`, then `acc_1`.
   std::string take(std::string_view wanted);
+  // Likewise. A variable may hide a function of the C library, but an `extern "C"` function may not.
+  std::string take_for_function(std::string_view wanted);
 
  private:
   std::unordered_map<std::string, int> taken_;  // each with the last number that was put after it

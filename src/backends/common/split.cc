@@ -242,7 +242,8 @@ SplitFunction split_kernels(const Function& fn) {
       device.name = kernel->attrs.text("entry");
       device.params = params_of_entry(fn);
     } else {
-      device.name = split.names.take(fn.name + "_kernel");
+      device.name =
+          split.names.take_for_function(kernel->attrs.has("name") ? kernel->attrs.text("name") : fn.name + "_kernel");
       find_params(fn, device);
     }
     Block checked = sizes.before_launch(device);

@@ -85,8 +85,8 @@ def test_local_buffers_vectors_and_fills(on, rng):
     want = z.copy()
     want[0], want[1:3, 9:18], want[3, 5] = 7, 0, 9
     on.run(on.compile(main), x, y, z, 9)
-    wrapped = [np.roll(row, 2 - t % 4)[:4] for t, row in enumerate(x)]
-    assert_array_equal(y, np.hstack([x[:, :4] + x.sum(1, keepdims=True), x[:, 4:] * 2, wrapped, np.full((32, 4), 0.5)]))
+    windows = [np.pad(row, (2, 0))[t % 4 :][:4] for t, row in enumerate(x)]
+    assert_array_equal(y, np.hstack([x[:, :4] + x.sum(1, keepdims=True), x[:, 4:] * 2, windows, np.full((32, 4), 0.5)]))
     assert_array_equal(z, want)
 
 

@@ -87,8 +87,13 @@ def test_where_a_value_narrows(on):
         copy = x + 0
         return T.uint8(copy) + x
 
+    @T.macro
+    def stored_sum(A):
+        A[0] = A[0]
+        return A[0] + A[1]
+
     @T.prim_func
-    def main(A: T.Tensor((2,), "uint8"), Table: T.Tensor((400,), "int32"), Y: T.Tensor((11,), "int32")):
+    def main(A: T.Tensor((2,), "uint8"), Table: T.Tensor((400,), "int32"), Y: T.Tensor((13,), "int32")):
         with T.Kernel(1, threads=1):
             total = A[0] + A[1]
             Y[0] = total
@@ -99,17 +104,17 @@ def test_where_a_value_narrows(on):
             Y[3] = Table[A[0] + A[1]]
             Y[4] = doubled(A[0]) if A[1] > 0 else A[1]
             Y[5] = 256 < A[0] + A[1] < 400
-            Y[6] = A[0] + A[1]
-            Y[7] = A[1] - A[0]
+            Y[6], Y[7] = A[0] + A[1], A[1] - A[0]
             T.fill(Y[8:9], A[0] + A[1])
             Y[9] = 0
             T.atomic_add(Y[9], A[0] + A[1])
             folded = T.uint8(200) + T.uint8(100)
             Y[10] = folded
+            Y[11] = Y[12] = stored_sum(A) + stored_sum(A)
 
-    y = np.zeros(11, "int32")
+    y = np.zeros(13, "int32")
     on.run(on.compile(main), np.uint8([200, 100]), np.arange(400, dtype="int32"), y)
-    assert y.tolist() == [44, -112, 44, 300, 400, 1, 300, -100, 300, 300, 44]
+    assert y.tolist() == [44, -112, 44, 300, 400, 1, 300, -100, 300, 300, 44, 600, 600]
 
 
 def test_a_shuffle_moves_the_full_value(on):

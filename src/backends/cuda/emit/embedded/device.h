@@ -219,6 +219,20 @@ TW_FN void tw_cp_async_arrive(unsigned barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+TW_FN void tw_prefetch_l1(const void* address) { asm volatile("prefetch.L1 [%0];" ::"l"(address)); }
+
+TW_FN void tw_prefetch_uniform(const void* address) { asm volatile("prefetchu.L1 [%0];" ::"l"(address)); }
+
+TW_FN void tw_prefetch_l2(const void* address) { asm volatile("prefetch.L2 [%0];" ::"l"(address)); }
+
+TW_FN void tw_prefetch_l2_normal(const void* address) {
+  asm volatile("prefetch.global.L2::evict_normal [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
+TW_FN void tw_prefetch_l2_last(const void* address) {
+  asm volatile("prefetch.global.L2::evict_last [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
 TW_FN void tw_prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
 TW_FN void tw_bulk_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
