@@ -181,13 +181,17 @@ bool is_same(nb::handle expected, nb::handle actual, nb::handle matcher) {
   return is_value && expected.equal(actual);
 }
 
-// Python code that runs meanwhile may replace the list's items, so each is held while it is tested.
+// Python code that runs meanwhile may replace the list's items, so a guard's fields are held while it is tested.
 bool unchanged(const nb::list& guards, nb::handle missing, nb::handle matcher) {
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(guards.ptr()); ++i) {
-    const nb::object guard = nb::borrow(PyList_GET_ITEM(guards.ptr(), i));
-    const auto field = [&](int index) { return PyList_GET_ITEM(guard.ptr(), index); };
-    const nb::object expected = nb::borrow(field(3));
-    const nb::object actual = read(static_cast<Kind>(PyLong_AsLong(field(0))), field(1), field(2), missing);
+    PyObject* const* fields = PySequence_Fast_ITEMS(PyList_GET_ITEM(guards.ptr(), i));
+    const auto kind = static_cast<Kind>(PyLong_AsLong(fields[0]));
+    if (kind == Kind::global || kind == Kind::cell) {  // the usual case, which runs no Python code
+      PyObject* found = kind == Kind::cell ? PyCell_GET(fields[1]) : PyDict_GetItemWithError(fields[1], fields[2]);
+      if ((found != nullptr ? found : missing.ptr()) == fields[3]) continue;
+    }
+    const nb::object owner = nb::borrow(fields[1]), key = nb::borrow(fields[2]), expected = nb::borrow(fields[3]);
+    const nb::object actual = read(kind, owner, key, missing);
     if (!is_same(expected, actual, matcher)) return false;
   }
   return true;

@@ -20,6 +20,7 @@ from tilelang.jit.kernel_names import Entry, enter_graph, find
 from tilelang.jit.torch_shapes import empty_outputs
 from tilelang.utils import frameworks
 
+_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # new in torch 2.7
 _READ, _WRITTEN, _INT, _UNSIGNED, _BOOL, _FLOAT, _NONE = "rwiubfn"
 _ARGUMENTS = "str kernel, str definition, str order, bool validate, Tensor[] reads, SymInt[] ints, float[] floats"
 
@@ -92,7 +93,7 @@ def call(entry: Entry, args: Sequence[Any], validate: bool) -> Any:
     params = [index for index in range(len(entry.written)) if index not in entry.outputs]
     if len(args) != len(params):
         raise ArgumentError(f"Kernel expected {len(params)} inputs, but {len(args)} are provided.")
-    may_be_saved = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    may_be_saved = _is_exporting() or torch.jit.is_tracing()
     head = enter_graph(entry), entry.definition if may_be_saved else ""
     order, lists = _sorted(entry, params, args)
     if entry.outputs and lists[_READ] and not lists[_WRITTEN]:

@@ -203,6 +203,62 @@ def test_attributes_of_every_kind(untranslated):
     default_scale.__defaults__[0].scale = 2.0
 
 
+@pytest.mark.parametrize("size", [None, 4])
+def test_settings_that_a_cache_or_a_thread_holds(untranslated, size, monkeypatch):
+    settings, gain = functools.lru_cache(size)(lambda: Box(scale=2.0)), functools.lru_cache(size)(global_scale)
+    follows(lambda: settings().scale, lambda: setattr(settings(), "scale", 3.0))
+    gain()
+    follows(lambda: gain(), lambda: (monkeypatch.setattr(THIS, "SCALE", 3.0), gain.cache_clear()))
+    local = threading.local()
+    local.scale = 2.0
+    follows(lambda: [local][0].scale, setter(local, "scale"))
+
+
+def test_a_method_or_a_function_is_replaced(untranslated):
+    class Layer:
+        def gain(self):
+            return 2
+
+    def read():
+        return layer.gain()
+
+    def reloaded():
+        return 2
+
+    layer = Layer()
+    follows(read, lambda: setattr(layer, "gain", lambda: 3))
+    layer = Layer()
+    follows(read, lambda: setattr(Layer, "gain", lambda self: 3))
+    follows(reloaded, lambda: setattr(reloaded, "__code__", (lambda: 3).__code__))
+
+
+@pytest.mark.parametrize("taken", [[sys.settrace], [sys.settrace, sys.setprofile]])
+def test_under_a_debugger_and_a_profiler(untranslated, monkeypatch, taken):
+    def hook(frame, event, argument):
+        return None
+
+    before = sys.gettrace(), sys.getprofile()
+    try:
+        for install in taken:
+            install(hook)
+        follows(lambda: global_scale(), lambda: monkeypatch.setattr(THIS, "SCALE", 3.0))
+        assert [sys.gettrace(), sys.getprofile()].count(hook) == len(taken)
+    finally:
+        sys.settrace(before[0]), sys.setprofile(before[1])
+
+
+def test_a_function_that_did_not_run_is_not_followed(untranslated):
+    box = Box(scale=2.0, step=0)
+
+    def log():
+        print(box.step)
+
+    def read(verbose=False):
+        return log() if verbose else box.scale
+
+    follows(read, setter(box, "scale"), unrelated=lambda: setattr(box, "step", box.step + 1))
+
+
 def test_items_of_containers(untranslated):
     for table in ({"a": 2}, collections.OrderedDict(a=2), collections.UserDict(a=2), collections.ChainMap({"a": 2})):
         follows(lambda: table["a"], lambda: table.update(a=3))

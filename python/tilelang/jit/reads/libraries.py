@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
 from types import BuiltinFunctionType, FunctionType
@@ -16,6 +17,8 @@ HELD_IN = {
     "_Environ": ("_data",),
     "UserDict": ("data",),
     "UserList": ("data",),
+    "WeakKeyDictionary": ("data",),
+    "WeakValueDictionary": ("data",),
     "ChainMap": ("maps",),
     "RawConfigParser": ("_sections", "_defaults"),
     "partial": ("func", "args", "keywords"),
@@ -29,6 +32,8 @@ HELD_IN = {
 }
 # The attributes of a torch.nn.Module that are not in its own dict.
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+
+CACHED_FUNCTION = type(functools.cache(len))
 
 # Functions of no arguments that tell a setting of the process or the thread.
 _TORCH_SETTINGS = frozenset(
@@ -55,6 +60,13 @@ def is_library(module: Any) -> bool:
 def is_opaque(cls: type) -> bool:
     """Whether its instances hold nothing of the user's that a kernel could depend on."""
     return str(cls.__module__).partition(".")[0] in ("tilelang", "logging")
+
+
+def remembered_by(cached: Any) -> tuple[dict[Any, Any], list[Any]]:
+    """The table of a function under `functools.lru_cache`, and the results in it. Only the collector is shown these."""
+    parts = [part for part in gc.get_referents(cached) if part is not vars(cached) and part is not cached.__wrapped__]
+    table = next(part for part in reversed(parts) if type(part) is dict)
+    return table, [*table.values(), *(part for part in parts if part is not table and not isinstance(part, type))]
 
 
 def is_setting(function: Any) -> bool:

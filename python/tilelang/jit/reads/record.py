@@ -42,11 +42,12 @@ class Reads:
         finally:
             guards = walk.finish() | self._by_address
             if changed := [at for at, guard in guards.items() if not guard.holds()]:
-                shared, walk = walk.shared, Walk(start, walk.tensors.values())  # a changed place may lead to new ones
+                shared = walk.places.shared
+                walk = Walk(start, walk.places.tensors.values())  # a changed place may lead to new ones
                 guards = _after_changes(guards, changed, shared, walk)
-            for state in walk.tensors.values():
+            for state in walk.places.tensors.values():
                 tensors.tighten(state)
-            self._tensors = list({id(state): state for state in (*self._tensors, *walk.tensors.values())}.values())
+            self._tensors = list(dict.fromkeys([*self._tensors, *walk.places.tensors.values()]))
             self._by_address |= guards
             self._guards[:] = self._by_address.values()
 
@@ -61,6 +62,6 @@ def _after_changes(
         if kind in (GLOBAL, CELL, ATTRIBUTE) and walk.assigned.isdisjoint((key, "*")):
             result[at] = never(key)  # another thread did it, and the trace may have seen either value
         else:
-            guard[3] = walk.expected(_core.read_place(kind, owner, key, MISSING))
+            guard[3] = walk.places.expected(_core.read_place(kind, owner, key, MISSING))
             followed[at] = result[at] = guard
     return result

@@ -109,14 +109,19 @@ class Usage:
             if name in ("LOAD_GLOBAL", "LOAD_NAME"):
                 roots.add(value)
             elif name == "IMPORT_NAME" and value:
-                self.imports.append((value, value, None))
-                roots.add(value)
+                self._import_whole(value)
             elif name in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"):
                 self.assigned.add(value)
         self.loose |= self._compiled_names
         self.is_reflective = not _REFLECTIVE.isdisjoint(self._compiled_names)
         for root in roots:
             self.uses[root].add(Use((), Fate.ESCAPES))
+
+    def _import_whole(self, module: str) -> None:
+        """An import whose module is not followed any further."""
+        self.imports.append((module, module, None))
+        self.locals.add(module)
+        self.uses[module].add(Use((), Fate.ESCAPES))
 
     # ---- Paths ----
 
@@ -137,6 +142,8 @@ class Usage:
         if getattr(node.func, "attr", None) == "get" and (key := _constant(node.args[0])) is not None:
             self._visit_all(node.args[1:])
             return node.func.value, Step(False, key)  # type: ignore[attr-defined]
+        if getattr(node.func, "id", None) == "len":
+            return node.args[0], Step(True, "__len__")
         is_lookup = getattr(node.func, "id", None) in ("getattr", "hasattr") and len(node.args) > 1
         if is_lookup and isinstance(name := _constant(node.args[1]), str):
             self._visit_all(node.args[2:])
@@ -166,6 +173,8 @@ class Usage:
         callee, name = self._read(node.func, Fate.CALLED), last_name(node.func)
         if name in ("setattr", "__setattr__"):
             self.assigned.add("*")
+        if name in ("import_module", "__import__") and node.args and isinstance(module := _constant(node.args[0]), str):
+            self._import_whole(module)
         self.is_reflective |= name == "attrgetter"
         for position, argument in enumerate(node.args):
             if position == 0 and (name == "isinstance" or name in _REFLECTIVE):

@@ -6,46 +6,28 @@ guarded. Of an escaped object, so is each attribute whose name any function read
 
 from __future__ import annotations
 
-import array
-import collections
-import contextvars
-import functools
 import importlib.util
 import os
 import sys
+import threading
 import types
-import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from tilelang import _core
+from tilelang.jit.reads import libraries
 from tilelang.jit.reads.calls import EVERY, Label, label_of
-from tilelang.jit.reads.guard import (
-    ATTRIBUTE,
-    CELL,
-    CONTENTS,
-    GLOBAL,
-    ITEM,
-    MISSING,
-    RESULT,
-    Guard,
-    address,
-    followed,
-    never,
-)
-from tilelang.jit.reads.libraries import HELD_IN, MODULE_TABLES, is_library, is_opaque, is_setting
+from tilelang.jit.reads.guard import ATTRIBUTE, CELL, CONTENTS, GLOBAL, ITEM, MISSING, RESULT, Guard, never
+from tilelang.jit.reads.objects import definitions, elements, getters, is_users, only_writes, own_dict
+from tilelang.jit.reads.places import ATOMS, Places, is_constant
 from tilelang.jit.reads.tensors import LAYOUT_ATTRIBUTES, TensorState, is_tensor, is_torch
 from tilelang.jit.reads.usage import Fate, Step, Use, attributes_in, usage_of
 from tilelang.language.function import Macro
 
-_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), range, object})
-_COLLECTIONS = (set, collections.deque, bytearray, array.array)
-_ONLY_WRITE = frozenset({"append", "appendleft", "extend", "insert", "add", "update", "discard", "clear"})
-# Special methods that nothing calls on an object which exists already, short of copying or debugging it.
-_NOT_CALLED = frozenset({"__init__", "__new__", "__post_init__", "__del__", "__init_subclass__", "__repr__"})
 _PLAIN_DESCRIPTORS = (FunctionType, classmethod, staticmethod, types.MemberDescriptorType, Macro)
-_MOST_PLACES = 20_000  # objects can make up new attributes without end, as mocks do
+_MOST_CACHED = 16
+_MOST_VALUES = 100_000  # objects can make up new attributes without end, as mocks do
 
 
 class Start(NamedTuple):
@@ -58,38 +40,12 @@ class Start(NamedTuple):
     ran: set[Label]  # the functions that the traces of this one have run; a walk adds to it
 
 
-def _is_users(value: Any) -> bool:
-    if isinstance(value, FunctionType):
-        return not is_library(value.__globals__.get("__name__"))
-    return not is_library(value.__name__ if isinstance(value, ModuleType) else value.__module__)
-
-
-def _own_dict(value: Any) -> Any:
-    try:
-        return object.__getattribute__(value, "__dict__")
-    except (AttributeError, TypeError):
-        return {}
-
-
-def _definitions(classes: Iterable[type], name: str) -> list[tuple[type, Any]]:
-    return [(cls, vars(cls)[name]) for cls in classes if name in vars(cls)]
-
-
-def _items(mapping: Mapping[Any, Any]) -> tuple[Any, ...]:
-    return tuple(mapping.items())
-
-
-def _referent(reference: weakref.ref[Any]) -> int:
-    return id(reference())
-
-
 class Walk:
     """Makes the guards of one trace. `tensors` are those that earlier walks found."""
 
     def __init__(self, start: Start, tensors: Iterable[TensorState]) -> None:
-        self.shared: dict[Hashable, Guard] = {}  # those in `followed` that held when their places were reached
-        self.tensors = {id(state.latest()): state for state in tensors}
-        self._guards: dict[Hashable, Guard] = {}
+        self.places = Places(tensors, start.tensors)
+        self._guard = self.places.guard
         self._ran = start.ran
         self._dormant: dict[Label, list[tuple[Any, ...]]] = {}  # what to do if a function runs
         self.assigned: set[str] = set()
@@ -100,7 +56,7 @@ class Walk:
         self._optional: set[str] = set()
         self._escaped: list[tuple[Any, set[str]]] = []  # each with the attributes that have been looked for
         self._is_reflective = False
-        self._placed = set(map(id, start.tensors))  # the tensors that something tests
+        self._caches: list[Any] = []
 
         function = start.function
         if isinstance(function, FunctionType) and not hasattr(function, "__wrapped__"):
@@ -122,10 +78,11 @@ class Walk:
 
     def finish(self) -> dict[Hashable, Guard]:
         """The guards, by their addresses."""
-        for state in list(self.tensors.values()):
-            if (tensor := state.latest()) is not None and id(tensor) not in self._placed:
-                self._guard(ITEM, {"tensor": tensor}, "tensor")  # it is in a place that cannot change, as a default is
-        return self._guards
+        while self._caches:  # last, since the trace may have filled them
+            self._pending.append((self._read_cache, self._caches.pop()))
+            self._advance()
+        self.places.guard_other_tensors()
+        return self.places.guards
 
     def _advance(self) -> None:
         while self._pending:
@@ -134,21 +91,15 @@ class Walk:
             for value, tried in self._escaped:
                 self._attempt(self._read_escaped, value, tried)
 
-    def state_of(self, tensor: Any) -> TensorState:
-        state = self.tensors.get(id(tensor))
-        if state is None or state.latest() is not tensor:
-            state = self.tensors[id(tensor)] = TensorState(tensor)
-        return state
-
     def _attempt(self, action: Callable[..., None], *operands: Any) -> None:
         """An object may refuse to be looked at. The function is then traced at each call, which is slow but right."""
         try:
             action(*operands)
         except Exception as error:
-            self._guards["refusal"] = never(f"whose value cannot be watched ({error!r})")
+            self.places.guards["refusal"] = never(f"that cannot be watched ({error!r})")
 
     def _later(self, key: Hashable, action: Callable[..., None], *operands: Any) -> None:
-        if len(self._seen) > _MOST_PLACES:
+        if len(self._seen) > _MOST_VALUES:
             self._pending.clear()
             self._escaped.clear()
             raise OverflowError("it leads to too many others")
@@ -162,23 +113,6 @@ class Walk:
         else:
             self._dormant.setdefault(label, []).append((self._later, key, action, *operands))
 
-    def expected(self, value: Any) -> Any:
-        if type(value) is tuple:
-            return value if _ATOMS.issuperset(map(type, value)) else tuple(map(self.expected, value))
-        if type(value) in _ATOMS or not is_tensor(value):
-            return value
-        self._placed.add(id(value))
-        return self.state_of(value)
-
-    def _guard(self, kind: int, owner: Any, key: Any = None) -> Any:
-        """Guards a place, and gives its value."""
-        value, at = _core.read_place(kind, owner, key, MISSING), address(kind, owner, key)
-        if at not in self._guards:
-            self._guards[at] = Guard([kind, owner, key, self.expected(value)])
-            if (other := followed.get(at)) and other.holds():
-                self.shared[at] = other
-        return value
-
     # ---- Functions ----
 
     def _function_of(self, value: Any) -> FunctionType | None:
@@ -189,7 +123,7 @@ class Walk:
                 function, {k: v for k, v in captured.items() if k not in usage_of(function).assigned}
             )
             return function if value.__wrapped__ is function else None  # type: ignore[attr-defined]
-        return value if isinstance(value, FunctionType) and _is_users(value) else None
+        return value if isinstance(value, FunctionType) and is_users(value) else None
 
     def _outer_value(self, function: FunctionType, name: str) -> Any:
         """Of a closure variable or a global."""
@@ -222,23 +156,24 @@ class Walk:
     def _call(self, function: FunctionType) -> None:
         defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
         self._when_run(function, ("enter", id(function)), self._enter, function)
+        self._when_run(function, ("code", id(function)), self._guard, ATTRIBUTE, function, "__code__")  # autoreload
         self._when_run(function, ("defaults", id(function)), self._escape, *defaults)
 
     def _bind(self, function: FunctionType, name: str, value: Any) -> None:
         """The variable `name` may have this value."""
-        if type(value) not in _ATOMS:
+        if type(value) not in ATOMS:
             self._when_run(function, (id(function), name, id(value)), self._use_all, function, name, value)
 
     def _use_all(self, function: FunctionType, name: str, value: Any) -> None:
         usage = usage_of(function)
         if name not in usage.uses and name not in usage.locals:  # the *args of a lambda
             self._escape(value)
-        followed: dict[Any, Any] = {}
+        ends: dict[tuple[Step, ...], Any] = {}
         for use in usage.uses.get(name, ()):
-            if use.steps not in followed:
-                followed[use.steps] = self._follow(value, use.steps)
-            if type(followed[use.steps]) not in _ATOMS:
-                self._use(function, use, followed[use.steps])
+            if use.steps not in ends:
+                ends[use.steps] = self._follow(value, use.steps)
+            if not is_constant(ends[use.steps]):
+                self._use(function, use, ends[use.steps])
 
     def _use(self, function: FunctionType, use: Use, value: Any) -> None:
         if use.fate is Fate.NAMED:
@@ -248,10 +183,10 @@ class Walk:
             is_known = root not in usage_of(function).locals
             self._pass(self._follow(self._outer_value(function, root), steps) if is_known else None, slot, value)
         elif use.fate is Fate.REFLECTED and isinstance(value, ModuleType):
-            self._escape_namespace(vars(value) if _is_users(value) else {})
+            self._escape_namespace(vars(value) if is_users(value) else {})
         elif use.fate is not Fate.TESTED:
             self._is_reflective |= use.fate is Fate.REFLECTED
-            if use.fate is Fate.CALLED and "_modules" in _own_dict(value):
+            if use.fate is Fate.CALLED and "_modules" in own_dict(value):
                 self._escape(self._attribute(value, "forward"))
             self._escape(value)
 
@@ -271,7 +206,7 @@ class Walk:
         """The value at the end of a path; `MISSING` if there is none, or only running the user's code would tell."""
         remaining = iter(steps)
         for step in remaining:
-            if type(value) in _ATOMS:
+            if type(value) in ATOMS:
                 self._loose |= attributes_in([step, *remaining])
                 return MISSING
             value = self._attribute(value, step.key) if step.is_attribute else self._item(value, step.key)
@@ -288,61 +223,56 @@ class Walk:
         return MISSING
 
     def _attribute(self, owner: Any, name: str) -> Any:
-        cls, own = type(owner), _own_dict(owner)
+        cls, own = type(owner), own_dict(owner)
         if isinstance(owner, ModuleType) and name in own:
-            is_fixed = not _is_users(owner) and (callable(own[name]) or isinstance(own[name], ModuleType))
+            is_fixed = not is_users(owner) and (callable(own[name]) or isinstance(own[name], ModuleType))
             return own[name] if is_fixed else self._guard(GLOBAL, own, name)
         if is_tensor(owner):
             return self._tensor_attribute(owner, name)
-        if name in _ONLY_WRITE and cls in (list, dict, *_COLLECTIONS):
+        if only_writes(owner, name):
             return MISSING
-        is_class = isinstance(owner, type)
-        found = _definitions([*owner.__mro__, *cls.__mro__] if is_class else cls.__mro__, name)
-        hooks = [("__getattribute__", True), ("__getattr__", not found and name not in own)]
-        getters = [hook for each, applies in hooks if applies for _, hook in _definitions(cls.__mro__, each)]
-        if isinstance(owner, ModuleType) and "__getattr__" in own:
-            self._escape(getter := own["__getattr__"])
-            if self._function_of(getter):
-                self._guard(GLOBAL, own, name)
-                return MISSING
-        descriptor = found[0][1] if found else None
-        if isinstance(descriptor, property | functools.cached_property):  # noqa: TID251
-            if isinstance(descriptor, property) or name not in own:
-                getters.append(descriptor.fget if isinstance(descriptor, property) else descriptor.func)
-        elif hasattr(type(descriptor), "__get__") and _is_users(type(descriptor)):
+        if isinstance(owner, ModuleType) and self._function_of(own.get("__getattr__")):
+            self._escape(own["__getattr__"])
+            return self._guard(GLOBAL, own, name)
+        found = definitions([*owner.__mro__, *cls.__mro__] if isinstance(owner, type) else cls.__mro__, name)
+        descriptor, computing = found[0][1] if found else None, getters(owner, name, found)
+        if hasattr(type(descriptor), "__get__") and is_users(type(descriptor)):
             self._escape(descriptor, owner)
-            getters.append(type(descriptor).__get__)  # type: ignore[union-attr]
-        if getters := [getter for getter in getters if self._function_of(getter)]:
-            return self._users_attribute(owner, name, getters, descriptor)
-
-        if found and not _is_users(found[0][0]) and name not in own and callable(descriptor):
+            computing.append(type(descriptor).__get__)  # type: ignore[union-attr]
+        if computing := list(filter(self._function_of, computing)):
+            return self._users_attribute(owner, name, computing, descriptor)
+        if name in own:
+            is_frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
+            return own[name] if is_frozen else self._guard(ATTRIBUTE, owner, name)
+        if callable(descriptor) and not is_users(found[0][0]):
             return getattr(owner, name, MISSING)  # a library's method
-        value = self._guard(ATTRIBUTE, owner, name)
-        if name in own or isinstance(descriptor, _PLAIN_DESCRIPTORS):
-            return value
-        if self._guards[address(ATTRIBUTE, owner, name)].holds():
-            return value
-        del self._guards[address(ATTRIBUTE, owner, name)]  # a library makes it anew each time
-        self._escape(owner)
-        return MISSING
+        if type(descriptor) is FunctionType and not isinstance(owner, type | threading.local):
+            self._guard(ITEM, own, name)  # two guards are quicker than binding the method at each call
+            return MethodType(self._guard(ATTRIBUTE, cls, name), owner)
+        if isinstance(descriptor, _PLAIN_DESCRIPTORS):
+            return self._guard(ATTRIBUTE, owner, name)
+        is_steady, value = self.places.guard_if_steady(ATTRIBUTE, owner, name)
+        if not is_steady:
+            self._escape(owner)
+        return value if is_steady else MISSING
 
-    def _users_attribute(self, owner: Any, name: str, getters: list[Any], default: Any) -> Any:
+    def _users_attribute(self, owner: Any, name: str, computing: list[Any], default: Any) -> Any:
         """An attribute that the user's code computes. What that returns has escaped."""
         self._loose.add(name)
-        for getter in getters:
+        for getter in computing:
             self._pass(getter, 0, owner)
-        own = _own_dict(owner)
+        own = own_dict(owner)
         self._escape(self._guard(ITEM, own, name) if type(own) is dict else None)
         if default is not None and not hasattr(type(default), "__get__"):
             self._escape(self._guard(ATTRIBUTE, type(owner), name))
         elif isinstance(default, _PLAIN_DESCRIPTORS):
             self._escape(default, owner)
         if "_modules" in own:
-            self._escape(*(self._guard(ITEM, own[table], name) for table in MODULE_TABLES if table in own))
+            self._escape(*(self._guard(ITEM, own[table], name) for table in libraries.MODULE_TABLES if table in own))
         return MISSING
 
     def _tensor_attribute(self, tensor: Any, name: str) -> Any:
-        own, state = _own_dict(tensor), self.state_of(tensor)
+        own, state = own_dict(tensor), self.places.state_of(tensor)
         if name in own or not hasattr(type(tensor), name):
             state.attributes[name] = own.get(name)
             return own.get(name)
@@ -354,7 +284,7 @@ class Walk:
 
     def _escape(self, *values: Any) -> None:
         for value in values:
-            if type(value) not in _ATOMS:
+            if not is_constant(value):
                 self._later(id(value), self._read_whole, value)
 
     def _escape_namespace(self, names: dict[str, Any]) -> None:
@@ -368,7 +298,7 @@ class Walk:
             self._call(function)
         elif isinstance(value, MethodType):
             return self._pass(value.__func__, 0, value.__self__)
-        elif is_setting(value):
+        elif libraries.is_setting(value):
             return self._guard(RESULT, value)
         elif isinstance(value, FunctionType):  # a library's, which may be a decorator's wrapper around the user's
             cells = (_core.read_place(CELL, cell, None, MISSING) for cell in value.__closure__ or ())
@@ -378,59 +308,51 @@ class Walk:
             return self._escape(None if isinstance(value.__self__, ModuleType) else value.__self__)
         elif isinstance(value, classmethod | staticmethod):
             return self._escape(value.__func__)
+        elif cls is libraries.CACHED_FUNCTION:
+            self._caches.append(value)
         elif is_tensor(value):
-            state = self.state_of(value)
+            state = self.places.state_of(value)
             if not is_torch(value):  # torch tells when its values are read
                 state.keep_values(value)
         else:
-            self._escape(*self._elements(value))
+            self._escape(*elements(self.places, value))
         if isinstance(value, type):
             return self._read_class(value)
-        self._escape(_own_dict(value).get("__wrapped__"))
-        if is_opaque(cls) and isinstance(ran := getattr(_own_dict(value).get("func"), "ran", None), set):
+        self._escape(own_dict(value).get("__wrapped__"))
+        if libraries.is_opaque(cls) and isinstance(ran := getattr(own_dict(value).get("func"), "ran", None), set):
             for label in list(ran):  # a jitted function that finds its kernel runs nothing
                 self._ran.add(label)
                 self._pending += self._dormant.pop(label, ())
-        if is_opaque(cls) or cls in (list, tuple, dict, set, frozenset):
+        if libraries.is_opaque(cls) or cls in (list, tuple, dict, set, frozenset):
             return
         self._escaped.append((value, set()))
         for base in cls.__mro__:
-            if not _is_users(base):
-                self._escape(*(self._attribute(value, name) for name in HELD_IN.get(base.__name__, ())))
+            if not is_users(base):
+                self._escape(*(self._attribute(value, name) for name in libraries.HELD_IN.get(base.__name__, ())))
                 continue
             for name, member in list(vars(base).items()):
-                if name.startswith("__") and name not in _NOT_CALLED and self._function_of(member):
+                if name.startswith("__") and name != "__init__" and isinstance(member, FunctionType):
                     self._pass(member, 0, value)
 
-    def _elements(self, value: Any) -> Iterable[Any]:
-        if isinstance(value, tuple | frozenset):
-            return value
-        if isinstance(value, list | dict):
-            return self._guard(CONTENTS, value)
-        if isinstance(value, _COLLECTIONS):
-            return self._guard(RESULT, tuple, value)
-        if isinstance(value, types.MappingProxyType):
-            return self._guard(RESULT, _items, value)
-        if isinstance(value, contextvars.ContextVar):
-            return [self._guard(RESULT, value.get)]
-        if isinstance(value, weakref.ref):
-            self._guard(RESULT, _referent, value)
-            return [value()]
-        return ()
+    def _read_cache(self, cached: Any) -> None:
+        """A cache of a few results may be where the program keeps its settings, as under `@cache def settings()`."""
+        if cached.cache_info().currsize <= _MOST_CACHED:
+            table, results = libraries.remembered_by(cached)
+            self._escape(*results, *(self._guard(ITEM, table, key) for key in list(table)))
 
     def _read_class(self, cls: type) -> None:
         """Tracing may make instances of it, whose attributes come from the class or from its methods."""
-        bases = list(filter(_is_users, cls.__mro__))
+        bases = list(filter(is_users, cls.__mro__))
         if bases:
             self._escaped.append((cls, set()))
         for base in bases:
-            special = (member for name, member in vars(base).items() if name.startswith("__") and name != "__repr__")
+            special = (member for name, member in vars(base).items() if name.startswith("__"))
             self._escape(*filter(self._function_of, special))
 
     def _read_escaped(self, value: Any, tried: set[str]) -> None:
-        own, is_class = _own_dict(value), isinstance(value, type)
-        classes = [cls for cls in (value if is_class else type(value)).__mro__ if _is_users(cls)]
-        tables = [own, *map(vars, classes), *(own[table] for table in MODULE_TABLES if table in own)]
+        own, is_class = own_dict(value), isinstance(value, type)
+        classes = [cls for cls in (value if is_class else type(value)).__mro__ if is_users(cls)]
+        tables = [own, *map(vars, classes), *(own[table] for table in libraries.MODULE_TABLES if table in own)]
         names = {name for table in tables for name in self._loose.intersection(table)} | self._optional
         if "__dict__" in self._loose or (self._is_reflective and not isinstance(value, ModuleType | FunctionType)):
             names |= {name for table in tables for name in table if str(name)[:2] != "__" and isinstance(name, str)}
@@ -439,5 +361,5 @@ class Walk:
         for name in names - tried:
             tried.add(name)
             self._escape(self._attribute(value, name))
-            for _, hidden in _definitions(classes, name):  # `super()` or an instance may get to these
+            for _, hidden in definitions(classes, name):  # `super()` or an instance may get to these
                 self._escape(getattr(hidden, "fget", None) or getattr(hidden, "func", None), hidden)
