@@ -7,11 +7,12 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from tilelang import cache
 from tilelang.autotuner.auto_tuner import AutoTuner
-from tilelang.autotuner.candidates import expand_configs
+from tilelang.autotuner.candidates import check_keys, expand_configs
 from tilelang.autotuner.inputs import is_tensor
 from tilelang.autotuner.param import ProfileArgs
 from tilelang.env import env
@@ -21,6 +22,7 @@ from tilelang.jit.dispatch import Dispatcher
 from tilelang.jit.dynamo import is_tracing
 from tilelang.jit.function import Key, argument_key
 from tilelang.language import PrimFunc
+from tilelang.language.source import closure_values
 from tilelang.log import logger
 from tilelang.transform.pass_config import normalize_pass_configs
 from tilelang.utils.tensor import TensorSupplyType
@@ -49,7 +51,17 @@ class _Winner(NamedTuple):
     """The result of a search, and the key of the arguments in `do_not_specialize` that it was made with."""
 
     kernel: JITKernel
+    config: dict[str, Any]  # a copy, since programs change the kernel's; empty if nothing was tuned
     unspecialized: Hashable
+
+
+def _values(config: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The function's arguments in a configuration."""
+    return {key: value for key, value in (config or {}).items() if key != "pass_configs"}
+
+
+def _definition(func: PrimFunc) -> tuple[Any, ...]:
+    return func.script(), func.pass_configs, func.compile_flags
 
 
 @dataclass(eq=False)
@@ -106,7 +118,7 @@ class AutoTuneImpl(Dispatcher):
         search, unspecialized = self._keys(args, kwargs)
         winners = self._tuner_cache.get(search, [])
         for winner in winners:
-            key, passed = self._parse(search, winner.kernel, args, kwargs)
+            key, passed = self._parse(search, winner, args, kwargs)
             if kernel := self._kernel_cache.get(key):
                 return key, kernel, passed
         kernel = self._without_search(winners[0], unspecialized, args, kwargs) if winners else None
@@ -114,44 +126,35 @@ class AutoTuneImpl(Dispatcher):
             kernel = self._tune(args, kwargs)
             self.mode = self.jit_impl.mode  # on which the keys depend
             search, unspecialized = self._keys(args, kwargs)
-            others = [winner for winner in winners if winner.kernel.config != kernel.config]
-            self._tuner_cache[search] = [_Winner(kernel, unspecialized), *others]
-        key, passed = self._parse(search, kernel, args, kwargs)
-        if not winners:
-            self._kernel_cache.pop(key, None)
+            latest = _Winner(kernel, dict(kernel.config or {}), unspecialized)
+            others = [winner for winner in winners if repr(winner.config) != repr(latest.config)]
+            winners = self._tuner_cache[search] = [latest, *others]
+        key, passed = self._parse(search, winners[0], args, kwargs)
+        self._kernel_cache.pop(key, None)  # of a search that the program has removed from `_tuner_cache`
         return key, self._remember(key, kernel), passed
 
     def _without_search(
         self, winner: _Winner, unspecialized: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> JITKernel | None:
         """The kernel for a call like the winner's; `None` if the function has changed, which calls for a new search."""
-        old = winner.kernel
-        if old.config is None:
+        if winner.kernel.config is None:
             return self.jit_impl.compile(*args, **kwargs)
-        func = self._traced(args, kwargs, **self._chosen_values(old))
-        if (func.script(), func.pass_configs, func.compile_flags) == (
-            old.prim_func.script(),
-            old.prim_func.pass_configs,
-            old.prim_func.compile_flags,
-        ):
-            return old
+        func = self._traced(args, kwargs, **_values(winner.config))
+        if _definition(func) == _definition(winner.kernel.prim_func):
+            return winner.kernel
         if unspecialized == winner.unspecialized:
             return None
         options = self.jit_impl.compile_options()
-        options["pass_configs"] = normalize_pass_configs(options["pass_configs"]) | normalize_pass_configs(
-            old.config.get("pass_configs")
-        )
-        options |= {"target": old.target, "execution_backend": old.execution_backend}
+        own = normalize_pass_configs(winner.config.get("pass_configs"))
+        options["pass_configs"] = normalize_pass_configs(options["pass_configs"]) | own
+        options |= {"target": winner.kernel.target, "execution_backend": winner.kernel.execution_backend}
         kernel = JITKernel(func, **options, _cache=cache.disk_cache() if env.is_cache_enabled() else None)
-        kernel.config = old.config
+        kernel.config = dict(winner.config)
         self.jit_impl.write_debug_files(kernel)
         return kernel
 
     def _check_complete(self, kernel: JITKernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        super()._check_complete(kernel, *self._configured(args, kwargs, self._chosen_values(kernel)))
-
-    def _chosen_values(self, kernel: JITKernel) -> dict[str, Any]:
-        return {key: value for key, value in (kernel.config or {}).items() if key != "pass_configs"}
+        super()._check_complete(kernel, *self._configured(args, kwargs, _values(kernel.config)))
 
     def _configured(self, args: tuple[Any, ...], kwargs: dict[str, Any], config: dict[str, Any]) -> tuple[Any, Any]:
         """The arguments of a call, with a configuration's values added, or put in place of those that it gives."""
@@ -164,11 +167,11 @@ class AutoTuneImpl(Dispatcher):
         return self.jit_impl.get_tir(*args, **kwargs)
 
     def _parse(
-        self, search: Hashable, winner: JITKernel, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, search: Hashable, winner: _Winner, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Key, list[Any]]:
-        args, kwargs = self._configured(args, kwargs, self._chosen_values(winner))
+        args, kwargs = self._configured(args, kwargs, _values(winner.config))
         key, passed = self.func.parse_args(*args, **kwargs)
-        return key._replace(tuning=(search, repr((winner.config or {}).get("pass_configs")))), list(passed.values())
+        return key._replace(tuning=(search, repr(winner.config.get("pass_configs")))), list(passed.values())
 
     def _positional_names(self, count: int) -> list[str]:
         names = [name for name, each in self.signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
@@ -176,10 +179,8 @@ class AutoTuneImpl(Dispatcher):
 
     def _keys(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Hashable]:
         """Of the arguments that choose a search, and of those in `do_not_specialize`. Run-time scalars do not count."""
-        given, runtime = (
-            dict(zip(self._positional_names(len(args)), args, strict=True)) | kwargs,
-            self.runtime_parameters(),
-        )
+        given = dict(zip(self._positional_names(len(args)), args, strict=True)) | kwargs
+        runtime = self.runtime_parameters()
         keys = {
             name: _described(value) if is_tensor(value) else argument_key(name, value, [])
             for name, value in given.items()
@@ -192,6 +193,18 @@ class AutoTuneImpl(Dispatcher):
         profile = {each.name: getattr(self, each.name) for each in fields(ProfileArgs) if hasattr(self, each.name)}
         return AutoTuner(fn, configs).set_profile_args(**profile).set_compile_args(**self.jit_impl.compile_options())
 
+    def _check_keys(self, configs: list[dict[str, Any]]) -> None:
+        """Programs catch TileLang's refusal of a closure by its words, and never learn that their keys are wrong too."""
+        try:
+            check_keys(configs, self.signature.parameters)
+        except ValueError as error:
+            function = self.func.orig_func
+            held = closure_values(function) if isinstance(function, FunctionType) else {}
+            if odd := [name for name, value in held.items() if not isinstance(value, int | float | str | None)]:
+                note = f"TileLang refuses this search too, since the closure variable {odd[0]} is not serializable"
+                raise ValueError(f"{error}\nnote: {note}") from None
+            raise
+
     def _tune(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JITKernel:
         call = _described(args), tuple((name, _described(value)) for name, value in kwargs.items())
         configs = expand_configs(self.configs, *call)
@@ -200,6 +213,7 @@ class AutoTuneImpl(Dispatcher):
         if supplied := [name for name in given if name in configs[0] and name not in (self.do_not_specialize or ())]:
             logger.warning("The call gives %s, so nothing is tuned", ", ".join(supplied))
             return self.jit_impl.compile(*args, **kwargs)
+        self._check_keys(configs)
         tuner = self._tuner(functools.partial(self._traced, args, kwargs), configs)
         tuner.set_kernel_parameters(call, parameters)
         kernel = tuner.run(

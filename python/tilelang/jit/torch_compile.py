@@ -65,15 +65,15 @@ def _encoded(value: Any, specialize: bool) -> Any:
     """An argument as a graph can hold it. Dynamo guards on what is read here, so a change of it traces anew."""
     if isinstance(value, dtype):
         return _DTYPE_MARK + (value._scalar if value.lanes == 1 else f"{value._scalar}x{value.lanes}")
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return type(value)(_encoded(item, specialize) for item in value)
     if isinstance(value, dict):
         return {key: _encoded(item, specialize) for key, item in value.items()}
-    if not isinstance(value, int | float | str | torch.Tensor | torch.dtype | None):
+    if not isinstance(value, (int, float, str, torch.Tensor, torch.dtype, type(None))):
         raise TypeError(
             "inside torch.compile, a @tilelang.jit function takes tensors, numbers, strings, dtypes and lists"
         )
-    return guard_scalar(value) if specialize and isinstance(value, int | float) else value
+    return guard_scalar(value) if specialize and isinstance(value, (int, float)) else value
 
 
 def _decoded(value: Any) -> Any:

@@ -41,7 +41,8 @@ def test_a_seed_value_is_overridden_by_the_search(searches):
     make = tuned(lambda tile, n=16: scaling(n, tile, 2), do_not_specialize=["tile"])
     kernel = make(3)
     assert kernel.config in CONFIGS and kernel is make(tile=5) is make(7) and len(searches) == 1
-    assert (kernel(X) == 2).all()
+    kernel.config["note"] = "programs add their own keys"
+    assert (make(9)(X) == 2).all()
     make._tuner_cache.clear()
     assert make(7).config in CONFIGS and len(searches) == 2
 
@@ -67,6 +68,14 @@ def test_a_changed_function_is_searched_again_and_an_unchanged_one_is_not(search
     for settings.n in (12, 16, 12, 16):  # a tile of 8 does not divide 12
         assert (make()(X[: settings.n]) == 2).all()
     assert len(searches) == 2
+
+
+def test_keys_that_the_function_does_not_take_are_named():
+    def gain():
+        return 2
+
+    with pytest.raises(ValueError, match=r"(?s)Unused keys in config: \['tile'\].*gain is not serializable"):
+        tuned(lambda tile_arg: scaling(16, tile_arg, gain()))(4)
 
 
 def test_a_compile_time_array_counts_by_its_values():
