@@ -15,18 +15,33 @@ class Prepared {
  public:
   explicit Prepared(OverlapPlan plan) : table(std::move(plan.table)) {
     for (const Expr& var : plan.slots) formulas_.slot(var);
-    for (const Expr& formula : plan.formulas) ids_.push_back(formulas_.add(formula));
+    for (const Expr& formula : plan.formulas) {
+      const bool is_leaf = formula->op == Op::var || as_int(formula);
+      entries_.push_back({formula->op == Op::var ? formulas_.slot(formula) : none,
+                          is_leaf ? none : formulas_.add(formula), formula->integer});
+    }
   }
 
   int64_t operator()(overlap::Formula formula, const int64_t* frame) const {
-    return formulas_.integer(ids_[formula], reinterpret_cast<const Value*>(frame));
+    const auto& [slot, id, constant] = entries_[formula];
+    return slot != none ? frame[slot]
+           : id == none ? constant
+                        : formulas_.integer(id, reinterpret_cast<const Value*>(frame));
   }
 
   const overlap::Table table;
 
  private:
+  static constexpr int none = -1;
+  // Most formulas are an input or a constant.
+  struct Entry {
+    int slot;
+    Formulas::Id id;
+    int64_t constant;
+  };
+
   Formulas formulas_;
-  std::vector<Formulas::Id> ids_;
+  std::vector<Entry> entries_;
 };
 
 // The accesses are analysed only once a call has needed them.

@@ -185,7 +185,7 @@ class Torch(Framework):
         return f"a {type(tensor).__name__}, which has no memory of its own{hint}"
 
 
-def torch_hooks(cls: type) -> tuple[bool, bool] | None:
+def torch_hooks(cls: Any) -> tuple[bool, bool] | None:
     """Whether a class of torch tensors has its own `__torch_function__` and `__torch_dispatch__`; else `None`."""
     torch = sys.modules.get("torch")
     if torch is None or not issubclass(cls, torch.Tensor):
@@ -210,7 +210,7 @@ def torch_functions() -> dict[str, Any]:
         "is_neg": torch.Tensor.is_neg,
         "is_conj": torch.Tensor.is_conj,
         "storage_offset": torch.Tensor.storage_offset,
-        "increment_versions": native._increment_version if torch.__version__ >= (2, 5) else increment_each,
+        "increment_versions": native._increment_version if torch.__version__ >= "2.5" else increment_each,
         "dispatch_modes": native._len_torch_dispatch_stack,
         "has_pre_dispatch_mode": functools.partial(
             native._dispatch_tls_is_dispatch_key_included, native.DispatchKey.PreDispatch

@@ -73,11 +73,16 @@ struct Range {
 template <class Evaluate>
 Range range_of(const Tensor& tensor, const Evaluate& evaluate, const int64_t* frame, bool& is_ordered) {
   const int64_t address = evaluate(tensor.address, frame);
+  if (address == 0) return {0, 0};
+  if (tensor.strides.empty()) {
+    uint64_t bits = tensor.bits;
+    for (const Formula extent : tensor.extents) bits *= std::max<int64_t>(evaluate(extent, frame), 0);
+    return {address, address + static_cast<int64_t>((bits + 7) >> 3)};
+  }
   int64_t low = 0, high = 0;
   for (size_t axis = tensor.extents.size(); axis-- > 0;) {
-    const int64_t extent = evaluate(tensor.extents[axis], frame);
-    if (extent <= 0 || address == 0) return {0, 0};
-    const int64_t stride = tensor.strides.empty() ? high + 1 : evaluate(tensor.strides[axis], frame);
+    const int64_t extent = evaluate(tensor.extents[axis], frame), stride = evaluate(tensor.strides[axis], frame);
+    if (extent <= 0) return {0, 0};
     is_ordered &= extent == 1 || std::abs(stride) > high - low;
     (stride < 0 ? low : high) += (extent - 1) * stride;
   }

@@ -239,6 +239,25 @@ def test_rows_are_normalised_in_place(on):
     equal(x.after, x.before - x.before.max(1, keepdims=True))
 
 
+def test_a_tile_that_many_threads_hold_is_loaded_before_it_is_overwritten(on):
+    @T.prim_func
+    def main(X: T.Tensor((4,), "float32"), Y: T.Tensor((4,), "float32"), Z: T.Tensor((4, 512), "float32")):
+        with T.Kernel(1, threads=128):
+            held, wide = T.alloc_fragment((4,), "float32"), T.alloc_fragment((4, 512), "float32")
+            T.copy(Z, wide)
+            T.reduce_max(wide, held, dim=1)
+            for i in T.Parallel(4):
+                held[i] = X[i]
+                Y[i] = held[i] + 1
+            for i, j in T.Parallel(4, 512):
+                Z[i, j] = wide[i, j] + held[i]
+
+    x, z = Memory(on, 4), Memory(on, 4, 512)
+    on.compile(main)(x.data, x.data, z.data)
+    equal(x.after, x.before + 1)
+    equal(z.after, z.before + x.before[:, None])
+
+
 def product(columns):
     Square = T.Tensor((128, 128), "float16")
 
