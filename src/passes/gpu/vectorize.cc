@@ -32,7 +32,8 @@ bool is_pure(const Expr& expr) {
 }
 
 bool is_half_arithmetic(const Expr& value) {
-  return (value->type == dtype::f16 || value->type == dtype::bf16) && (value->op == Op::add || value->op == Op::mul);
+  return (value->type == dtype::f16 || value->type == dtype::bf16) &&
+         (value->op == Op::add || value->op == Op::sub || value->op == Op::mul);
 }
 
 // How many such values are best made together, as one register: conversions and 16-bit arithmetic work on pairs.
@@ -73,7 +74,7 @@ class Vectorizer {
 
  private:
   // Lanes may pass each other unless they jump, exchange, or hand a register from one statement to another.
-  bool can_interleave() const {
+  bool can_interleave() {
     const Effects effects = effects_of(loop_.body);
     if (effects.is_fence() || has_op(loop_.body, Op::call_extern) || !effects.escapes.empty() ||
         has_op(loop_.body, Op::break_loop) || has_op(loop_.body, Op::continue_loop) ||
@@ -103,6 +104,7 @@ class Vectorizer {
         });
         statements += touches ? 1 : 0;
       });
+      shares_register_ |= !apart;
       return apart || statements == 1;
     });
   }
@@ -332,6 +334,11 @@ class Vectorizer {
     out.push_back(make_stmt(stmt.span(), If{all, widen(branch.then, taken), otherwise}));
   }
 
+  // Lanes that add to one register keep their order, so each runs the whole of an inner loop in its turn.
+  bool goes_round_together(const For& inner) const {
+    return lanes_ > 1 && !shares_register_ && is_stable(inner.extent) && !uses(inner.extent, lane_);
+  }
+
   Block widen(Block body, Analyzer known) {
     Block out;
     for (size_t i = 0; i < body.size(); ++i) {
@@ -364,6 +371,10 @@ class Vectorizer {
         widen_atomic(atomic, known, out);
       } else if (stmt.as<If>() != nullptr) {
         widen_branch(stmt, known, out);
+      } else if (const auto* loop = stmt.as<For>(); loop != nullptr && goes_round_together(*loop)) {
+        For together = *loop;
+        together.body = widen(loop->body, known.inside(stmt, loop->body));
+        out.push_back(make_stmt(stmt.span(), together));
       } else {
         out.push_back(each_lane({stmt}));
       }
@@ -378,6 +389,7 @@ class Vectorizer {
   PassContext& context_;
   Expr lane_ = make_var("lane");
   int64_t lanes_ = 1;
+  bool shares_register_ = false;
   std::vector<std::pair<Expr, Expr>> hoisted_;  // in the current statement
 };
 

@@ -31,7 +31,8 @@ constexpr std::string_view preamble =
     "#define TW_MEMCPY memcpy\n#define TW_MATH(name) name\n";
 constexpr std::string_view own_names = "blockIdx threadIdx blockDim gridDim warpSize smem_base TensorMap";
 
-constexpr DType any = dtype::none, f16 = dtype::f16, f32 = dtype::f32, f16x2 = dtype::f16.with_lanes(2);
+constexpr DType any = dtype::none, f16 = dtype::f16, f32 = dtype::f32, f16x2 = dtype::f16.with_lanes(2),
+                bf16 = dtype::bf16, bf16x2 = dtype::bf16.with_lanes(2);
 
 constexpr Spelling cuda_spellings[] = {
     {Op::add, "tw_add_half($0, $1)", f16},
@@ -43,8 +44,12 @@ constexpr Spelling cuda_spellings[] = {
     {Op::sub, "tw_sub_halves", f16x2},
     {Op::mul, "tw_mul_halves", f16x2},
     {Op::fma, "tw_fma_halves", f16x2},
-    {Op::mul, "tw_mul_bfloats", dtype::bf16.with_lanes(2)},
-    {Op::add, "tw_add_bfloats", dtype::bf16.with_lanes(2)},
+    {Op::add, "tw_add_bfloat($0, $1)", bf16},
+    {Op::sub, "tw_sub_bfloat($0, $1)", bf16},
+    {Op::mul, "tw_mul_bfloat($0, $1)", bf16},
+    {Op::add, "tw_add_bfloats", bf16x2},
+    {Op::sub, "tw_sub_bfloats", bf16x2},
+    {Op::mul, "tw_mul_bfloats", bf16x2},
     {Op::min, "tw_min_halves", f16x2},
     {Op::max, "tw_max_halves", f16x2},
     {Op::exp2, "tw_fast_exp2($0)", f32, "fast"},
@@ -77,6 +82,7 @@ constexpr Spelling cuda_spellings[] = {
     {Op::warp_uniform, "__shfl_sync(~0u, $0, 0)", dtype::i32},
     {Op::warp_uniform, "__shfl_sync(~0u, $0, 0)", dtype::u32},
 
+    {Op::prefetch, "tw_prefetch(&0)"},
     {Op::cp_async_commit, "tw_cp_async_commit()"},
     {Op::cp_async_wait, "tw_cp_async_wait<$0>()"},
     {Op::cp_async_arrive, "tw_cp_async_arrive(@0)"},
@@ -134,16 +140,20 @@ constexpr Op wgmma_ops[] = {Op::wgmma, Op::wgmma_fence, Op::wgmma_commit, Op::wg
 
 // As with float32, ptxas may fuse a product with a sum.
 void define_half_arithmetic(Library& library) {
-  // Before sm_90 there is only the fused form: a * b + -0, and a * 1 + b.
-  for (const auto& [op, second, third] : {std::array{"mul", "b", "0x80008000u"}, {"add", "0x3F803F80u", "b"}}) {
-    Asm call;
-    const std::vector<std::string> slots{call.output("=r", "result"), call.input("r", "a"), call.input("r", second),
-                                         call.input("r", third)};
-    library.define(
-        format("tw_{}_bfloats", op),
-        format(
-            "TW_FN unsigned tw_{}_bfloats(unsigned a, unsigned b) {{\n  unsigned result;\n  {}\n  return result;\n}}\n",
-            op, call.pure(format("fma.rn.bf16x2 {};", join(slots)))));
+  // Before sm_90 there is only the fused form: a * b + -0, b * 1 + a, and b * -1 + a.
+  for (const auto& [op, second, third] :
+       {std::array{"mul", "a", "0x80008000u"}, {"add", "0x3F803F80u", "a"}, {"sub", "0xBF80BF80u", "a"}}) {
+    for (const bool pair : {false, true}) {
+      const std::string name = format("tw_{}_{}", op, pair ? "bfloats" : "bfloat");
+      const std::string_view type = pair ? "unsigned" : "tw_bf16", bits = pair ? "unsigned" : "unsigned short";
+      Asm call;
+      std::vector<std::string> slots{call.output(pair ? "=r" : "=h", "result")};
+      for (const std::string_view operand : {"b", second, third})
+        slots.push_back(call.input(pair ? "r" : "h", format("({}){}", bits, operand)));
+      library.define(
+          name, format("TW_FN {} {}({} a, {} b) {{\n  {} result;\n  {}\n  return ({})result;\n}}\n", type, name, type,
+                       type, bits, call.pure(format("fma.rn.bf16{} {};", pair ? "x2" : "", join(slots))), type));
+    }
   }
   for (const std::string_view op : {"add", "sub", "mul", "fma", "min", "max"}) {
     const std::string_view rounding = op == "fma" ? ".rn" : "";

@@ -14,12 +14,6 @@ TW_FN tw_f16 tw_to_f16(float x) {
   return (tw_f16)result;
 }
 
-TW_FN tw_bf16 tw_to_bf16(float x) {
-  unsigned short result;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(x));
-  return (tw_bf16)result;
-}
-
 // An integer of up to 16 bits, as the low digits of 1.5 * 2^23. The conversion from such a type runs at an eighth of
 // the rate of these two additions.
 TW_FN float tw_from_short(int x) { return __fadd_rn(__int_as_float(x + 0x4b400000), -12582912.0f); }
@@ -35,6 +29,9 @@ TW_FN unsigned tw_pack_bf16(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
+
+// The conversion of a single value runs at a quarter of the rate of that of a pair.
+TW_FN tw_bf16 tw_to_bf16(float x) { return (tw_bf16)tw_pack_bf16(x, 0.0f); }
 
 // ---- Arithmetic ----
 
@@ -72,6 +69,8 @@ TW_FN int tw_dp4a(Lanes a, Lanes b, int sum) {
 }
 
 // ---- Memory ----
+
+TW_FN void tw_prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 
 // Each step changes only this element's bits, so the neighbours' stores may come in between.
 template <class Offset>
