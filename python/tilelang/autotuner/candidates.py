@@ -107,6 +107,14 @@ class Candidate:
         params, written = extract_params(self.program.func), _core.written_parameters(self.program.ir)
         return [param for index, param in enumerate(params) if written[index] or index in self.outputs]
 
+    def read_only_inputs(self) -> set[int]:
+        """The positions, among the inputs, of those that the kernel uses and does not write."""
+        if self.program is None:
+            return set()
+        written, needed = _core.written_parameters(self.program.ir), self.program.ir.needed_params()
+        inputs = [index for index in range(len(written)) if index not in self.outputs]
+        return {position for position, index in enumerate(inputs) if index in needed and not written[index]}
+
     def follows_addresses(self) -> bool:
         """Whether the kernel reaches memory through addresses that it reads from its inputs."""
         try:

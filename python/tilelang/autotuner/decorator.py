@@ -194,7 +194,7 @@ class AutoTuneImpl(Dispatcher):
         return AutoTuner(fn, configs).set_profile_args(**profile).set_compile_args(**self.jit_impl.compile_options())
 
     def _check_keys(self, configs: list[dict[str, Any]]) -> None:
-        """Programs catch TileLang's refusal of a closure by its words, and never learn that their keys are wrong too."""
+        """Programs catch TileLang's refusal of a closure by its words, and never learn of their wrong keys."""
         try:
             check_keys(configs, self.signature.parameters)
         except ValueError as error:

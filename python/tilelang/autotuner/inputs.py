@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tilelang.autotuner.bench import Array
@@ -100,15 +100,21 @@ class InputSet:
         copies = self._copies()
         return Run(output_list(self._profile.ref_prog(*copies)), copies)
 
-    def check(self, inputs: Sequence[KernelParam], outputs: Sequence[KernelParam], run: Callable[[bool], Any]) -> None:
-        """Raises unless a kernel with these parameters agrees with the reference. `run` is its `Bench.run`."""
+    def check(
+        self,
+        inputs: Sequence[KernelParam],
+        outputs: Sequence[KernelParam],
+        kept: Collection[int],
+        run: Callable[[bool], Any],
+    ) -> None:
+        """Raises unless a kernel agrees with the reference. `run` is its `Bench.run`; `Judge` explains the rest."""
         profile, expected = self._profile, self.expected
         example = next(filter(is_tensor, [*self._values, *expected.outputs]), None)
 
         def fetched(zeros: bool) -> Run:
             return Run(*([array and from_array(array, example) for array in arrays] for arrays in run(zeros)))
 
-        judge = Judge(inputs, outputs, self._unchanged)
+        judge = Judge(inputs, outputs, self._unchanged, kept)
         if profile.manual_check_prog is not None:
             judge.check_by(profile.manual_check_prog, fetched(False), expected)
         else:

@@ -68,6 +68,7 @@ class Search:
         self._log = log
         self._margin = margin
         self._checks = profile.ref_prog is not None and not profile.skip_check
+        self._kept = {index for each in candidates if self._checks for index in each.read_only_inputs()}
         self._by_code: dict[str, Candidate] = {}
         self._reference_lock = threading.Lock()
         self._progress: Any = None
@@ -121,7 +122,7 @@ class Search:
         with self._reference_lock:
             _ = candidate.inputs.expected
             try:
-                candidate.inputs.check(candidate.params(), candidate.params(outputs=True), run)
+                candidate.inputs.check(candidate.params(), candidate.params(outputs=True), self._kept, run)
                 candidate.checked = True
             except Exception as error:
                 self._fail(candidate, "wrong result: ", error)

@@ -123,7 +123,7 @@ class JITFunction:
         self._parameters = parameters
         self._names = [parameter.name for parameter in parameters]
         self._source = Traceable(function) if isinstance(function, FunctionType) else None
-        self._closure = self._source and Closure(function, self._source)
+        self._closure = Closure(function, self._source) if self._source else None
         self.ran: set[Label] = set()  # the functions that its traces have run
         self._versions = Versions(getattr(function, "__name__", "function"))
         self._first_result: tuple[Hashable, Version, PrimFunc] | None = None  # of finding the style

@@ -52,6 +52,7 @@ _library.impl("call", _call, "CompositeExplicitAutograd")
 _library.impl("launch", _launch, "CompositeExplicitAutograd")
 torch.library.register_fake("tilewright::call", _fake_call, lib=_library)
 torch.library.register_fake("tilewright::launch", lambda *arguments: None, lib=_library)
+torch.fx.node.has_side_effect(torch.ops.tilewright.launch.default)  # older versions do not go by the schema
 
 
 def _sorted(entry: Entry, params: Sequence[int], args: Sequence[Any]) -> tuple[str, dict[str, list[Any]]]:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+_CONCRETE: dict[type, Any] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
 
 class _Specialized(Sequence[int]):
     """Sizes of which only those that are read become constants of the graph."""
@@ -43,12 +45,12 @@ class _Described:
 def _unrecorded() -> Iterator[None]:
     """Tracing a kernel and searching are no part of torch's graph, and need real tensors."""
     jit_trace = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         with _disable_current_modes():
             yield
     finally:
-        torch._C._set_tracing_state(jit_trace)
+        torch._C._set_tracing_state(jit_trace)  # type: ignore[attr-defined]
 
 
 def select(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
@@ -58,9 +60,8 @@ def select(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple
     def plain(parameter: str, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return _Described(value) if value._has_symbolic_sizes_strides else value
-        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-            kind = int if isinstance(value, torch.SymInt) else float if isinstance(value, torch.SymFloat) else bool
-            return value if parameter in runtime else kind(value)
+        if type(value) in _CONCRETE:
+            return value if parameter in runtime else _CONCRETE[type(value)](value)
         if type(value) in (list, tuple, torch.Size):
             return type(value)(plain("", item) for item in value)
         return {key: plain("", item) for key, item in value.items()} if type(value) is dict else value

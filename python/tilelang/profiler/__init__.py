@@ -15,6 +15,7 @@ from tilelang.jit.adapter.tvm_ffi import NativeKernelAdapter
 from tilelang.profiler.bench import do_bench
 from tilelang.profiler.poison import call_poisoned
 from tilelang.profiler.verdict import Judge, Run, differs, output_list, readable
+from tilelang.utils import frameworks
 from tilelang.utils.tensor import TensorSupplyType, get_tensor_supply, torch_assert_close
 
 __all__ = ["Profiler", "TensorSupplyType", "do_bench"]
@@ -71,7 +72,10 @@ class Profiler:
         """Runs the kernel on outputs that are full of poison, or of zeros."""
         if not isinstance(self.func, NativeKernelAdapter):
             return Run(output_list(self.func(*inputs)), [each if hasattr(each, "shape") else None for each in inputs])
-        outputs = call_poisoned(self.func.entry.executable, inputs, zeros)
+        classes = [type(value) for value in inputs if hasattr(value, "__dlpack__")]
+        on_gpu = not self.func.runs_on_host
+        framework = frameworks.framework_of(classes[0]) if classes else frameworks.default_framework(on_gpu)
+        outputs = call_poisoned(self.func.entry.executable, inputs, zeros, framework)
         written = _core.written_parameters(self.func.mod.ir)
         flags = [flag for index, flag in enumerate(written) if index not in self.result_idx]
         after = [value if flag and hasattr(value, "shape") else None for value, flag in zip(inputs, flags, strict=True)]

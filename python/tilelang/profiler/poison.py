@@ -7,7 +7,6 @@ from typing import Any
 
 from tilelang import _core
 from tilelang.engine.metal import MetalExecutable
-from tilelang.utils import frameworks
 
 
 def poison_byte(dtype: str) -> int:
@@ -41,11 +40,8 @@ class _Poisoning:
         return output
 
 
-def call_poisoned(executable: Any, arguments: Sequence[Any], zeros: bool, framework: Any = None) -> Any:
-    """Runs a kernel on outputs that are full of poison, or of zeros. `framework` overrides that of the tensors."""
+def call_poisoned(executable: Any, arguments: Sequence[Any], zeros: bool, framework: Any) -> Any:
+    """Runs a kernel on outputs that are full of poison, or of zeros. `framework` allocates them, except on Metal."""
     if isinstance(executable, MetalExecutable):
         return executable.call_allocating(arguments, True, lambda own: _Poisoning(own, zeros))
-    if framework is None:
-        first = next((value for value in arguments if hasattr(value, "__dlpack__")), None)
-        framework = frameworks.default_framework(False) if first is None else frameworks.framework_of(type(first))
     return executable.call(tuple(arguments), None, True, _Poisoning(framework, zeros))

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -118,12 +118,13 @@ class Judge:
     input_params: Sequence[KernelParam]
     output_params: Sequence[KernelParam]
     before: Sequence[Any]
+    kept: Collection[int] = ()  # inputs that are known to be no workspace
 
     def pairs(self, ours: Run, theirs: Run) -> list[Pair]:
         """What is to be compared with what.
 
-        A written input counts if the reference changes it too; otherwise it is the kernel's workspace. The reference of
-        a kernel with no outputs may also return the written inputs' new values, in order.
+        A written input counts if the reference changes it too, or if it is `kept`; otherwise it is a workspace. The
+        reference of a kernel with no outputs may also return the written inputs' new values, in order.
         """
         written = [index for index, value in enumerate(ours.inputs) if value is not None]
 
@@ -140,6 +141,7 @@ class Judge:
             )
         considered = written if ours.outputs else range(len(self.before))
         changed = [index for index in considered if differs(self.before[index], theirs.inputs[index])]
+        changed += [index for index in written if index in self.kept and index not in changed]
         returned = zip(self.output_params, ours.outputs, theirs.outputs, strict=True)
         return [
             *(Pair(f"output {index}", *each) for index, each in enumerate(returned)),

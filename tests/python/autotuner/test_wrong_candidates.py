@@ -37,7 +37,9 @@ def scaling(fault=None, gain=1, dtype="float32"):
                 Y[i] = T.if_then_else(i == 7, 9, X[i] * gain)
             else:
                 Y[i] = X[i] * (gain * 1.05 if fault == "scale" else gain)
-            if i == 0:
+            if fault == "scribbles":
+                X[i] = 0
+            if i == 0 and fault != "no workspace":
                 W[0] = 5
 
     return scaled
@@ -123,7 +125,7 @@ def test_four_bit_values_are_compared_one_by_one(framework, dtype):
 def test_the_tuner_refuses_each_and_tells_an_observer(on):
     if on.name == "sim80":
         pytest.skip("the same path as sim")
-    faults, records = ["tail", "nan", "scale", "accumulates", None], []
+    faults, records = ["tail", "nan", "scale", "scribbles", None], []
     tuner = AutoTuner(scaling, {"fault": faults, "gain": 2**-12}).set_compile_args(out_idx=-1, **on.options)
     tuner.set_profile_args(ref_prog=lambda x, w: x * 2**-12, warmup=1, rep=2)
     assert tuner.run(on_trial=records.append).config["fault"] is None
@@ -131,6 +133,11 @@ def test_the_tuner_refuses_each_and_tells_an_observer(on):
     assert [record["status"] for record in records] == ["benchmark_error"] * 4 + ["ok"]
     assert "never written" in records[0]["error"] and records[-1]["validation"] == "passed"
     assert tuner.run(on_trial=records.append).latency == pytest.approx(records[-1]["latency_ms"]) and len(records) == 5
+
+
+def test_a_workspace_may_be_used_by_only_some_candidates():
+    tuner = AutoTuner(scaling, {"fault": [None, "no workspace"]}).set_compile_args(out_idx=-1, target="cpu")
+    assert all(trial.checked for trial in tuner.set_profile_args(ref_prog=lambda x, w: x, warmup=1, rep=2).run().trials)
 
 
 def test_the_tuner_compares_what_is_written_in_place(on, monkeypatch):

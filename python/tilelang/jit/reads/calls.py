@@ -53,6 +53,6 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         if install and is_outermost:
-            install(None) if installed() is hook else listener(EVERY)  # a breakpoint took it over
+            install(None) if installed and installed() is hook else listener(EVERY)  # a breakpoint took it over
             seen.clear()
         listeners.pop()
