@@ -32,6 +32,8 @@ class AsyncSteps(ControlSteps):
     def load_by_hand(self, start, wait):
         tile, tensor, corner = self.aligned_tile()
         if tile:
+            self.prologue += [f"full_{tile.name} = T.alloc_barrier({self.threads})"]
+            self.prologue += [f"phase_{tile.name} = T.alloc_var('int32', 0)"]
             names = {"source": tensor + corner, "tile": tile.name}
             numpy = f"{tile.name}[...] = load({tensor}, {corner}, {tile.shape})"
             self.in_flight(start.format(**names), wait.format(**names), numpy, [tile])
@@ -42,7 +44,7 @@ class AsyncSteps(ControlSteps):
             self.load_by_hand("T.async_copy({source}, {tile})", "T.ptx_wait_group(0)")
 
     def tma_load(self):
-        if self.room.is_hopper:
+        if self.room.is_hopper and self.rows == 1:
             # The second barrier keeps a quick thread from lapping a slow one.
             start = "T.tma_copy({source}, {tile}, barrier=full_{tile})\nT.mbarrier_arrive(full_{tile})"
             wait = (
@@ -51,7 +53,7 @@ class AsyncSteps(ControlSteps):
             self.load_by_hand(start, wait)
 
     def tma_store(self):
-        if not self.room.is_hopper or len(self.loops) > 1:
+        if not self.room.is_hopper or self.rows > 1 or len(self.loops) > 1:
             return
         tile, tensor, corner = self.aligned_tile()
         if tile:

@@ -1,7 +1,6 @@
 """Loops and branches, with steps of any kind in their bodies."""
 
 import contextlib
-import itertools
 
 from program import Step
 from tile_steps import OPERAND_TYPES, TileSteps
@@ -12,9 +11,11 @@ class ControlSteps(TileSteps):
     def nested(self, kernel, numpy, after=""):
         """What the body allocates does not outlive it."""
         outer, live, self.steps = self.steps, list(self.live), []
+        self.depth += 1
         yield
         for tile in [tile for tile in self.unseen if tile in self.live and tile not in live]:
             self.spend(tile, live)
+        self.depth -= 1
         self.steps, self.live = outer + [Step(kernel, numpy, tuple(self.steps), after)] * bool(self.steps), live
 
     def spend(self, tile, outer):
@@ -32,18 +33,18 @@ class ControlSteps(TileSteps):
         counts = [*((str(n), n) for n in (1, 2, 3, 5)), ("n", self.n), ("n", self.n), ("b % 3", 2), ("b % 4 + 1", 4)]
         (trips, most), variable = self.pick(counts), f"k{next(self.names)}"
         header = f"T.Pipelined({trips}, num_stages={stages})" if stages or self.chance(0.3) else f"T.serial({trips})"
-        if self.room.series >= 2 and self.chance(0.4):  # some start past their end
+        if self.chance(0.4):  # some start past their end
             bounds = [("b % 7, 5, 2", 5), ("b % 4, n, 3", self.n), ("3, b % 6 - 1, -1", 4), ("b % 3, b % 4", 3)]
             trips, most = bounds[-1] if stages else self.pick(bounds)
             header = f"T.Pipelined({trips}, num_stages={stages})" if stages else f"T.serial({trips})"
         header = f"for {variable} in {header}:"
-        if self.room.series >= 3 and self.chance(0.25):  # a count from memory, perhaps negative
+        if self.chance(0.25):  # a count from memory, perhaps negative
             trips, most = f"{self.plain_tensor('I', (self.blocks,), 'int32').name}[b] + 1", 4
             header, trips = f"for {variable} in T.Pipelined({trips}, num_stages={stages}):", f"int({trips})"
             if not stages:
                 header = f"w{variable} = T.alloc_var('int32', 0)\nwhile w{variable} < {trips[3:]}:"
                 header += f"\n    {variable} = w{variable}\n    w{variable} += 1"
-        if self.room.series >= 5 and stages in (0, 2) and self.chance(0.4):  # the compiler may choose two
+        if stages in (0, 2) and self.chance(0.4):  # the compiler may choose two
             header, stages = header.replace(f", num_stages={stages}", ""), 2
         self.loops.append((variable, most, stages))
         with self.nested(header, f"for {variable} in range({trips}):"):
@@ -156,7 +157,7 @@ class ControlSteps(TileSteps):
             [*(f"{v} % 2 == {self.pick([0, 1])}" for v in ["b", *(v for v, _, _ in self.loops)]), "n > 1"]
         )
         in_numpy = condition
-        if self.room.series >= 3 and self.chance(0.5):
+        if self.chance(0.5):
             condition, in_numpy = self.condition_on_data()
         with self.nested(f"if {condition}:", f"if {in_numpy}:"):
             for _ in range(self.pick([1, 2])):
@@ -166,48 +167,6 @@ class ControlSteps(TileSteps):
         if self.steps and self.steps[-1].kernel == f"if {condition}:" and self.chance(0.3):
             with self.nested("else:", "else:"):
                 self.any_step()
-
-    def thread_branch(self):
-        """Some of the threads work alone. Fragments stay with their threads, and barriers hand shared tiles over."""
-        if self.in_thread_branch or self.threads < 64:
-            return
-        splits = [n for n in (32, 64, 128, 256) if n < self.threads]
-        if self.room.series >= 9:
-            splits = [n for n in (20, 33, 48, 64, 80, 100, 130) if n + 16 <= self.threads]
-        split = self.pick(splits)
-        live, self.in_thread_branch = self.live, True
-        self.live = [tile for tile in live if tile.scope == "shared"]
-        with self.nested(f"T.sync_threads()\nif tx {self.pick(['<', '>='])} {split}:", "if True:", "T.sync_threads()"):
-            for _ in range(self.pick([1, 2, 3])):
-                self.any_step()
-        self.live, self.in_thread_branch = live, False
-
-    def thread_range(self):
-        """As `thread_branch`, but for any range, perhaps inside another, with a further condition or with an `else`."""
-        outer = first, end = self.thread_span or (0, self.threads)
-        cuts = [n for n in (20, 32, 48, 64, 80, 96, 128, 160, 256) if first < n < end]
-        least = max(16, max(self.sizes) // 2)  # fewer threads could not hold the tiles
-        spans = [
-            (a, b) for a, b in itertools.combinations([first, *cuts, end], 2) if b - a >= least and (a, b) != outer
-        ]
-        if not spans:
-            return
-        low, high = self.pick(spans)
-        further = self.pick(["", "", "", "n > 1", "b % 2 == 0"])
-        tests = [f"tx >= {low}"] * (low > first) + [f"tx < {high}"] * (high < end) + [further] * bool(further)
-        before, header = (self.live, self.in_thread_branch, self.thread_span), f"if {' and '.join(tests)}:"
-        self.live = [tile for tile in self.live if tile.scope == "shared"]
-        self.in_thread_branch, self.thread_span = True, (low, high)
-        barrier = self.pick(["T.sync_threads()", "pass"])
-        with self.nested(f"{barrier}\nif True:", "if True:", barrier):
-            with self.nested(header, f"if {further or True}:"):
-                for _ in range(self.pick([1, 2, 3])):
-                    self.any_step()
-            if self.steps and len(tests) == 1 and (end - first) - (high - low) >= least and self.chance(0.4):
-                self.live, self.thread_span = [], (high, end) if low == first else (first, low)
-                with self.nested("else:", "if True:"):
-                    self.any_step()
-        self.live, self.in_thread_branch, self.thread_span = before
 
     def gemm_from_slots(self):
         """Double buffering by hand, in a tile with a leading axis."""

@@ -5,7 +5,8 @@ import math
 import random
 from dataclasses import dataclass, replace
 
-from program import Step, Tensor, Tile
+from case import Tensor
+from program import Step, Tile
 from reference import numpy_type
 
 TYPES = ["float32"] * 4 + ["float16"] * 3 + ["bfloat16", "int32", "int8"]
@@ -15,19 +16,35 @@ TYPES = ["float32"] * 4 + ["float16"] * 3 + ["bfloat16", "int32", "int8"]
 class Room:
     """What a target has space for. Changes of layout take shared memory too, so the tiles get only a part of it."""
 
-    shared_bytes: int = 120 << 10
+    shared_bytes: int = 80 << 10
     longest_side: int = 256
     most_arguments: int = 1000
     has_amd_forms: bool = False
     has_async_copies: bool = True
     wide_types: tuple = ("int16", "int64", "float64")
     is_hopper: bool = False
-    series: int = 0  # later ones draw more kinds of step
+    has_named_barriers: bool = False
+    has_grid_barriers: bool = True
+    has_clusters: bool = False
+    has_releases: bool = True
 
 
-ROOMS = {
-    "hip": Room(24 << 10, 64, has_amd_forms=True, has_async_copies=False),
-    "metal": Room(10 << 10, 48, most_arguments=31, has_async_copies=False, wide_types=("int16", "int64")),
+HOPPER = Room(100 << 10, is_hopper=True, has_named_barriers=True, has_clusters=True)
+ROOMS = {  # by a part of the place's name; the first that it has counts
+    "hip": Room(24 << 10, 64, has_amd_forms=True, has_async_copies=False, has_grid_barriers=False),
+    "metal": Room(
+        10 << 10,
+        48,
+        most_arguments=31,
+        has_async_copies=False,
+        has_grid_barriers=False,
+        has_releases=False,
+        wide_types=("int16", "int64"),
+    ),
+    "80": Room(has_named_barriers=True),
+    "cpu": Room(120 << 10, has_clusters=True),
+    "sim": HOPPER,
+    "cuda": HOPPER,
 }
 
 
@@ -41,27 +58,27 @@ class Draft:
             else [2, 3, 7, 8, 12, 16, 17, 24, 32, 33, 40, 64, 100]
         )
         self.sizes = [self.pick(sizes) for _ in range(3)]
-        self.threads = self.pick(
-            [64, 128, 128, 128, 256, 256, 384] if self.is_regular else [32, 48, 64, 96, 100, 128, 160, 256]
-        )
         if self.is_regular and self.chance(0.1):
             self.sizes[0] = self.pick([192, 256])
         self.sizes = [
             size if size <= room.longest_side else self.pick([16, 32, room.longest_side]) for size in self.sizes
         ]
-        self.grid = self.pick([(1, 1), (2, 1), (3, 1), (6, 1), (9, 1), (2, 2), (3, 2), (2, 5)])
-        self.types = TYPES + list(room.wide_types) * (room.series >= 6)
-        if room.series >= 6 and self.chance(0.4):
-            self.grid = self.pick([(2, 4), (3, 4), (5, 2), (3, 3), (2, 6)])
-        self.blocks, self.n = math.prod(self.grid), self.pick([0, 1, 2, 3, 5])
-        self.tensors, self.tiles, self.steps = [], [], []
+        self.types = TYPES + list(room.wide_types)
+        self.n, self.tensors, self.names = self.pick([0, 1, 2, 3, 5]), [], itertools.count()
+
+    def begin_kernel(self, grid: tuple[int, int], threads: tuple[int, int, int], cluster: int) -> None:
+        self.grid, self.blocks, self.cluster = grid, math.prod(grid), cluster
+        self.threads, self.rows = threads[0], threads[1] * threads[2]  # steps share their work among the first
+        self.earlier = list(self.tensors)  # those of earlier kernels that this one has not touched
+        self.tiles, self.steps, self.prologue = [], [], []
+        self.depth = 0  # how many loops and branches are open
         self.live = []  # tiles that hold values here
         self.loops = []  # (variable, most trips, stages)
         self.unseen = []  # tiles whose latest values no other step has read
         self.in_thread_branch = False
         self.thread_span = None  # the first and the end, inside a `thread_range`
         self.held_loops = 0  # how many of the loops no jump may leave, since it would skip a wait
-        self.shared_bytes, self.names = 0, itertools.count()
+        self.shared_bytes, self.has_grid_barrier = 0, False
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -96,7 +113,7 @@ class Draft:
             layout = f"T.Layout({shape}, {self.pick(layouts)})"
             if rows % 8 == 0 and columns % 32 == 0 and self.chance(0.6):
                 layout = f"tilelang.layout.make_swizzled_layout({name})"
-        if scope == "fragment" and self.room.series >= 3 and not self.in_thread_branch and self.chance(0.1):
+        if scope == "fragment" and not self.in_thread_branch and self.chance(0.1):
             layout = self.fragment_layout(shape)
         self.tiles.append(Tile(name, shape, dtype, scope, layout))
         return self.tiles[-1]
@@ -148,7 +165,7 @@ class Draft:
 
     def parallel(self, shape, statement):
         extents = ", ".join(map(str, shape))
-        if self.room.series >= 3 and not self.in_thread_branch and "n" not in extents and self.chance(0.08):
+        if not self.in_thread_branch and "n" not in extents and self.chance(0.08):
             extents += f", loop_layout={self.fragment_layout(shape)}"
         return f"for {', '.join('ij'[: len(shape)])} in T.Parallel({extents}):\n    {statement}"
 

@@ -80,7 +80,7 @@ FAULTS = [
 def first_failure(place):
     worker = Worker()
     for seed in range(MOST_PROGRAMS):
-        if failure := worker.run(generate(seed, place), place):
+        if failure := worker.run(generate(seed, place).case, place):
             return f"found by program {seed + 1}: {kind_of(failure)}"
     return ""
 

@@ -1,34 +1,13 @@
-"""A generated program: its text as a kernel, its text as a NumPy reference, and its smaller relatives."""
+"""A generated program: its kernels and their steps, from which its two texts come, and its smaller relatives."""
 
+import functools
 import math
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
-import numpy as np
 import reference
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    shape: tuple
-    dtype: str
-    padding: int = 0  # elements after each row
-    dynamic: tuple = ()  # axes
-
-    def declaration(self):
-        shape = [
-            f'T.dynamic("{self.name}_{axis}")' if axis in self.dynamic else str(n) for axis, n in enumerate(self.shape)
-        ]
-        if not self.padding:
-            return f'{self.name}: T.Tensor(({", ".join(shape)},), "{self.dtype}")'
-        strides = tuple(stride // self.draw().itemsize for stride in self.draw().strides)
-        return f'{self.name}: T.StridedTensor(({", ".join(shape)},), {strides}, "{self.dtype}")'
-
-    def draw(self):
-        shape = (*self.shape[:-1], self.shape[-1] + self.padding)
-        values = np.random.default_rng(list(self.name.encode())).integers(-3, 4, shape)
-        return values.astype(np.float32).astype(reference.numpy_type(self.dtype))[..., : self.shape[-1]]
+from case import Case, Tensor
 
 
 @dataclass(frozen=True)
@@ -67,116 +46,146 @@ def without_one(steps):
         yield from ((*before, replace(step, body=body), *after) for body in without_one(step.body) if body)
 
 
+def words_of(steps: Iterable[Step]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(line for step in steps for line in step.lines("kernel"))))
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
 @dataclass(frozen=True)
-class Program:
-    grid: tuple  # (columns, rows); the kernel knows its block as x, y and b
-    is_grid_dynamic: bool
-    threads: int
-    n: int  # the kernel's scalar argument
-    tensors: tuple
-    tiles: tuple
-    steps: tuple
-    switches: tuple = field(default=())
+class Kernel:
+    grid: tuple[int, int]  # (columns, rows); the kernel knows its block as x, y and b
+    threads: tuple[int, int, int]  # it knows a thread as tx, and its row of threads as `row`
+    tiles: tuple[Tile, ...]
+    steps: tuple[Step, ...]
+    prologue: tuple[str, ...] = ()  # assignments that come before all steps, if a step uses their name
+    is_grid_dynamic: bool = False
     walk: str = ""  # the order of `T.use_swizzle`, or "persistent": two blocks share the grid's work
     has_layers: bool = False  # the rows are launched in pairs, on a third axis
+    cluster: int = 1
 
-    def used(self, items, steps=None):
-        words = set(re.findall(r"\w+", " ".join(line for step in steps or self.steps for line in step.lines("kernel"))))
-        return [item for item in items if item.name in words]
+    @functools.cached_property  # noqa: TID251 (the fuzzer never forks)
+    def words(self) -> set[str]:
+        return words_of(self.steps)
 
-    def source(self):
-        body, allocated = [], []
+    @property
+    def used_tiles(self) -> list[Tile]:
+        return [tile for tile in self.tiles if tile.name in self.words]
+
+    def body(self) -> list[str]:
+        lines, unallocated = [], self.used_tiles
         for at, step in enumerate(self.steps):
             has_else = at + 1 < len(self.steps) and self.steps[at + 1].kernel == "else:"
-            for tile in self.used(self.tiles, self.steps[at : at + 1 + has_else]):
-                if tile not in allocated:
-                    allocated.append(tile)
-                    body.append(f'{tile.name} = T.alloc_{tile.scope}({tile.shape}, "{tile.dtype}")')
-                    body += [f"T.annotate_layout({{{tile.name}: {tile.layout}}})"] * bool(tile.layout)
-            body += step.lines("kernel")
-        words = set(re.findall(r"\w+", " ".join(body)))
-        if "tx" in words:
-            body.insert(0, "tx = T.get_thread_binding()")
-        columns, rows = self.grid
-        body.insert(0, f"b = y * {columns} + x" if rows > 1 else "b = x")
-        body[:0] = ["y = 0"] * (rows == 1 and "y" in words and self.walk != "persistent")
-        grid = f"{columns} + n - {self.n}" if self.is_grid_dynamic else str(columns)
-        launch = (
-            f"{grid}, {rows}, threads={self.threads}) as (x, y)"
-            if rows > 1
-            else f"{grid}, threads={self.threads}) as x"
-        )
-        if self.has_layers and self.walk != "persistent":
-            launch = f"{grid}, 2, {rows // 2}, threads={self.threads}) as (x, odd, z)"
-            body.insert(0, "y = z * 2 + odd")
+            words = words_of(self.steps[at : at + 1 + has_else])
+            for tile in (tile for tile in unallocated if tile.name in words):
+                lines.append(f'{tile.name} = T.alloc_{tile.scope}({tile.shape}, "{tile.dtype}")')
+                lines += [f"T.annotate_layout({{{tile.name}: {tile.layout}}})"] * bool(tile.layout)
+            unallocated = [tile for tile in unallocated if tile.name not in words]
+            lines += step.lines("kernel")
+        return lines
+
+    def source(self, n: int) -> list[str]:
+        (columns, rows), (_, ny, nz) = self.grid, self.threads
+        lines = ["y = 0"] * (rows == 1 and "y" in self.words and self.walk != "persistent")
+        lines += [f"b = y * {columns} + x" if rows > 1 else "b = x"]
+        lines += ["tx = T.get_thread_binding()"] * ("tx" in self.words)
+        if "row" in self.words:
+            lines += [f"row = {f'T.get_thread_binding(2) * {ny} + ' * (nz > 1)}T.get_thread_binding(1)"]
+        lines += self.body()
+        first = f"{columns} + n - {n}" if self.is_grid_dynamic else str(columns)
+        grid, names = (f"{first}, {rows}", "(x, y)") if rows > 1 else (first, "x")
         if self.walk == "persistent":
-            launch = f"2, threads={self.threads}) as worker"
-            body = [f"for y, x in T.Persistent([{rows}, {columns}], 2, worker):", *(f"    {line}" for line in body)]
-        elif self.walk:
-            body.insert(0, f'T.use_swizzle(2, order="{self.walk}")')
-        for name in (tile.name for tile in allocated if f"full_{tile.name}" in words):
-            body[:0] = [f"full_{name} = T.alloc_barrier({self.threads})", f"phase_{name} = T.alloc_var('int32', 0)"]
-        parameters = "".join(f"    {tensor.declaration()},\n" for tensor in self.used(self.tensors))
-        return (
-            f"# n = {self.n}, pass_configs = {dict.fromkeys(self.switches, True)}\n"
-            f"@T.prim_func\ndef main(\n{parameters}    n: T.int32,\n):\n"
-            f"    with T.Kernel({launch}:\n" + "".join(f"        {line}\n" for line in body)
-        )
+            grid, names = "2", "worker"
+            lines = [f"for y, x in T.Persistent([{rows}, {columns}], 2, worker):", *indented(lines)]
+        elif self.has_layers:
+            grid, names = f"{first}, 2, {rows // 2}", "(x, odd, z)"
+            lines.insert(0, "y = z * 2 + odd")
+        if self.walk not in ("", "persistent"):
+            lines.insert(0, f'T.use_swizzle(2, order="{self.walk}")')
+        lines[:0] = [line for line in self.prologue if line.split()[0] in self.words]
+        options = f"threads={self.threads if ny * nz > 1 else self.threads[0]}"
+        options += f", cluster_dims={self.cluster}" * (self.cluster > 1)
+        return [f"with T.{'Cluster' * (self.cluster > 1)}Kernel({grid}, {options}) as {names}:", *indented(lines)]
 
-    def expected(self):
-        """Each tensor after the launch. Raises `reference.Invalid`."""
-        tensors = {tensor.name: tensor.draw().astype(float) for tensor in self.used(self.tensors)}
-        text = "\n".join(line for step in self.steps for line in step.lines("numpy"))
-        for block in range(math.prod(self.grid)):
-            y, x = divmod(block, self.grid[0])
-            tiles = {tile.name: np.full(tile.shape, np.nan) for tile in self.used(self.tiles)}
-            try:
-                exec(text, {**vars(reference), **tensors, **tiles, "b": block, "x": x, "y": y, "n": self.n})
-            except (NameError, SyntaxError) as error:  # a loop has gone, but not its variable or its `break`
-                raise reference.Invalid from error
-        return tensors
+    def numpy(self) -> list[str]:
+        lines = [f"{tile.name} = unwritten({tile.shape})" for tile in self.used_tiles]
+        lines += [line for step in self.steps for line in step.lines("numpy")]
+        return ["def block(x, y, b):", *indented(lines), f"launch(block, {self.grid})"]
 
-    def simpler(self):
+    def simpler(self) -> Iterator["Kernel"]:
         yield from (replace(self, steps=steps) for steps in without_one(self.steps) if steps)
-        yield from (replace(self, switches=tuple(s for s in self.switches if s != gone)) for gone in self.switches)
         yield from [replace(self, is_grid_dynamic=False)] * self.is_grid_dynamic
         yield from [replace(self, has_layers=False)] * self.has_layers
         yield from [replace(self, walk="")] * bool(self.walk)
-        for tile in (tile for tile in self.used(self.tiles) if tile.layout):
+        if self.cluster > 1 and not any("cluster" in word for word in self.words):
+            yield replace(self, cluster=1)
+        if math.prod(self.threads[1:]) > 1 and not self.words & {"row", "ws"}:
+            yield replace(self, threads=(self.threads[0], 1, 1))
+        for tile in (tile for tile in self.used_tiles if tile.layout):
             yield replace(self, tiles=tuple(replace(t, layout="") if t == tile else t for t in self.tiles))
-        for tensor in self.used(self.tensors):
-            if tensor.dynamic or tensor.padding:
-                plain = replace(tensor, dynamic=(), padding=0)
+
+    def fits(self) -> bool:
+        """A change of layout takes a whole fragment through shared memory, so large ones may rightly be refused."""
+        fragments = [tile for tile in self.used_tiles if tile.scope == "fragment" and not tile.keeps_layout]
+        sizes = [math.prod(tile.shape) * max(reference.numpy_type(tile.dtype).itemsize, 4) for tile in fragments]
+        has_unit_side = any(1 in tile.shape for tile in self.used_tiles)  # steps take parts of at least 2
+        return max(sizes, default=0) <= 64 << 10 and not has_unit_side
+
+
+@dataclass(frozen=True)
+class Program:
+    kernels: tuple[Kernel, ...]
+    tensors: tuple[Tensor, ...]
+    n: int  # the function's scalar argument
+    switches: tuple[str, ...] = ()
+
+    @functools.cached_property  # noqa: TID251 (the fuzzer never forks)
+    def case(self) -> Case:
+        names = set().union(*(kernel.words for kernel in self.kernels))
+        names |= {tensor.storage for tensor in self.tensors if tensor.name in names}
+        tensors = tuple(tensor for tensor in self.tensors if tensor.name in names)
+        numpy = "\n".join(line for kernel in self.kernels for line in kernel.numpy())
+        case = Case("", numpy, tensors, self.n, self.switches)
+        lines = [f"# n = {self.n}, pass_configs = {dict.fromkeys(self.switches, True)}"]
+        lines += [f"# {t.name} starts at {t.storage}{list(t.corner)}" for t in tensors if t.storage]
+        lines += ["@T.prim_func", "def main(", *indented(f"{t.declaration()}," for t in case.parameters)]
+        lines += ["    n: T.int32,", "):", *indented(tensor.declaration() for tensor in tensors if tensor.is_scratch)]
+        lines += indented(line for kernel in self.kernels for line in kernel.source(self.n))
+        return replace(case, source="\n".join(lines) + "\n")
+
+    def simpler(self) -> Iterator["Program"]:
+        for at, kernel in enumerate(self.kernels):
+            before, after = self.kernels[:at], self.kernels[at + 1 :]
+            yield from [replace(self, kernels=before + after)] * (len(self.kernels) > 1)
+            yield from (replace(self, kernels=(*before, smaller, *after)) for smaller in kernel.simpler())
+        yield from (replace(self, switches=tuple(s for s in self.switches if s != gone)) for gone in self.switches)
+        for tensor in self.case.tensors:
+            plain = replace(tensor, dynamic=(), padding=tensor.padding if tensor.storage else 0, is_scratch=False)
+            if plain != tensor:
                 yield replace(self, tensors=tuple(plain if other == tensor else other for other in self.tensors))
 
-    def count_arguments(self):
-        """Of the launch: the tensors, their dynamic sizes, and `n`."""
-        return 1 + sum(1 + len(tensor.dynamic) for tensor in self.used(self.tensors))
+    def count_arguments(self) -> int:
+        """No launch has more: the tensors, their dynamic sizes, and `n`."""
+        return 1 + sum(1 + len(tensor.dynamic) for tensor in self.case.tensors)
 
-    def is_valid(self):
-        # A change of layout takes a whole fragment through shared memory, so large ones may rightly be refused.
-        fragments = [tile for tile in self.used(self.tiles) if tile.scope == "fragment" and not tile.keeps_layout]
-        if any(
-            math.prod(tile.shape) * max(reference.numpy_type(tile.dtype).itemsize, 4) > 64 << 10 for tile in fragments
-        ):
-            return False
-        if any(1 in tile.shape for tile in self.used(self.tiles)):  # steps take parts of at least 2
-            return False
+    def is_valid(self) -> bool:
         try:
-            self.expected()
+            return all(kernel.fits() for kernel in self.kernels) and bool(self.case.expected)
         except reference.Invalid:
             return False
-        return True
 
 
-def shrink(program, still_fails):
+def shrink(program: Program, still_fails: Callable[[Program], object]) -> Program:
     """A program with the same failure, from which nothing more can be taken."""
     progress = True
     while progress:
-        progress, position = False, 0
-        while position < len(candidates := list(program.simpler())):
-            if candidates[position].is_valid() and still_fails(candidates[position]):
-                program, progress = candidates[position], True
+        progress, position, candidates = False, 0, list(program.simpler())
+        while position < len(candidates):
+            candidate = replace(candidates[position])  # a copy, so that its results are not kept
+            if candidate.is_valid() and still_fails(candidate):
+                program, progress, candidates = candidate, True, list(candidate.simpler())
             else:
                 position += 1
     return program

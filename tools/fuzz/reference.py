@@ -4,6 +4,8 @@ All values are whole numbers held in float64, and small enough that any order of
 nothing has written is NaN. A program that leaves these bounds is invalid, and is no test of the compiler.
 """
 
+import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -14,22 +16,41 @@ class Invalid(Exception):
     """The program has no single right result."""
 
 
+LIMITS = {"int8": 128, "int16": 2**15, "float16": 60000}
+LIMITS |= {"float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2fnuz": 57344}
+
+
+@functools.cache
 def numpy_type(dtype):
     return np.dtype(getattr(ml_dtypes, dtype, dtype))
 
 
+def unwritten(shape: tuple[int, ...]) -> np.ndarray:
+    return np.full(shape, np.nan)
+
+
+def launch(block: Callable[[int, int, int], None], grid: tuple[int, int]) -> None:
+    for number, (y, x) in enumerate(np.ndindex(grid[::-1])):
+        block(x, y, number)
+
+
 def exact(values, limit=2**24):
-    if not (np.abs(values) < limit).all():
+    if not (abs(values) < limit if isinstance(values, int | float) else (np.abs(values) < limit).all()):
         raise Invalid
     return values
 
 
 def cast(values, dtype):
-    limits = {"int8": 128, "int16": 2**15, "float16": 60000}
-    limits |= {"float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2fnuz": 57344}
+    if isinstance(values, int | float) and abs(values) <= 8:  # every type holds these; scalar code has millions
+        return float(values)
     return (
-        exact(np.asarray(values), limits.get(dtype, 2**24)).astype(np.float32).astype(numpy_type(dtype)).astype(float)
+        exact(np.asarray(values), LIMITS.get(dtype, 2**24)).astype(np.float32).astype(numpy_type(dtype)).astype(float)
     )
+
+
+def wrap(values: np.ndarray, dtype: str) -> np.ndarray:
+    """The low bits of integers, as a narrow type reads them."""
+    return np.asarray(values).astype(np.int64).astype(dtype).astype(np.int64)
 
 
 def overlap(tensor, corner, shape):

@@ -28,9 +28,8 @@ class ScalarSteps(ControlSteps):
     def scalar_block(self, tiles, names, depth):
         kinds = [self.scalar_store] * 4 + [self.scalar_swap, self.scalar_name]
         kinds += [self.scalar_loop, self.scalar_loop, self.scalar_branch, self.scalar_search] * (depth > 0)
-        if self.room.series >= 8:
-            kinds += [self.scalar_variable] * 2 + [self.scalar_assign] * 3 * any(name[0] == "v" for name in names)
-            kinds += [self.scalar_while] * (depth > 0) + [self.scalar_spread] * 2 * (not self.row)
+        kinds += [self.scalar_variable] * 2 + [self.scalar_assign] * 3 * any(name[0] == "v" for name in names)
+        kinds += [self.scalar_while] * (depth > 0) + [self.scalar_spread] * 2 * (not self.row)
         names = list(names)
         return [self.pick(kinds)(tiles, names, depth) for _ in range(self.pick([1, 1, 2, 3]))]
 

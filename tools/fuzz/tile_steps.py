@@ -5,8 +5,9 @@ Each load has a tensor of its own, and so has each store, in which each block an
 
 import math
 
+from case import Tensor
 from draft import TYPES, Draft
-from program import Step, Tensor
+from program import Step
 
 OPERAND_TYPES = ["float16"] * 6 + ["bfloat16"] * 2 + ["float32", "float8_e4m3fn"]
 

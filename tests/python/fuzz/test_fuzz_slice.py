@@ -1,7 +1,6 @@
 """A few of the fuzzer's programs, and proof that it notices a fault and shrinks it."""
 
 import importlib
-import os
 import re
 from pathlib import Path
 
@@ -10,18 +9,7 @@ import tilelang
 from tilelang.engine import callback
 
 SEEDS = {"cpu": range(4), "sim": range(4, 16), "sim80": range(16, 22), "cuda": range(4, 16), "cuda80": range(16, 22)}
-ONCE_FAILED = {
-    "cpu": [81886, 91671],
-    "cuda": [50034, 50311, 50328, 50370, 70090, 80362],
-    "sim": [
-        *(10141, 30368, 30770, 30863, 30982, 40004, 40130, 50328, 60112),
-        *(61226, 67880, 70250, 72680, 80362, 85381, 100244, 100779),
-    ],
-    "sim80": [677, 30577, 31406, 40039, 40223, 60732, 70027, 70067, 70147, 70207, 101011],
-    "simhip": [452, 20168, 30202, 70223, 75476],
-    "simhip90a": [60861, 84489],
-    "simmetal": [5, 91, 187, 189, 719, 75114],
-}
+ONCE_FAILED = Path(__file__).with_name("once_failed.jsonl.xz")
 
 
 @pytest.fixture
@@ -33,18 +21,36 @@ def fuzz(monkeypatch):
 @pytest.mark.fits
 @pytest.mark.filterwarnings("ignore:tl.disable_tma_lower is deprecated")
 def test_generated_programs_match_their_references(on, fuzz):
-    seeds = [seed + 30_000 * (seed % 3) for seed in SEEDS.get(on.name, range(22, 30))]  # from three series
-    failures = {seed: fuzz.failure_of(fuzz.generate(seed, on.name), on) for seed in seeds}
+    seeds = SEEDS.get(on.name, range(22, 30))
+    failures = {seed: fuzz.failure_of(fuzz.generate(seed, on.name).case, on) for seed in seeds}
     assert not {seed: failure for seed, failure in failures.items() if failure}
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:tl.disable_tma_lower is deprecated")
-@pytest.mark.parametrize(("name", "seed"), [(name, seed) for name, seeds in ONCE_FAILED.items() for seed in seeds])
-def test_a_seed_that_once_failed(places, fuzz, name, seed):
-    if name == "cuda" and name not in os.environ.get("TILEWRIGHT_TEST_ON", ""):
-        pytest.skip("needs a card")
-    assert not fuzz.failure_of(fuzz.generate(seed, name), places[name])
+def test_programs_that_once_failed(on, places, fuzz):
+    cases = [(number, *entry) for number, entry in enumerate(fuzz.load(ONCE_FAILED))]
+    assert len(cases) >= 49
+    own = [(number, name, case) for number, name, case in cases if name.removesuffix("90a") == on.name]
+    if not own:
+        pytest.skip("none has failed here")
+    failures = {number: fuzz.failure_of(case, places[name]) for number, name, case in own}
+    assert not {number: failure for number, failure in failures.items() if failure}
+
+
+def test_any_range_of_seeds_draws_every_feature(fuzz):
+    features = ["threads=(", "T.ws(", "named_barrier_arrive", "mbarrier_wait_parity(free", "copy_cluster", "uint16"]
+    features += ["starts at", "alloc_global", "T.Pipelined", "while ", "T.tma_copy"]
+    for first in (0, 1_000_000):
+        text = "".join(fuzz.generate(first + seed, "sim").case.source for seed in range(120))
+        assert [feature for feature in features if feature not in text] == []
+
+
+def test_a_saved_program_comes_back_whole(fuzz, tmp_path):
+    entries = [(name, fuzz.generate(seed, name).case) for seed in range(12) for name in ("sim", "cpu")]
+    for entry in entries:
+        fuzz.save(tmp_path / "saved.xz", *entry)
+    assert fuzz.load(tmp_path / "saved.xz") == entries
 
 
 PLANTED = {
@@ -67,11 +73,14 @@ def test_a_planted_fault_is_found_and_shrunk(fuzz, fault, monkeypatch):
             kernel(*arguments)
 
     def fails(program):
-        return fuzz.failure_of(program, Simulator())
+        return fuzz.failure_of(program.case, Simulator())
+
+    def count_steps(program):
+        return sum(len(kernel.steps) for kernel in program.kernels)
 
     monkeypatch.setattr(callback, "_registered", {"cuda": lambda source, _: re.sub(*PLANTED[fault], source)})
-    short = (program for program in map(fuzz.generate, range(400)) if len(program.steps) < 8)
+    short = (program for program in map(fuzz.generate, range(400)) if count_steps(program) < 8)
     program = fuzz.shrink(next(filter(fails, short)), fails)
-    assert fails(program) and len(program.steps) <= 6
+    assert fails(program) and count_steps(program) <= 6
     monkeypatch.setattr(callback, "_registered", {})
     assert not fails(program)

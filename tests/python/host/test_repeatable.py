@@ -7,23 +7,16 @@ import pytest
 from host_kernels import finish, run_python, start_python
 
 SOURCES = """
-    import hashlib, linecache, random
+    import hashlib, random
     sys.path[:0] = sys.argv[1:3]
     import attention, fuzz, quickstart, rms_norm
-
-    def fuzzed(seed):
-        text, name = fuzz.generate(seed).source(), f"<fuzz {seed}>"
-        names = {"tilelang": tilelang, "T": tilelang.language}
-        linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-        exec(compile(text, name, "exec"), names)
-        return names["main"]
 
     makers = {
         "gemm": lambda: quickstart.matmul.get_tir(1000, 1024, 512),
         "attention": lambda: attention.attention.get_tir(1, 2, 300, 64, True),
         "norm": lambda: rms_norm.rms_norm.get_tir(7, 1001, 4),
         "steps": host_kernels.two_steps,
-        **{f"fuzz {seed}": lambda seed=seed: fuzzed(seed) for seed in range(int(sys.argv[3]))},
+        **{f"fuzz {seed}": lambda seed=seed: fuzz.traced(fuzz.generate(seed).case) for seed in range(int(sys.argv[3]))},
     }
     work = [(name, target) for name in makers for target in ("cpu", "cuda -arch=sm_90a", "cuda -arch=sm_80")]
     work += [(name, "hip -mcpu=gfx942") for name in ("attention", "norm", "steps")] + [("norm", "metal")]

@@ -1,6 +1,5 @@
 """Clang checks the address spaces of generated Metal, in code that runs and code that does not."""
 
-import linecache
 import runpy
 import shutil
 import subprocess
@@ -51,15 +50,12 @@ def test_gemm_and_attention(monkeypatch):
 @pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 150), marks=pytest.mark.slow)])
 def test_generated_programs(seeds, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools/fuzz")
-    from generator import generate
+    from fuzz import generate, traced
 
     checked = 0
     for seed in seeds:
-        text, path, names = generate(seed).source(), f"<program {seed}>", {"tilelang": tilelang, "T": tilelang.language}
-        monkeypatch.setitem(linecache.cache, path, (len(text), None, text.splitlines(keepends=True), path))
-        exec(compile(text, path, "exec"), names)
         try:
-            source = metal_of(names["main"])
+            source = metal_of(traced(generate(seed, "metal").case))
         except tilelang.errors.CompileError:  # more than Metal has room for
             continue
         checked += 1
