@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
 
 #include "sim/cluster.h"
 #include "sim/lanes.h"
@@ -88,8 +87,8 @@ void GridShadow::check_read(std::byte* address, const Entry& read, const Clock& 
   // Once the reader knows a store or a flag, the writes before it no longer matter. Its own share of a sum says nothing
   // about those of the others.
   uint16_t open = read.access.bytes;
-  for (const Write& write : granule.writes | std::views::reverse) {
-    if (!open) break;
+  for (auto next = granule.writes.rbegin(); open && next != granule.writes.rend(); ++next) {
+    const Write& write = *next;
     if (!(write.access.bytes & open) || !clash(write.access.effect, read.access.effect)) continue;
     if ((write.follower && write.publishes) || was_polled(granule, write, read, clock)) {
       open &= ~write.access.bytes;
