@@ -3,7 +3,7 @@
 import itertools
 
 from control_steps import ControlSteps
-from program import Step, Tile, indented
+from program import Tile
 
 Span = tuple[int, int]  # the first thread and the end
 
@@ -100,17 +100,27 @@ class RoleSteps(ControlSteps):
             use = f"for i, j in T.Parallel({m}, {k}):\n    {total.name}[i, j] += {ring.name}[{slot}, {m - 1} - i, j]"
             value = f"{total.name} + {value}[::-1]"
 
-        def loop(*parts: str) -> str:
-            return "\n".join([f"for {trip} in T.serial({trips}):", *indented("\n".join(parts).splitlines())])
+        def work(span: Span, kernel: str, numpy: str) -> None:
+            """A role's loop, perhaps with other steps on tiles of its own."""
+            self.live, self.thread_span = [], span
+            self.loops.append((trip, most, 0))
+            with self.nested(f"for {trip} in T.serial({trips}):", f"for {trip} in range({trips}):"):
+                self.emit(kernel, numpy)
+                if self.chance(0.3):
+                    self.any_step()
+            self.loops.pop()
 
-        outer, self.steps, self.in_thread_branch = self.steps, [], True
-        self.emit(f"T.clear({total.name})", f"{total.name}[...] = 0")
-        self.emit(loop(before_use, use, after_use), f"for {trip} in range({trips}):\n    {total.name}[...] = {value}")
-        self.store(total)
-        roles = [Step(self.role(consumer), "if True:", tuple(self.steps))]
-        roles += [Step(self.role(producer), "pass", (Step(loop(before_filling, self.pick(fills), after_filling), ""),))]
-        self.random.shuffle(roles)
-        self.steps, self.in_thread_branch = outer, False
+        before = self.steps, self.live, self.held_loops
+        self.steps, self.in_thread_branch, self.held_loops = [], True, len(self.loops) + 1
+        with self.nested(self.role(consumer), "if True:"):
+            self.emit(f"T.clear({total.name})", f"{total.name}[...] = 0")
+            work(consumer, f"{before_use}\n{use}\n{after_use}", f"{total.name}[...] = {value}")
+            self.store(total)
+        with self.nested(self.role(producer), "if True:"):
+            work(producer, f"{before_filling}\n{self.pick(fills)}\n{after_filling}", "pass")
+        roles = self.random.sample(self.steps, 2)
+        self.steps, self.live, self.held_loops = before
+        self.in_thread_branch, self.thread_span = False, None
         kernel, numpy = ("\n".join(line for role in roles for line in role.lines(text)) for text in ("kernel", "numpy"))
         self.emit(f"T.sync_threads()\n{kernel}\nT.sync_threads()", numpy)
 
