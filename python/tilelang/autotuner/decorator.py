@@ -99,6 +99,10 @@ class AutoTuneImpl(Dispatcher):
         if unknown := set(self.do_not_specialize or ()) - set(self.jit_impl.signature.parameters):
             raise ValueError(f"do_not_specialize names {sorted(unknown)}, which the function does not take")
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Programs also keep plain tuned functions in classes."""
+        return super().__get__(instance, owner) if [*self.signature.parameters][:1] == ["self"] else self
+
     def get_tunner(self) -> AutoTuner:
         """An `AutoTuner` with this wrapper's settings."""
         return self._tuner(self.jit_impl, self.configs)

@@ -13,5 +13,6 @@ __all__ = ["JITImpl", "JITKernel", "adapter", "compile", "env", "jit", "kernel",
 # `tilelang.jit` is the decorator, which hides this package; so it carries the package's names.
 vars(jit).update({name: globals()[name] for name in __all__})
 
-if sys.modules.get("torch"):  # so that torch.export.load finds the operators
+# So that torch.export.load finds the operators. That name is new in torch 2.7, the oldest that can export a kernel.
+if hasattr(sys.modules.get("torch.compiler"), "is_exporting"):
     importlib.import_module("tilelang.jit.torch_ops")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -65,9 +64,6 @@ class JITImpl(Dispatcher):
             self.func.check_complete(*args, **kwargs)
             kernel = self._remember(key, self.compile(*args, **kwargs))
         return key, kernel, list(runtime_args.values())
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
 
     def initialize_jit_mode(self, *args: Any, **kwargs: Any) -> str:
         """Settles whether the function is "lazy" or "eager", as a call with these arguments would."""

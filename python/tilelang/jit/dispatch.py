@@ -48,6 +48,14 @@ class Dispatcher:
             return self._call_unseen(args, kwargs)
         return kernel if self.mode == "lazy" else kernel(*args[: self._passed_on])
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @property
+    def __code__(self) -> types.CodeType:
+        """Torch asks for this of a module's `forward`."""
+        return self.func.__code__
+
     def runtime_parameters(self) -> list[str]:
         """The parameters that an eager kernel takes when it is launched; none until the mode is settled."""
         names = list(self.signature.parameters)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 import types
 from typing import Any
@@ -61,19 +62,24 @@ def _lazy_kernel(handle: str, /, *args: Any, **kwargs: Any) -> str:
     return entry.handle if handled[handle].mode == "lazy" else ""
 
 
+def _fits_a_graph(value: Any) -> bool:
+    if isinstance(value, (list, tuple, dict)):
+        return all([_fits_a_graph(item) for item in (value.values() if isinstance(value, dict) else value)])
+    return value is None or isinstance(value, (int, float, str, torch.Tensor, torch.dtype))
+
+
 def _encoded(value: Any, specialize: bool) -> Any:
     """An argument as a graph can hold it. Dynamo guards on what is read here, so a change of it traces anew."""
     if isinstance(value, dtype):
         return _DTYPE_MARK + (value._scalar if value.lanes == 1 else f"{value._scalar}x{value.lanes}")
     if isinstance(value, (list, tuple)):
-        return type(value)(_encoded(item, specialize) for item in value)
+        items = [_encoded(item, specialize) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     if isinstance(value, dict):
         return {key: _encoded(item, specialize) for key, item in value.items()}
-    if not isinstance(value, (int, float, str, torch.Tensor, torch.dtype, type(None))):
-        raise TypeError(
-            "inside torch.compile, a @tilelang.jit function takes tensors, numbers, strings, dtypes and lists"
-        )
-    return guard_scalar(value) if specialize and isinstance(value, (int, float)) else value
+    if not specialize or isinstance(value, bool) or not isinstance(value, (int, float)):
+        return value
+    return operator.index(value) if isinstance(value, int) else guard_scalar(value)
 
 
 def _decoded(value: Any) -> Any:
@@ -84,8 +90,16 @@ def _decoded(value: Any) -> Any:
     return dtype(value.removeprefix(_DTYPE_MARK)) if isinstance(value, str) and value.startswith(_DTYPE_MARK) else value
 
 
+@torch.compiler.disable
+def _call_outside_graph(handle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For arguments other than tensors, numbers, strings, dtypes, and lists and dicts of them."""
+    return handled[handle](*args, **kwargs)
+
+
 def call_jit(handle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    has_tensors = any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values()))
+    if not _fits_a_graph([args, kwargs]):
+        return _call_outside_graph(handle, args, kwargs)
+    has_tensors = any([isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())])
     kernel = "" if has_tensors else _lazy_kernel(handle, *_encoded(args, True), **_encoded(kwargs, True))
     if kernel:
         result = functools.partial(call_kernel, kernel)

@@ -15,12 +15,12 @@ from typing import Any
 
 import torch
 
-from tilelang.errors import ArgumentError
+from tilelang.errors import ArgumentError, ToolchainError
 from tilelang.jit.kernel_names import Entry, enter_graph, find
 from tilelang.jit.torch_shapes import empty_outputs
 from tilelang.utils import frameworks
 
-_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # new in torch 2.7
+_CAN_COMPILE = hasattr(torch.compiler, "is_exporting")  # torch 2.7 or later
 _READ, _WRITTEN, _INT, _UNSIGNED, _BOOL, _FLOAT, _NONE = "rwiubfn"
 _ARGUMENTS = "str kernel, str definition, str order, bool validate, Tensor[] reads, SymInt[] ints, float[] floats"
 
@@ -94,7 +94,9 @@ def call(entry: Entry, args: Sequence[Any], validate: bool) -> Any:
     params = [index for index in range(len(entry.written)) if index not in entry.outputs]
     if len(args) != len(params):
         raise ArgumentError(f"Kernel expected {len(params)} inputs, but {len(args)} are provided.")
-    may_be_saved = _is_exporting() or torch.jit.is_tracing()
+    if not _CAN_COMPILE and torch.compiler.is_compiling():
+        raise ToolchainError("a kernel in torch.compile or torch.export needs torch 2.7\nhint: pip install -U torch")
+    may_be_saved = (_CAN_COMPILE and torch.compiler.is_exporting()) or torch.jit.is_tracing()
     head = enter_graph(entry), entry.definition if may_be_saved else ""
     order, lists = _sorted(entry, params, args)
     if entry.outputs and lists[_READ] and not lists[_WRITTEN]:

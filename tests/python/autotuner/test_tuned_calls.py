@@ -70,6 +70,16 @@ def test_a_changed_function_is_searched_again_and_an_unchanged_one_is_not(search
     assert len(searches) == 2
 
 
+def test_a_tuned_method():
+    class Layer:
+        gain = 2
+        kernel = tuned(lambda self, tile: scaling(16, tile, self.gain))
+
+    layer = Layer()
+    for layer.gain in (2, 3):
+        assert layer.kernel()(X)[0] == layer.gain
+
+
 def test_keys_that_the_function_does_not_take_are_named():
     def gain():
         return 2

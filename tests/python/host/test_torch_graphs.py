@@ -85,6 +85,25 @@ def test_a_tracer_keeps_the_kernels(really, tracer):
     same(graph(x), reference(x))
 
 
+def test_a_module_whose_forward_is_jitted():
+    class Layer(torch.nn.Module):
+        gain = 2
+
+        @tilelang.jit(target="cpu")
+        def forward(self, A):
+            A: T.Tensor((4,), "float32")
+            B = T.empty((4,), "float32")
+            with T.Kernel(4) as i:
+                B[i] = A[i] * self.gain
+            return B
+
+    layer, x = Layer(), torch.arange(4.0)
+    same(torch.export.export(layer, (x + 1,), strict=False).module()(x), x * 2)
+    compiled = torch.compile(lambda x: layer(x + 1) + 1, backend="aot_eager")
+    for layer.gain in (2, 3):
+        same(compiled(x), (x + 1) * layer.gain + 1)
+
+
 def test_a_dispatch_mode_sees_each_kernel_and_nothing_of_its_compile(really):
     seen = []
 

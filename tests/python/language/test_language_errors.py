@@ -139,7 +139,7 @@ def test_mistakes_in_the_eager_style():
     with pytest.raises(TypeError, match="missing a required argument: 'X'"):
         halves(n=4)
     with pytest.raises(TypeError, match="tile selects a kernel"):
-        halves(x, x, n=4)
+        halves(x, bytearray(), n=4)
     with pytest.raises(CompileError, match="does not return Y"):
         halves(x, keep=False, n=4)
 
