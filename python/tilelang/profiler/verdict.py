@@ -86,13 +86,18 @@ def readable(param: KernelParam, tensor: Any) -> Any:
     return tensor.float() if hasattr(tensor, "float") else tensor.astype("float32")
 
 
-def _precision(param: KernelParam) -> tuple[float, float]:
-    """The relative step between neighbouring values of the type, and its smallest value above zero."""
+class _Precision(NamedTuple):
+    step: float = 0  # between neighbouring values, relative to them
+    least: float = 0  # above zero
+    most: float = math.inf
+
+
+def _precision(param: KernelParam) -> _Precision:
     name = str(param.dtype).removeprefix("torch.").removesuffix(f"x{param.tilelang_dtype().lanes}")
     if "float" not in name:
-        return 0, 0
+        return _Precision()
     facts = ml_dtypes.finfo(ml_dtypes.float4_e2m1fn if param.is_float4() else numpy_dtype(name))
-    return float(facts.eps), float(facts.smallest_subnormal)
+    return _Precision(float(facts.eps), float(facts.smallest_subnormal), float(facts.max))
 
 
 def _is_finite(values: Any) -> Any:
@@ -156,7 +161,7 @@ class Judge:
 
     def check(self, run: Callable[[bool], Run], theirs: Run, rtol: float, atol: float, ratio: float) -> None:
         """Raises `AssertionError` unless the kernel agrees. `run(zeros)` runs it on outputs of poison or of zeros."""
-        rounding = max((_precision(param)[0] for param in (*self.input_params, *self.output_params)), default=0)
+        rounding = max((_precision(param).step for param in (*self.input_params, *self.output_params)), default=0)
         share = max(_LEAST_RELATIVE_ERROR, rtol + atol, min(_ROUNDING_STEPS * rounding, _MOST_ROUNDING_ERROR))
         for position, pair in enumerate(self.pairs(run(False), theirs)):
             if pair.expected is None:
@@ -189,12 +194,13 @@ def _check_defined(pair: Pair, actual: Any, expected: Any, unwritten: Any) -> No
     if pair.before is not None:
         before = as_numbers(readable(pair.param, pair.before), expected)[0]
         change = abs(theirs - before)
-        is_plain = (change > 4 * _precision(pair.param)[0] * abs(theirs)) & (change > _size(change) / 10)
+        is_plain = (change > 4 * _precision(pair.param).step * abs(theirs)) & (change > _size(change) / 10)
         _refuse((ours == before) & is_plain, pair.name, actual.shape, "keep the value that the reference changes")
     elif unwritten is not None:
         is_wanted = as_numbers(unwritten, expected)[0] * (theirs == theirs) != 0
         _refuse(is_wanted, pair.name, actual.shape, "are never written")
-    is_new = ((ours != ours) & (theirs == theirs)) | (~_is_finite(ours) & _is_finite(theirs))
+    is_in_range = abs(theirs) < _precision(pair.param).most / 2  # nearer the limit, rounding may overflow
+    is_new = ((ours != ours) & (theirs == theirs)) | (~_is_finite(ours) & is_in_range)
     _refuse(is_new, pair.name, actual.shape, "are NaN or infinite where the reference is not")
 
 
@@ -203,6 +209,6 @@ def _check_size(pair: Pair, actual: Any, expected: Any, share: float, outliers: 
     ours, theirs = as_numbers(actual, expected)
     if not (size := _size(theirs)):
         return
-    allowed = abs(theirs).clip(size, None) * share + _precision(pair.param)[1]
+    allowed = abs(theirs).clip(size, None) * share + _precision(pair.param).least
     problem = f"are off by more than {share:.0%} of the reference's size, {size:.3g} (a larger rtol allows that)"
     _refuse(abs(ours - theirs) > allowed, pair.name, actual.shape, problem, int(len(ours) * outliers))
