@@ -58,7 +58,10 @@ Fragment coalesced_fragment(const Ints& shape, ThreadRange threads, CoalescingHi
   if (product(shape) <= 1) return replicated_fragment(shape, threads);
   const int last = static_cast<int>(shape.size()) - 1;
   int64_t vector = std::max<int64_t>(hints.vector, 1);
-  while (vector > 1 && (shape[last] % vector != 0 || product(shape) / vector < threads.count)) vector /= 2;
+  const auto leaves_threads_idle = [&] {
+    return vector > hints.least_vector && product(shape) / vector < threads.count;
+  };
+  while (vector > 1 && (shape[last] % vector != 0 || leaves_threads_idle())) vector /= 2;
 
   Ints vectors = shape;
   vectors[last] /= vector;

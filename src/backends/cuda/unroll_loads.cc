@@ -6,45 +6,53 @@
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
 #include "passes/gpu/loaded_tiles.h"
+#include "passes/gpu/tiles.h"
 
 namespace tw::cuda {
 namespace {
 
-constexpr int64_t factor = 8, most_inner_trips = 32;
+constexpr int64_t factor = 8, long_factor = 16, most_inner_trips = 32;
 
 // Whether the loop's body loads from global memory, and stays small when its own loops are unrolled.
 bool is_short_load(const For& loop) {
   int64_t inner_trips = 0;
   walk(loop.body, [&](const Stmt& inner) {
     if (inner.as<While>() != nullptr) inner_trips += most_inner_trips + 1;
-    if (const auto* part = inner.as<For>()) {
+    if (const auto* part = inner.as<Parallel>()) {
+      const bool is_flat = !any_stmt(part->body, is_loop) && part->attrs.has("layout");
+      inner_trips += is_flat ? gpu::layout_of(part->attrs).registers() : most_inner_trips + 1;
+    } else if (is_collective(inner)) {
+      inner_trips += most_inner_trips + 1;
+    } else if (const auto* part = inner.as<For>()) {
       const bool is_innermost = !any_stmt(part->body, [](const Stmt& deeper) { return deeper.as<For>() != nullptr; });
       inner_trips += (is_innermost ? as_int(part->extent) : std::nullopt).value_or(most_inner_trips + 1);
     }
   });
   const Effects effects = effects_of(loop.body);
   const auto is_global = [](const Buffer& buffer) { return buffer->scope == Scope::global; };
-  return inner_trips <= most_inner_trips && !effects.is_fence() && !has_collective(loop.body) &&
-         std::ranges::any_of(effects.reads, is_global) && std::ranges::none_of(effects.writes, is_global);
+  return inner_trips <= most_inner_trips && !effects.is_fence() && std::ranges::any_of(effects.reads, is_global) &&
+         std::ranges::none_of(effects.writes, is_global);
 }
 
 // Whether it only gathers from global memory into a few registers.
 bool only_gathers(const For& loop) {
   bool gathers = true;
-  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
+  walk_accesses(loop.body, [&](const Expr& access, Access how, Op) {
     const Scope scope = access->buffer->scope;
-    gathers &= scope == Scope::local ? !uses(access, loop.var) : scope == Scope::global;
+    gathers &= scope == Scope::global || (scope == Scope::shared ? !writes(how) : !uses(access, loop.var));
   });
   return gathers;
 }
 
-Block unroll_where(const Block& block, FunctionRef<bool(const For&, int64_t trips)> test) {
+// `choose` gives the factor for a loop of so many iterations, or 0.
+Block unroll_where(const Block& block, FunctionRef<int64_t(const For&, int64_t trips)> choose) {
   return rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind != LoopKind::serial || is_collective(stmt)) return std::nullopt;
-    if (!test(*loop, as_int(loop->extent).value_or(0)) || !is_short_load(*loop)) return std::nullopt;
+    const int64_t chosen = choose(*loop, as_int(loop->extent).value_or(0));
+    if (chosen == 0 || !is_short_load(*loop)) return std::nullopt;
     return Block{
-        make_stmt(stmt.span(), For{loop->var, loop->extent, LoopKind::unrolled, loop->body, {{"factor", factor}}})};
+        make_stmt(stmt.span(), For{loop->var, loop->extent, LoopKind::unrolled, loop->body, {{"factor", chosen}}})};
   });
 }
 
@@ -56,7 +64,10 @@ Function unroll_loads(const Function& fn, PassContext& context) {
     // A producer's kernel has no registers to spare for a long stream.
     if (!kernel.attrs.flag("producer")) {
       kernel.body = unroll_where(kernel.body, [](const For& loop, int64_t trips) {
-        return trips >= 2 * factor && trips % factor == 0 && only_gathers(loop);
+        if (trips < 2 || !only_gathers(loop)) return int64_t{0};
+        return trips <= factor                                             ? trips
+               : trips >= 4 * long_factor && !any_stmt(loop.body, is_loop) ? long_factor
+                                                                           : factor;
       });
     }
     // Here the matrix units would wait as well.
@@ -67,7 +78,8 @@ Function unroll_loads(const Function& fn, PassContext& context) {
           const bool is_innermost_load = !any_stmt(loop.body, [](const Stmt& inner) {
             return inner.as<For>() != nullptr && inner.as<For>()->attrs.has("factor");
           });
-          return is_innermost_load && trips > 1 && (trips <= factor || trips % factor == 0);
+          const bool divides = trips > 1 && (trips <= factor || trips % factor == 0);
+          return is_innermost_load && divides && !has_collective(loop.body) ? factor : 0;
         });
       })};
     });

@@ -13,6 +13,7 @@ namespace {
 
 // A longer serial loop that indexes a fragment stays rolled, and the fragment goes to local memory.
 constexpr int64_t longest_unrolled = 256;
+constexpr int64_t most_picked = 16;  // registers among which a thread picks by comparisons
 
 bool has_outside_effect(const Stmt& stmt) {
   const Effects effects = effects_of(stmt);
@@ -64,7 +65,16 @@ bool loads_copies_of(const Parallel& loop, const Effects& whole, const Addresses
          });
 }
 
-Block to_registers(const Block& body, const Analyzer& outside) {
+// An index that differs between threads would move the whole array to local memory, for all its accesses.
+Expr pick_register(const Buffer& array, const Expr& slot, int64_t first = 0, int64_t count = most_picked) {
+  if (count == 1) return make_load(array, {make_int(first)});
+  const int64_t half = count / 2;
+  Expr lower = pick_register(array, slot, first, half);
+  if (first + half >= static_shape(array)[0]) return lower;
+  return make_select(equal(slot / half % 2, 0), lower, pick_register(array, slot, first + half, half));
+}
+
+Block to_registers(const Block& body, const Expr& thread, const Analyzer& outside) {
   const Layouts layouts = layouts_in(body);
   std::unordered_map<Buffer, Buffer> arrays;
   for (const auto& [fragment, layout] : layouts) {
@@ -86,7 +96,13 @@ Block to_registers(const Block& body, const Analyzer& outside) {
       if (access->op == Op::region) args.push_back(is_whole(access) ? array->shape[0] : make_int(1));
       return with_buffer(access, array, args);
     };
-    const Stmt result = map_operands(stmt, [&](const Expr& operand) { return rewrite(operand, change); });
+    const auto read = [&](const Expr& expr) {
+      Expr changed = change(expr);
+      const bool picks = changed != expr && expr->op == Op::load && uses(changed->args[0], thread) &&
+                         is_stable(changed->args[0]) && static_shape(changed->buffer)[0] <= most_picked;
+      return picks ? pick_register(changed->buffer, changed->args[0]) : changed;
+    };
+    const Stmt result = map_operands(stmt, [&](const Expr& operand) { return rewrite(operand, read); });
     if (const auto* store = result.as<Store>()) {
       const Expr target = change(make_load(store->buffer, store->indices));
       return Block{make_stmt(stmt.span(), Store{target->buffer, target->args, store->value})};
@@ -117,7 +133,7 @@ Function distribute(const Function& fn, PassContext& context) {
           if (loads_copies_of(*loop, whole, addresses)) block.push_back(make_call(stmt.span(), Op::sync_threads));
           return block;
         });
-    result.body = to_registers(result.body, outside);
+    result.body = to_registers(result.body, kernel.thread_vars[0], outside);
     return result;
   });
 }

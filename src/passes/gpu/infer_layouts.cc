@@ -1,12 +1,16 @@
 // Layouts spread from anchors. A loop follows a fragment that has a layout, largest loops first, and its other
 // fragments follow it. When nothing more can spread, the largest loop left is laid out for its memory accesses, and
 // spreads in turn. Nothing here needs to be right: `place_loops` converts wherever layouts disagree.
+//
+// That first answer is usually free of waste. Where the cost model finds some, the wasteful loops get to choose first,
+// or a rule of thumb is switched off, and the cheapest answer is kept.
 #include <algorithm>
 
 #include "ir/limits.h"
 #include "ir/visit.h"
 #include "layout/coalesced.h"
 #include "layout/inferred.h"
+#include "passes/gpu/layout_cost.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/placement.h"
 #include "support/error.h"
@@ -17,6 +21,17 @@ namespace {
 // Scalar code reaches a larger fragment through shared memory, not through a copy in every thread.
 constexpr int64_t largest_replicated = 256;
 constexpr int64_t overriding_weight = 1 << 24;
+// The model is rough, so waste and gains below this share of the cost are not acted on.
+constexpr double least_gain = 0.1;
+constexpr size_t most_seeds = 4;
+constexpr int64_t least_reported_repetitions = 8;
+
+// The choices that spreading leaves open.
+struct Strategy {
+  std::vector<const Parallel*> seeds;  // loops that are laid out for their own accesses before anything spreads
+  bool follows_partly = true;          // a loop may follow a fragment whose indices leave out some of its variables
+  bool replicates_for_scalars = true;  // every thread holds a small fragment that scalar code uses
+};
 
 struct Site {
   const Parallel* loop;
@@ -41,8 +56,20 @@ class Inference {
     });
   }
 
-  Block run(PassContext& context) {
-    while (reduce() || spread() || seed()) {
+  // Works on a copy, so that the sites are found once for all strategies.
+  Layouts with(const Strategy& strategy) const { return Inference(*this).run(strategy); }
+
+ private:
+  Layouts run(const Strategy& strategy) {
+    for (const auto& [buffer, is_written] : used_by_scalars_) {
+      if (is_written || strategy.replicates_for_scalars || product(static_shape(buffer)) == 1)
+        layouts_.emplace(buffer, replicated_fragment(static_shape(buffer), holders(buffer)));
+    }
+    for (const Parallel* loop : strategy.seeds) {
+      const auto site = std::ranges::find(sites_, loop, &Site::loop);
+      if (site != sites_.end()) seed(site - sites_.begin(), false);
+    }
+    while (reduce() || spread() || (!sites_.empty() && seed(0, strategy.follows_partly))) {
     }
     walk(kernel_.body, [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();
@@ -50,18 +77,10 @@ class Inference {
       const Buffer& buffer = alloc->buffer;
       if (!layouts_.contains(buffer)) layouts_[buffer] = coalesced_fragment(static_shape(buffer), holders(buffer));
       reduce();
-      const Fragment& layout = layouts_[buffer];
-      if (layout.registers() > limits::fragment_elements.most) {
-        limits::fragment_elements.refuse(
-            buffer->span, format("{} needs {} elements in each thread, but ", buffer->name, layout.registers()));
-      }
-      allocations_[buffer].set(layout_attr(layout));
-      context.chose(buffer->span, "layout", describe(buffer->name, layout));
     });
-    return with_allocations(kernel_.body, allocations_);
+    return std::move(layouts_);
   }
 
- private:
   ThreadRange holders(const Buffer& buffer) const {
     const Ints& threads = allocations_.at(buffer).integers("threads");
     return threads.empty() ? layouts_.at(buffer).threads() : ThreadRange{threads[0], threads[1]};
@@ -81,11 +100,11 @@ class Inference {
       reductions_.push_back(
           {call->args[0]->buffer, call->args[1]->buffer, static_cast<int>(call->attrs.integer("dim"))});
     }
-    for_each_access(stmt, [&](const Expr& access, Access, Op by) {
+    for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
       const Buffer& buffer = access->buffer;
       if (buffer->scope != Scope::fragment || by != Op::load) return;
       if (product(static_shape(buffer)) > largest_replicated && !allocations_.at(buffer).flag("per_thread")) return;
-      layouts_.emplace(buffer, replicated_fragment(static_shape(buffer), holders(buffer)));
+      used_by_scalars_.emplace_back(buffer, writes(how) || allocations_.at(buffer).flag("per_thread"));
     });
     return true;
   }
@@ -170,9 +189,8 @@ class Inference {
     return vars;
   }
 
-  bool seed() {
-    if (sites_.empty()) return false;
-    const Site& site = sites_.front();
+  bool seed(size_t index, bool follows_partly) {
+    const Site& site = sites_[index];
     ThreadRange threads = site.threads;
     for (const FragmentUse& use : site.uses) {
       if (threads.contains(holders(use.buffer))) threads = holders(use.buffer);
@@ -180,8 +198,10 @@ class Inference {
     const bool reduces_rows = std::ranges::any_of(reductions_, [](const ReductionSite& reduction) {
       return reduction.dim + 1 == std::ssize(reduction.source->shape);
     });
-    const std::optional<Placement> partial = follow_known(site, false);
-    settle(0, partial ? *partial : follow_memory(*site.loop, threads, site.known, {reduces_rows, stepped_axes(site)}));
+    const std::optional<Placement> partial =
+        follows_partly ? follow_known(site, false) : follow_user(*site.loop, site.threads);
+    settle(index,
+           partial ? *partial : follow_memory(*site.loop, threads, site.known, {reduces_rows, stepped_axes(site)}));
     return true;
   }
 
@@ -190,15 +210,82 @@ class Inference {
   Layouts layouts_;
   std::vector<Site> sites_;
   std::vector<ReductionSite> reductions_;
+  std::vector<std::pair<Buffer, bool>> used_by_scalars_;  // and whether they write it
   BufferSet reducers_;
 };
+
+struct Candidate {
+  Strategy strategy;
+  Layouts layouts;
+  LayoutCost cost;
+
+  bool is_wasteful() const {
+    double avoidable = 0;
+    for (const StatementCost& statement : cost.statements) avoidable += statement.avoidable;
+    return avoidable > least_gain * cost.total;
+  }
+};
+
+Candidate cheapest_layouts(const Kernel& kernel, const Addresses& addresses, const Analyzer& known) {
+  const Inference inference(kernel, known);
+  CostModel model(kernel, addresses, known);
+  Candidate best{.layouts = inference.with({})};
+  best.cost = model.estimate(best.layouts);
+  const auto consider = [&](FunctionRef<void(Strategy&)> change) {
+    if (!best.is_wasteful()) return;
+    Candidate other{best.strategy};
+    change(other.strategy);
+    other.layouts = inference.with(other.strategy);
+    other.cost = model.estimate(other.layouts);
+    if (other.cost.total < (1 - least_gain) * best.cost.total) best = std::move(other);
+  };
+  consider([](Strategy& strategy) { strategy.follows_partly = false; });
+  consider([](Strategy& strategy) { strategy.replicates_for_scalars = false; });
+  for (std::vector<const Parallel*> tried; tried.size() < most_seeds;) {
+    const auto worst = std::ranges::find_if(best.cost.statements, [&](const StatementCost& statement) {
+      const auto* loop = statement.stmt.as<Parallel>();
+      return loop != nullptr && std::ranges::count(tried, loop) == 0;
+    });
+    if (worst == best.cost.statements.end() || worst->avoidable < least_gain / 2 * best.cost.total) break;
+    tried.push_back(worst->stmt.as<Parallel>());
+    consider([&](Strategy& strategy) { strategy.seeds.push_back(tried.back()); });
+  }
+  return best;
+}
+
+void report(const Kernel& kernel, const Candidate& chosen, PassContext& context) {
+  walk(kernel.body, [&](const Stmt& stmt) {
+    const auto* alloc = stmt.as<Alloc>();
+    if (alloc == nullptr || alloc->buffer->scope != Scope::fragment) return;
+    const Buffer& buffer = alloc->buffer;
+    const Fragment& layout = chosen.layouts.at(buffer);
+    if (layout.registers() > limits::fragment_elements.most) {
+      limits::fragment_elements.refuse(
+          buffer->span, format("{} needs {} elements in each thread, but ", buffer->name, layout.registers()));
+    }
+    context.chose(buffer->span, "layout", describe(buffer->name, layout));
+  });
+  for (const StatementCost& statement : chosen.cost.statements) {
+    if (statement.repetitions < least_reported_repetitions || statement.avoidable < 2 * least_gain * chosen.cost.total)
+      continue;
+    context.declined(statement.stmt.span(), "layout",
+                     format("each thread runs {} times its share of this loop, because threads hold copies of its "
+                            "fragments or have no part in it",
+                            statement.repetitions));
+  }
+}
 
 }  // namespace
 
 Function infer_layouts(const Function& fn, PassContext& context) {
+  const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& known) {
+    const Candidate chosen = cheapest_layouts(kernel, addresses, known);
+    report(kernel, chosen, context);
+    Allocations allocations = allocations_in(kernel.body);
+    for (const auto& [buffer, layout] : chosen.layouts) allocations[buffer].set(layout_attr(layout));
     Kernel result = kernel;
-    result.body = Inference(kernel, known).run(context);
+    result.body = with_allocations(kernel.body, allocations);
     return result;
   });
 }

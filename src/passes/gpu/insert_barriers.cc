@@ -88,6 +88,9 @@ class Inserter {
       std::erase_if(free_ids_, [&](int64_t id) { return is_known ? ids.low <= id && id <= ids.high : id < 12; });
       return true;
     });
+    // A block reserves all barriers up to its highest id, which limits how many blocks are resident. But imported code
+    // may have barriers that we cannot see, and those are most likely low ones.
+    if (effects_of(kernel.body).opaque) std::ranges::reverse(free_ids_);
   }
 
   Block run() {
@@ -439,7 +442,7 @@ class Inserter {
   Uniformity uniformity_;
   BufferSet tensors_;  // that are ordered as shared memory is
   bool siblings_have_barriers_, branches_meet_;
-  Ints free_ids_{15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1};
+  Ints free_ids_{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   std::vector<Who> named_;
   Touches jumped_;
   std::unordered_map<const StmtNode*, std::vector<Walk>> walks_;

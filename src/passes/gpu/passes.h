@@ -77,6 +77,9 @@ Function find_private_loops(const Function& fn, PassContext& context);
 // Needs: guards. Leaves: no vectorized loop; wide accesses wherever they can be proved contiguous and aligned.
 Function vectorize(const Function& fn, PassContext& context);
 
+// Needs: guards in place. Leaves: the global loads of a guarded parallel loop in a loop before it, if they are few.
+Function batch_loads(const Function& fn, PassContext& context);
+
 // Leaves: [offset_bytes] on each shared allocation, and [shared_bytes] on each kernel.
 Function plan_shared_memory(const Function& fn, PassContext& context);
 

@@ -1,24 +1,19 @@
 // Gives each parallel loop the layout that suits most of its fragments. A fragment that it does not suit is copied to
 // shared memory for the length of that loop, where any thread can reach any element. So every program has a placement.
 #include <algorithm>
+#include <span>
 
 #include "ir/visit.h"
-#include "passes/gpu/addressing.h"
+#include "passes/gpu/choose_placement.h"
 #include "passes/gpu/passes.h"
-#include "passes/gpu/placement.h"
+#include "passes/gpu/shared_memory.h"
 #include "support/error.h"
 
 namespace tw::gpu {
 namespace {
 
-// Whether running an iteration in several threads could change what some of them see.
-bool cannot_repeat(const Block& body, const Addresses& addresses) {
-  const Effects effects = effects_of(body);
-  const auto is_memory = [&](const Buffer& buffer) {
-    return (buffer->scope == Scope::global || buffer->scope == Scope::shared) && addresses.may_change(buffer, effects);
-  };
-  return std::ranges::any_of(effects.reads, is_memory) || has_op(body, Op::call_extern) || has_op(body, Op::rng_next);
-}
+// Copies that are made before a loop hold their shared memory through all of it, so they may take only this much.
+constexpr int64_t most_hoisted_bytes = 16384;
 
 class Placer {
  public:
@@ -27,11 +22,13 @@ class Placer {
 
   Block run(const Analyzer& known) {
     const size_t remarks = context_.remarks.size();
-    Block body = place(kernel_.body, known);
-    while (std::exchange(widened_reducer_, false)) {
+    const int64_t spare = context_.target.shared_bytes_per_block - least_shared_bytes(kernel_, true);
+    Block body;
+    do {
       context_.remarks.resize(remarks);
+      room_ = std::min(most_hoisted_bytes, spare / 4);
       body = place(kernel_.body, known);
-    }
+    } while (std::exchange(widened_reducer_, false));
     Allocations allocations = allocations_in(body);
     for (const auto& [buffer, layout] : layouts_) allocations[buffer].set(layout_attr(layout));
     return with_allocations(body, allocations);
@@ -46,7 +43,8 @@ class Placer {
       } else if (is_collective(stmt)) {
         result.push_back(stmt);
       } else if (has_collective({stmt}) || (effects_of(stmt).syncs && stmt.as<Eval>() == nullptr)) {
-        const Stmt inner = map_blocks(stmt, [&](const Block& body) { return place(body, known.inside(stmt, body)); });
+        Stmt inner = map_blocks(stmt, [&](const Block& body) { return place(body, known.inside(stmt, body)); });
+        if (is_loop(stmt)) inner = hoist_copies(inner, result);
         append(result, place_scalars(inner, false, known));
       } else {
         append(result, place_scalars(stmt, true, known));
@@ -60,12 +58,7 @@ class Placer {
   Block place_scalars(const Stmt& stmt, bool with_blocks, const Analyzer& known) {
     const Block own{with_blocks ? stmt : map_blocks(stmt, [](const Block&) { return Block{}; })};
     const Effects effects = effects_of(own);
-    const Placement everywhere{{}, replicated_fragment({}, threads_at(kernel_, known))};
-    BufferSet foreign;
-    for (FragmentUse use : fragment_uses(own)) {
-      use.writes = false;
-      if (!effects.escapes.has(use.buffer) && !suits(everywhere, use, known)) foreign.add(use.buffer);
-    }
+    const BufferSet foreign = foreign_to_scalars(own, layouts_, kernel_, known);
     if (foreign.empty()) return {stmt};
     for (const Buffer& buffer : foreign) {
       if (!effects.writes.has(buffer) || !allocations_in(kernel_.body)[buffer].flag("per_thread")) continue;
@@ -90,65 +83,30 @@ class Placer {
     });
   }
 
-  bool suits(const Placement& placement, const FragmentUse& use, const Analyzer& known) const {
-    return is_local(placement, use, layouts_.at(use.buffer), kernel_.thread_vars[0], known);
-  }
-
-  BufferSet misfits(const Placement& placement, const Analyzer& known) const {
-    BufferSet result;
-    const bool must_run_once = placement.layout.copies() > 1 && cannot_repeat(placement.loop.body, addresses_);
-    for (const FragmentUse& use : fragment_uses(placement.loop.body)) {
-      if (result.has(use.buffer)) continue;
-      if ((must_run_once && use.writes && !use.is_partial) || !suits(placement, use, known)) result.add(use.buffer);
-    }
-    return result;
+  // The shared copy of a fragment that a loop does not change is made once, before the loop.
+  Stmt hoist_copies(const Stmt& loop, Block& before) {
+    const BufferSet written = effects_of(loop).writes;
+    const Allocations own = allocations_in({loop});
+    return map_blocks(loop, [&](const Block& body) {
+      Block rest;
+      for (const Stmt& stmt : body) {
+        const auto copied = copied_.find(stmt.get());
+        const bool stays = copied == copied_.end() || written.has(copied->second) || own.contains(copied->second);
+        (stays ? rest : before).push_back(stmt);
+      }
+      return rest;
+    });
   }
 
   Block place_loop(Span span, const Parallel& loop, const Analyzer& known) {
-    const ThreadRange threads = threads_at(kernel_, known);
-    std::vector<FragmentUse> uses = fragment_uses(loop.body);
-    std::ranges::stable_sort(uses, std::greater(), [&](const FragmentUse& use) {
-      return std::pair(use.writes && !use.is_partial, product(layouts_.at(use.buffer).shape));
-    });
-
-    std::optional<Placement> best;
-    BufferSet foreign;
-    int64_t best_cost = Interval().high;
-    const auto consider = [&](std::optional<Placement> candidate) {
-      if (!candidate || !threads.contains(candidate->layout.threads())) return;
-      const BufferSet found = misfits(*candidate, known);
-      int64_t cost = 0;
-      for (const Buffer& buffer : found) cost += 1 + size_bytes(buffer);
-      if (cost < best_cost) best = std::move(candidate), foreign = found, best_cost = cost;
-    };
-    const auto follow = [&](FunctionRef<bool(const FragmentUse&, const Fragment&)> wanted) {
-      for (const FragmentUse& use : uses) {
-        const Fragment& layout = layouts_.at(use.buffer);
-        if (best_cost > 0 && wanted(use, layout)) consider(follow_fragment(loop, use, layout, known));
-      }
-    };
-    const auto is_spread = [](const Fragment& layout) { return layout.copies() < layout.threads().count; };
-
-    consider(follow_user(loop, threads));
-    // Iterations that write one element take turns in the threads that hold it, as a serial loop would.
-    if (!best)
-      follow(
-          [&](const FragmentUse& use, const Fragment&) { return use.writes && !use.is_partial && !covers(loop, use); });
-    if (!best) {
-      follow([&](const FragmentUse& use, const Fragment& layout) {
-        return covers(loop, use) && (use.writes || is_spread(layout));
-      });
-      if (best_cost > 0) consider(follow_memory(loop, threads, known));
-      follow([&](const FragmentUse& use, const Fragment&) { return !covers(loop, use); });
-    }
-
-    for (const FragmentUse& use : uses) {
-      if (use.is_partial && foreign.has(use.buffer)) return widen_reducer(span, use.buffer, threads);
+    auto [best, foreign] = choose_placement(loop, layouts_, kernel_, addresses_, known);
+    for (const FragmentUse& use : fragment_uses(loop.body)) {
+      if (use.is_partial && foreign.has(use.buffer)) return widen_reducer(span, use.buffer, threads_at(kernel_, known));
     }
     if (foreign.empty()) {
-      best->loop.map = {};
-      best->loop.attrs.set(layout_attr(best->layout));
-      return {make_stmt(span, best->loop)};
+      best.loop.map = {};
+      best.loop.attrs.set(layout_attr(best.layout));
+      return {make_stmt(span, best.loop)};
     }
     return through_shared(make_stmt(span, loop), foreign,
                           [&](const Stmt& staged) { return place_loop(span, *staged.as<Parallel>(), known); });
@@ -177,8 +135,12 @@ class Placer {
       const Buffer copy = add_shared_twin(before, span, fragment);
       if (!overwrites(stmt, fragment))
         before.push_back(make_copy_loop(span, whole_region(fragment), whole_region(copy), attrs));
-      if (effects.writes.has(fragment))
+      if (effects.writes.has(fragment)) {
         after.push_back(make_copy_loop(span, whole_region(copy), whole_region(fragment), attrs));
+      } else if (size_bytes(copy) <= room_) {
+        room_ -= size_bytes(copy);
+        for (const Stmt& part : std::span(before).last(2)) copied_[kept_.emplace_back(part).get()] = fragment;
+      }
       stmt = replace_buffer({stmt}, fragment, copy).front();
     }
     if (effects.jumps && !after.empty()) {
@@ -195,6 +157,9 @@ class Placer {
   PassContext& context_;
   Layouts layouts_;
   bool widened_reducer_ = false;
+  std::unordered_map<const StmtNode*, Buffer> copied_;  // statements that only copy a fragment to shared memory
+  Block kept_;                                          // the same, so that no other takes their address
+  int64_t room_ = 0;                                    // in bytes, for more of those
 };
 
 }  // namespace

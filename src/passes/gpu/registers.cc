@@ -4,7 +4,6 @@
 
 #include "ir/rounding.h"
 #include "ir/visit.h"
-#include "passes/gpu/tiles.h"
 
 namespace tw::gpu {
 namespace {
@@ -30,13 +29,12 @@ void number(const Block& block, int64_t& clock, std::unordered_map<Buffer, Stret
 
 }  // namespace
 
-int64_t estimate_registers(const Kernel& kernel) {
+int64_t estimate_registers(const Kernel& kernel, const Layouts& layouts) {
   const Block& body = kernel.body;
   int64_t clock = 0;
   std::unordered_map<Buffer, Stretch> lives;
   std::vector<Stretch> loops;
   number(body, clock, lives, loops);
-  const Layouts layouts = layouts_in(body);
   Ints change(clock + 2, 0);
   for (auto [buffer, life] : lives) {
     if (buffer->scope != Scope::local && buffer->scope != Scope::fragment) continue;

@@ -1,24 +1,18 @@
-// Shared memory has 32 banks of 4-byte words. The lanes of a warp are served in groups that ask for 128 bytes in all
-// (32 lanes of 4 bytes or fewer, 16 of 8, 8 of 16), and a group takes one turn for each distinct word that it needs
-// from its busiest bank. A column of a float32[32, 32] tile lies in one bank, and so takes 32 turns.
-//
-// Global memory moves in sectors of 32 bytes. A warp that reads a column of floats fetches 8 times what it uses.
 #include "passes/gpu/slow_accesses.h"
 
 #include <algorithm>
-#include <array>
-#include <set>
 
 #include "analysis/effects.h"
 #include "arith/analyzer.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
+#include "layout/banks.h"
 #include "support/format.h"
 
 namespace tw::gpu {
 namespace {
 
-constexpr int64_t banks = 32, word_bytes = 4, sector_bytes = 32, warp_lanes = 32, warpgroup_threads = 128;
+constexpr int64_t warp_lanes = 32, warpgroup_threads = 128;
 constexpr int64_t typical_size = 4096;
 // Less than this is usual where a thread takes neighbouring elements one after the other, and the cache hides it.
 constexpr int64_t least_reported_waste = 4;
@@ -28,12 +22,6 @@ struct Lane {
   Analyzer known;  // with the thread's indices as constants
 };
 using Lanes = std::vector<Lane>;
-
-struct Request {
-  int64_t lane;
-  int64_t offset_bytes;
-};
-using Requests = std::vector<Request>;
 
 // What each lane moves, in bytes; 0 where the access is not made by lanes.
 int64_t lane_bytes(const Stmt& stmt, const Expr& access, Op by) {
@@ -60,28 +48,10 @@ Requests requests_of(const Expr& access, const Lanes& lanes) {
   return requests;
 }
 
-int64_t bank_turns(const Requests& requests, int64_t bytes) {
-  const int64_t words = ceil_div(bytes, word_bytes), group = std::max<int64_t>(warp_lanes / words, 1);
-  std::set<std::array<int64_t, 2>> wanted;     // group, word
-  std::multiset<std::array<int64_t, 2>> busy;  // group, bank
-  size_t most = 1;
-  for (const auto [lane, offset_bytes] : requests) {
-    for (int64_t word = floor_div(offset_bytes, word_bytes), end = word + words; word < end; ++word) {
-      if (!wanted.insert({lane / group, word}).second) continue;
-      most = std::max(most, busy.count(*busy.insert({lane / group, floor_mod(word, banks)})));
-    }
-  }
-  return static_cast<int64_t>(most);
-}
-
 // How many times more sectors are moved than would hold the data.
 int64_t sector_waste(const Requests& requests, int64_t bytes) {
-  std::set<int64_t> offsets, sectors;
-  for (const Request& request : requests) {
-    offsets.insert(request.offset_bytes);
-    sectors.insert(floor_div(request.offset_bytes, sector_bytes));
-  }
-  const int64_t waste = std::ssize(sectors) / std::max<int64_t>(ceil_div(std::ssize(offsets) * bytes, sector_bytes), 1);
+  const int64_t needed = std::max<int64_t>(ceil_div(count_pieces(requests, 1) * bytes, sector_bytes), 1);
+  const int64_t waste = count_pieces(requests, sector_bytes) / needed;
   return waste < least_reported_waste ? 1 : waste;
 }
 

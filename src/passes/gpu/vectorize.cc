@@ -13,6 +13,7 @@
 
 #include "arith/quantify.h"
 #include "ir/visit.h"
+#include "passes/alignment.h"
 #include "passes/gpu/addressing.h"
 #include "passes/gpu/bit_fields.h"
 #include "passes/gpu/passes.h"
@@ -22,8 +23,10 @@
 namespace tw::gpu {
 namespace {
 
-// Longer loops that index no registers are unrolled only in part.
-constexpr int64_t longest_unrolled = 16;
+// Longer loops that index no registers are unrolled only in part. One that loads from global memory is unrolled
+// further, since only the loads of one unrolled stretch are in flight together.
+constexpr int64_t longest_unrolled = 16, partial_factor = 4, loading_factor = 16;
+constexpr int64_t most_unrolled_nodes = 1500;
 
 bool in_memory(const Buffer& buffer) { return buffer->scope == Scope::global || buffer->scope == Scope::shared; }
 
@@ -47,8 +50,14 @@ int packing_of(const Expr& value) {
 
 class Vectorizer {
  public:
-  Vectorizer(Span span, const For& loop, const Analyzer& known, const Addresses& addresses, PassContext& context)
-      : span_(span), loop_(loop), outside_(known), addresses_(addresses), context_(context) {}
+  Vectorizer(Span span, const For& loop, const Analyzer& known, const Addresses& addresses, PassContext& context,
+             BufferSet tested = {})
+      : span_(span),
+        loop_(loop),
+        outside_(known),
+        addresses_(addresses),
+        context_(context),
+        tested_(std::move(tested)) {}
 
   Block run() {
     const int64_t extent = as_int(loop_.extent).value_or(0);
@@ -68,11 +77,22 @@ class Vectorizer {
       indexes_registers |= access->buffer->scope == Scope::local && uses(access, result.var);
     });
     result.kind = LoopKind::unrolled;
-    if (extent == 0 || (!indexes_registers && extent / lanes_ > longest_unrolled)) result.attrs.set({"factor", 4});
+    if (extent == 0 || (!indexes_registers && extent / lanes_ > longest_unrolled))
+      result.attrs.set({"factor", is_short_load() ? loading_factor : partial_factor});
     return {make_stmt(span_, result)};
   }
 
  private:
+  bool is_short_load() const {
+    int64_t nodes = 0;
+    walk_exprs(loop_.body, [&](const Expr&) { ++nodes; });
+    const auto is_global = [](const Buffer& buffer) { return buffer->scope == Scope::global; };
+    return nodes * loading_factor <= most_unrolled_nodes &&
+           std::ranges::any_of(effects_of(loop_.body).reads, is_global);
+  }
+
+  bool is_aligned(const Buffer& buffer) const { return addresses_.is_aligned(buffer) || tested_.has(buffer); }
+
   // Lanes may pass each other unless they jump, exchange, or hand a register from one statement to another.
   bool can_interleave() {
     const Effects effects = effects_of(loop_.body);
@@ -112,7 +132,7 @@ class Vectorizer {
   // How many neighbouring values of `var`, of `count`, reach neighbouring elements from an aligned start.
   int64_t run_length(const Expr& access, const Expr& var, int64_t count, int64_t longest, const Analyzer& known) const {
     const Buffer& buffer = access->buffer;
-    if (buffer->type.lanes > 1 || !addresses_.is_aligned(buffer) || !uses(access, var)) return 1;
+    if (buffer->type.lanes > 1 || !is_aligned(buffer) || !uses(access, var)) return 1;
     if (access->op == Op::load && access->type.lanes > 1) return 1;
     const Expr offset = element_offset(buffer, first_element(access));
     for (int64_t length = std::min<int64_t>(longest, 128 / buffer->type.bits); length > 1; length /= 2) {
@@ -202,9 +222,15 @@ class Vectorizer {
         const Buffer values =
             add_temporary(out, span_, load->buffer->name + "_values", load->type, Scope::local, {lanes_});
         const Expr fallback = is_guarded ? expr->args[2] : make_constant(0, load->type);
-        out.push_back(each_run(
-            length, condition, {move(load, make_load(values, {lane_}), length)},
-            {make_store(span_, values, {lane_}, varies ? make_select(condition, load, fallback) : fallback)}, known));
+        const Expr target = make_load(values, {lane_});
+        if (!varies && is_zero(fallback) && !is_int(condition, 1) && length * load->type.bits >= 32) {
+          out.push_back(
+              each_lane({move_or_clear(load, target, length, condition)}, make_int(0), lanes_ / length, length));
+        } else {
+          const Expr single = varies ? make_select(condition, load, fallback) : fallback;
+          out.push_back(each_run(length, condition, {move(load, target, length)},
+                                 {make_store(span_, values, {lane_}, single)}, known));
+        }
         if (is_int(path, 1)) hoisted_.emplace_back(expr, make_load(values, {lane_}));
         return make_load(values, {lane_});
       }
@@ -226,6 +252,13 @@ class Vectorizer {
     return make_call(span_, Op::move_bytes,
                      {element_region(from->buffer, from->args), element_region(to->buffer, to->args)},
                      {{"bytes", length * from->type.bits / 8}});
+  }
+
+  // Chooses between whole words. A branch that cleared each element would have narrow ones unpacked and packed again.
+  Stmt move_or_clear(const Expr& from, const Expr& to, int64_t length, const Expr& condition) const {
+    const DType words = dtype::u32.with_lanes(static_cast<int>(length * from->type.bits / 32));
+    const Expr bits = make_op(Op::load_bits, words, {element_region(from->buffer, from->args), condition});
+    return make_call(span_, Op::store_bits, {element_region(to->buffer, to->args), bits, make_bool(true)});
   }
 
   // `value` in `count` neighbouring lanes, if they are fields of bits that can be unpacked together.
@@ -276,7 +309,7 @@ class Vectorizer {
       return false;
     const int64_t length = run_length(load, lane_, lanes_, longest, known),
                   bytes = length * load->type.total_bits() / 8;
-    if (bytes < 4 || !addresses_.is_aligned(load->buffer)) return false;
+    if (bytes < 4 || !is_aligned(load->buffer)) return false;
     bool varies = false;
     in_whole_run(condition, make_var("run"), length, known, &varies);
     const Stmt copy = make_call(span_, Op::cp_async,
@@ -387,11 +420,47 @@ class Vectorizer {
   const Analyzer& outside_;
   const Addresses& addresses_;
   PassContext& context_;
+  BufferSet tested_;  // tensors over pointers, which the code around the loop has found aligned
   Expr lane_ = make_var("lane");
   int64_t lanes_ = 1;
   bool shares_register_ = false;
   std::vector<std::pair<Expr, Expr>> hoisted_;  // in the current statement
 };
+
+// Nothing is known of a pointer that the kernel loads or computes. The loop gets a second form for where its tensors
+// turn out to be aligned, if that form has wider or asynchronous accesses to them.
+Block vectorize_loop(Span span, const For& loop, const Analyzer& known, const Addresses& addresses,
+                     PassContext& context) {
+  const Allocations own = allocations_in(loop.body);
+  BufferSet unknown, widened;
+  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
+    const Buffer& buffer = storage(access->buffer);
+    if (buffer->scope == Scope::global && addresses.is_raw(buffer) && !own.contains(buffer)) unknown.add(buffer);
+  });
+  Block wide = Vectorizer(span, loop, known, addresses, context, unknown).run();
+  if (unknown.empty()) return wide;
+  walk_accesses(wide, [&](const Expr& access, Access, Op by) {
+    if (unknown.has(access->buffer) && by != Op::load) widened.add(access->buffer);
+  });
+  if (widened.empty()) return wide;
+  Expr bits = make_int(0, dtype::i64);
+  for (const Buffer& buffer : widened) {
+    const Expr address = make_op(Op::address_of, dtype::handle, {whole_region(buffer)}, {{"access", 1}});
+    bits = make_binary(Op::bit_or, bits, make_op(Op::reinterpret, dtype::i64, {address}));
+  }
+  const size_t remarks = context.remarks.size();
+  Block narrow = Vectorizer(span, loop, known, addresses, context).run();
+  context.remarks.resize(remarks);
+  // The loop of one iteration keeps the attributes, so that later passes still see one statement.
+  for (Block* form : {&wide, &narrow}) {
+    For inner = *form->front().as<For>();
+    inner.attrs = inner.attrs.without("collective");
+    *form = {make_stmt(span, inner)};
+  }
+  const Stmt choice = make_stmt(span, If{equal(bits % alignment_bytes, 0), wide, narrow});
+  return {make_unrolled(
+      span, "once", 1, [&](const Expr&) { return Block{choice}; }, loop.attrs)};
+}
 
 }  // namespace
 
@@ -400,7 +469,7 @@ Function vectorize(const Function& fn, PassContext& context) {
   return rewrite_in_kernels(fn, [&](const Stmt& stmt, const Analyzer& known, const Kernel&) -> std::optional<Block> {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind != LoopKind::vectorized) return std::nullopt;
-    return Vectorizer(stmt.span(), *loop, known, addresses, context).run();
+    return vectorize_loop(stmt.span(), *loop, known, addresses, context);
   });
 }
 

@@ -99,8 +99,8 @@ def test_no_stages_are_chosen_for_a_large_grid_or_against_the_source():
         assert "Gate_tile" not in kernel_body(program)
 
 
-@pytest.mark.parametrize(("trips", "unrolled"), [(32, True), (36, False)])
-def test_a_long_gathering_loop_keeps_several_loads_in_flight(on_gpu, rng, trips, unrolled):
+@pytest.mark.parametrize(("trips", "factor"), [(3, 3), (36, 8)])
+def test_a_long_gathering_loop_keeps_several_loads_in_flight(on_gpu, rng, trips, factor):
     @T.prim_func
     def main(X: T.Tensor((trips, 64), "int32"), Y: T.Tensor((64,), "int32")):
         with T.Kernel(1, threads=64):
@@ -112,7 +112,7 @@ def test_a_long_gathering_loop_keeps_several_loads_in_flight(on_gpu, rng, trips,
     x, y = small(rng, trips, 64, dtype="int32"), np.zeros(64, np.int32)
     on_gpu.run(on_gpu.compile(main), x, y)
     assert_array_equal(y, (3 ** np.arange(trips)[::-1] @ x).astype(np.int32))
-    assert ("#pragma unroll 8" in kernel_body(main)) == unrolled
+    assert f"#pragma unroll {factor}" in kernel_body(main)
 
 
 @pytest.mark.parametrize("use_tma", [False, True])

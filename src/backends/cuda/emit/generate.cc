@@ -31,8 +31,8 @@ constexpr std::string_view preamble =
     "#define TW_MEMCPY memcpy\n#define TW_MATH(name) name\n";
 constexpr std::string_view own_names = "blockIdx threadIdx blockDim gridDim warpSize smem_base TensorMap";
 
-constexpr DType any = dtype::none, f16 = dtype::f16, f32 = dtype::f32, f16x2 = dtype::f16.with_lanes(2),
-                bf16 = dtype::bf16, bf16x2 = dtype::bf16.with_lanes(2);
+constexpr DType any = dtype::none, f16 = dtype::f16, f32 = dtype::f32, f16x2 = dtype::f16.with_lanes(2);
+constexpr DType bf16 = dtype::bf16, bf16x2 = dtype::bf16.with_lanes(2);
 
 constexpr Spelling cuda_spellings[] = {
     {Op::add, "tw_add_half($0, $1)", f16},
@@ -44,14 +44,24 @@ constexpr Spelling cuda_spellings[] = {
     {Op::sub, "tw_sub_halves", f16x2},
     {Op::mul, "tw_mul_halves", f16x2},
     {Op::fma, "tw_fma_halves", f16x2},
+    {Op::min, "tw_min_half($0, $1)", f16},
+    {Op::max, "tw_max_half($0, $1)", f16},
+    {Op::abs, "tw_abs_half($0)", f16},
+    {Op::neg, "tw_neg_half($0)", f16},
+    {Op::min, "tw_min_halves", f16x2},
+    {Op::max, "tw_max_halves", f16x2},
     {Op::add, "tw_add_bfloat($0, $1)", bf16},
     {Op::sub, "tw_sub_bfloat($0, $1)", bf16},
     {Op::mul, "tw_mul_bfloat($0, $1)", bf16},
+    {Op::min, "tw_min_bfloat($0, $1)", bf16},
+    {Op::max, "tw_max_bfloat($0, $1)", bf16},
+    {Op::abs, "tw_abs_bfloat($0)", bf16},
+    {Op::neg, "tw_neg_bfloat($0)", bf16},
+    {Op::mul, "tw_mul_bfloats", bf16x2},
     {Op::add, "tw_add_bfloats", bf16x2},
     {Op::sub, "tw_sub_bfloats", bf16x2},
-    {Op::mul, "tw_mul_bfloats", bf16x2},
-    {Op::min, "tw_min_halves", f16x2},
-    {Op::max, "tw_max_halves", f16x2},
+    {Op::min, "tw_min_bfloats", bf16x2},
+    {Op::max, "tw_max_bfloats", bf16x2},
     {Op::exp2, "tw_fast_exp2($0)", f32, "fast"},
     {Op::exp, "tw_fast_exp2(1.442695041f * ($0))", f32, "fast"},
     {Op::exp10, "__exp10f($0)", f32, "fast"},
@@ -138,39 +148,49 @@ constexpr Op hopper_ops[] = {Op::mbarrier_expect, Op::mbarrier_wait,    Op::fenc
                              Op::pdl_sync,        Op::tma_prefetch_map, Op::remote_store};
 constexpr Op wgmma_ops[] = {Op::wgmma, Op::wgmma_fence, Op::wgmma_commit, Op::wgmma_wait};
 
-// As with float32, ptxas may fuse a product with a sum.
-void define_half_arithmetic(Library& library) {
-  // Before sm_90 there is only the fused form: a * b + -0, b * 1 + a, and b * -1 + a.
-  for (const auto& [op, second, third] :
-       {std::array{"mul", "a", "0x80008000u"}, {"add", "0x3F803F80u", "a"}, {"sub", "0xBF80BF80u", "a"}}) {
-    for (const bool pair : {false, true}) {
-      const std::string name = format("tw_{}_{}", op, pair ? "bfloats" : "bfloat");
-      const std::string_view type = pair ? "unsigned" : "tw_bf16", bits = pair ? "unsigned" : "unsigned short";
-      Asm call;
-      std::vector<std::string> slots{call.output(pair ? "=r" : "=h", "result")};
-      for (const std::string_view operand : {"b", second, third})
-        slots.push_back(call.input(pair ? "r" : "h", format("({}){}", bits, operand)));
-      library.define(
-          name, format("TW_FN {} {}({} a, {} b) {{\n  {} result;\n  {}\n  return ({})result;\n}}\n", type, name, type,
-                       type, bits, call.pure(format("fma.rn.bf16{} {};", pair ? "x2" : "", join(slots))), type));
-    }
+// An instruction on 16-bit floats. Each operand is a parameter's letter, or the bits of a constant.
+struct HalfOp {
+  DType type;
+  std::string_view name, instruction;
+  std::array<std::string_view, 3> operands;
+};
+
+// As with float32, ptxas may fuse a float16 product with a sum. Before sm_90, bfloat16 has only the fused form.
+constexpr HalfOp half_ops[] = {
+    {f16, "add", "add", {"a", "b"}},
+    {f16, "sub", "sub", {"a", "b"}},
+    {f16, "mul", "mul", {"a", "b"}},
+    {f16, "fma", "fma.rn", {"a", "b", "c"}},
+    {f16, "min", "min", {"a", "b"}},
+    {f16, "max", "max", {"a", "b"}},
+    {f16, "abs", "abs", {"a"}},
+    {f16, "neg", "neg", {"a"}},
+    {bf16, "add", "fma.rn", {"a", "3F80", "b"}},  // a * 1 + b
+    {bf16, "sub", "fma.rn", {"b", "BF80", "a"}},  // b * -1 + a
+    {bf16, "mul", "fma.rn", {"a", "b", "8000"}},  // a * b + -0
+    {bf16, "min", "min", {"a", "b"}},
+    {bf16, "max", "max", {"a", "b"}},
+    {bf16, "abs", "abs", {"a"}},
+    {bf16, "neg", "neg", {"a"}},
+};
+
+void define_half_op(Library& library, const HalfOp& row, bool pair) {
+  const std::string_view noun = row.type == bf16 ? (pair ? "bfloats" : "bfloat") : (pair ? "halves" : "half");
+  const std::string name = format("tw_{}_{}", row.name, noun), tag = type_tag(row.type);
+  const std::string type = pair ? "unsigned" : "tw_" + tag, bits = pair ? "unsigned" : "unsigned short";
+  Asm call;
+  std::vector<std::string> params, slots{call.output(pair ? "=r" : "=h", "result")};
+  for (const std::string_view operand : row.operands) {
+    if (operand.empty()) break;
+    const bool is_param = operand.size() == 1;
+    if (is_param) params.push_back(format("{} {}", type, operand));
+    const std::string value = is_param ? std::string(operand) : format("0x{}{}", operand, pair ? operand : "");
+    slots.push_back(call.input(pair ? "r" : "h", format("({}){}", bits, value)));
   }
-  for (const std::string_view op : {"add", "sub", "mul", "fma", "min", "max"}) {
-    const std::string_view rounding = op == "fma" ? ".rn" : "";
-    for (const bool pair : {false, true}) {
-      const std::string name = format("tw_{}_{}", op, pair ? "halves" : "half");
-      const std::string_view type = pair ? "unsigned" : "tw_f16", bits = pair ? "unsigned" : "unsigned short";
-      Asm call;
-      std::vector<std::string> params, slots{call.output(pair ? "=r" : "=h", "result")};
-      for (const char param : std::string_view(op == "fma" ? "abc" : "ab")) {
-        params.push_back(format("{} {}", type, param));
-        slots.push_back(call.input(pair ? "r" : "h", format("({}){}", bits, param)));
-      }
-      library.define(
-          name, format("TW_FN {} {}({}) {{\n  {} result;\n  {}\n  return ({})result;\n}}\n", type, name, join(params),
-                       bits, call.pure(format("{}{}.f16{} {};", op, rounding, pair ? "x2" : "", join(slots))), type));
-    }
-  }
+  std::ranges::sort(params);
+  const std::string text = call.pure(format("{}.{}{} {};", row.instruction, tag, pair ? "x2" : "", join(slots)));
+  library.define(name, format("TW_FN {} {}({}) {{\n  {} result;\n  {}\n  return ({})result;\n}}\n", type, name,
+                              join(params), bits, text, type));
 }
 
 Code shuffle(const Expr& expr, Emitter& emitter) {
@@ -180,6 +200,21 @@ Code shuffle(const Expr& expr, Emitter& emitter) {
                            : kind == "index" ? "__shfl_sync"
                                              : "__shfl_" + kind + "_sync";
   return {format("{}({})", name, emitter.texts(expr->args))};
+}
+
+// Whether `value` is an element of a local array of bfloat16 that consists of whole words.
+bool is_packed_bfloat(const Expr& value) {
+  const Buffer& array = value->buffer;
+  return value->op == Op::load && value->type == bf16 && array->scope == Scope::local && !array->base &&
+         array->shape.size() == 1 && as_int(array->shape[0]).value_or(1) % 4 == 0 && is_stable(value->args[0]);
+}
+
+// Taken from its word, either half becomes a float32 in one instruction. The upper half alone would need two.
+Code from_packed_bfloat(const Expr& load, Emitter& emitter) {
+  const Expr& index = load->args[0];
+  const Expr word =
+      make_op(Op::load_bits, dtype::u32, {element_region(load->buffer, {index / 2 * 2}), make_bool(true)});
+  return {format("tw_from_bf16_half({})", emitter.texts({word, index % 2}))};
 }
 
 // Unrolling a loop that waits for its data gains nothing, and takes a quarter of a GEMM's compile time. But a local
@@ -229,6 +264,11 @@ class Cuda final : public Dialect {
       case Op::cast:
         if (const DType from = expr->args[0]->type; expr->type == f32 && from.is_integer() && from.bits <= 16)
           return Code{format("tw_from_short({})", emitter.text(expr->args[0]))};
+        if (expr->type == f32 && is_packed_bfloat(expr->args[0])) return from_packed_bfloat(expr->args[0], emitter);
+        // In float32, the instruction that takes the value applies the sign for nothing.
+        if (const Expr& inner = expr->args[0];
+            expr->type == f32 && inner->type == bf16 && (inner->op == Op::abs || inner->op == Op::neg))
+          return emitter.code(make_op(inner->op, f32, {make_cast(f32, inner->args[0])}));
         break;
       case Op::check:
         return Code{format("tw_check({}, {})", emitter.text(expr->args[0]),
@@ -293,7 +333,9 @@ Generated generate(const Function& fn, PassContext& context) {
 
   Library library{portable_helpers(), device_helpers, target.has_fp8_mma ? float8_helpers : "",
                   target.has_tma ? hopper_helpers : ""};
-  define_half_arithmetic(library);
+  for (const HalfOp& row : half_ops) {
+    for (const bool pair : {false, true}) define_half_op(library, row, pair);
+  }
   const Cuda dialect(target);
   Generated result{.host = std::move(split.host)};
   std::string kernels;

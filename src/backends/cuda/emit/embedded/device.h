@@ -14,6 +14,8 @@ TW_FN tw_f16 tw_to_f16(float x) {
   return (tw_f16)result;
 }
 
+TW_FN float tw_from_bf16_half(unsigned pair, int half) { return tw_float(half ? pair & 0xffff0000u : pair << 16); }
+
 // An integer of up to 16 bits, as the low digits of 1.5 * 2^23. The conversion from such a type runs at an eighth of
 // the rate of these two additions.
 TW_FN float tw_from_short(int x) { return __fadd_rn(__int_as_float(x + 0x4b400000), -12582912.0f); }

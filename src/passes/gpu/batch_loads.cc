@@ -1,0 +1,126 @@
+// The vendor's compiler moves no load across a branch, so a loop with a guard waits for global memory in each
+// iteration. Its loads are taken out into a loop of their own, where all of them are in flight together:
+//
+//     for r in 0..32:                      for r in 0..32: x[r] = row(r) < n ? X[row(r)] : 0
+//       if row(r) < n:             ->      for r in 0..32:
+//         total[r] += X[row(r)]              if row(r) < n: total[r] += x[r]
+#include <algorithm>
+
+#include "passes/gpu/addressing.h"
+#include "passes/gpu/passes.h"
+#include "passes/gpu/tiles.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr int64_t most_bytes = 128;  // that a thread holds for this
+
+class Batcher {
+ public:
+  Batcher(Span span, const For& loop, const Addresses& addresses)
+      : span_(span), loop_(loop), addresses_(addresses), effects_(effects_of(loop.body)) {
+    walk(loop.body, [&](const Stmt& stmt) {
+      if (const auto* let = stmt.as<Let>()) inner_vars_.push_back(let->var);
+      if (const auto* alloc = stmt.as<Alloc>()) inner_buffers_.add(alloc->buffer);
+    });
+  }
+
+  std::optional<Block> run() {
+    if (effects_.is_fence() || jumps_out(loop_.body)) return std::nullopt;
+    For rest = loop_;
+    rest.body = visit(loop_.body, make_bool(true));
+    if (loads_.empty() || !is_guarded_ || bytes_ > most_bytes) return std::nullopt;
+    const Expr first = make_var(loop_.var->text, loop_.var->type);
+    Attrs attrs;
+    if (loop_.attrs.flag("collective")) attrs.set({"collective", 1});
+    Block result = allocations_;
+    result.push_back(
+        make_stmt(span_, For{first, loop_.extent, loop_.kind, substitute(loads_, {{loop_.var, first}}), attrs}));
+    result.push_back(make_stmt(span_, rest));
+    return result;
+  }
+
+ private:
+  // Whether `expr` has the same value before the loop as in its own iteration.
+  bool is_known_before(const Expr& expr) const {
+    return !has_effects(expr) && !uses_any(expr, inner_vars_) && !contains(expr, [&](const Expr& part) {
+      const Buffer& buffer = part->buffer;
+      return part->op == Op::call_pure_extern ||
+             (buffer && (buffer->scope == Scope::shared || inner_buffers_.has(buffer) ||
+                         addresses_.may_change(buffer, effects_)));
+    });
+  }
+
+  // `path` is the condition under which `expr` is evaluated.
+  Expr take_loads(const Expr& expr, const Expr& path) {
+    const bool is_global = expr->op == Op::load && expr->buffer->scope == Scope::global && expr->type.lanes == 1;
+    if (is_global && expr->type.bits >= 8 && uses(expr, loop_.var) && is_known_before(expr)) return take(expr, path);
+    const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
+    if (expr->op == Op::region || expr->op == Op::address_of) return expr;
+    Exprs args = expr->args;
+    for (size_t i = 0; i < args.size(); ++i) {
+      if (is_lazy && i > 0 && !is_known_before(expr->args[0])) break;
+      const Expr& first = expr->args[0];
+      const bool is_negated = expr->op == Op::logical_or || i == 2;
+      args[i] =
+          take_loads(args[i], is_lazy && i > 0 ? logical_and(path, is_negated ? logical_not(first) : first) : path);
+    }
+    return with_args(expr, std::move(args));
+  }
+
+  Expr take(const Expr& load, const Expr& path) {
+    const Expr value = make_select(path, load, make_constant(0, load->type));
+    for (const Stmt& earlier : loads_) {
+      if (same(earlier.as<Store>()->value, value)) return make_load(earlier.as<Store>()->buffer, {loop_.var});
+    }
+    const int64_t count = *as_int(loop_.extent);
+    const Buffer values =
+        add_temporary(allocations_, span_, load->buffer->name + "_batch", load->type, Scope::local, {count});
+    loads_.push_back(make_store(span_, values, {loop_.var}, value));
+    bytes_ += count * load->type.bytes();
+    return make_load(values, {loop_.var});
+  }
+
+  Block visit(const Block& block, const Expr& path) {
+    Block result;
+    for (const Stmt& stmt : block) {
+      const auto* branch = stmt.as<If>();
+      if (branch != nullptr && is_known_before(branch->condition)) {
+        is_guarded_ |= uses(branch->condition, loop_.var);
+        result.push_back(map_blocks(stmt, [&](const Block& inner) {
+          return visit(inner,
+                       logical_and(path, &inner == &branch->then ? branch->condition : logical_not(branch->condition)));
+        }));
+      } else {
+        result.push_back(map_operands(stmt, [&](const Expr& operand) { return take_loads(operand, path); }));
+      }
+    }
+    return result;
+  }
+
+  Span span_;
+  const For& loop_;
+  const Addresses& addresses_;
+  Effects effects_;
+  Exprs inner_vars_;
+  BufferSet inner_buffers_;
+  Block allocations_, loads_;
+  int64_t bytes_ = 0;
+  bool is_guarded_ = false;
+};
+
+}  // namespace
+
+Function batch_loads(const Function& fn, PassContext& context) {
+  if (!context.options.vectorize) return fn;
+  const Addresses addresses(fn);
+  return rewrite(fn, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* loop = stmt.as<For>();
+    if (loop == nullptr || loop->kind != LoopKind::vectorized || as_int(loop->extent).value_or(0) < 2)
+      return std::nullopt;
+    if (!loop->attrs.flag("collective") || loop->attrs.flag("async")) return std::nullopt;
+    return Batcher(stmt.span(), *loop, addresses).run();
+  });
+}
+
+}  // namespace tw::gpu
