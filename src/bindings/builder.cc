@@ -103,6 +103,7 @@ void bind_builder(nb::module_& m) {
   c.def("once", &Builder::once);
   c.def("mark", &Builder::mark);
   c.def("as_of", &Builder::as_of);
+  c.def("changes", &Builder::changes);
   c.def("progress", &Builder::progress);
   c.def("fix_indices", &Builder::fix_indices);
   c.def("simplify", &Builder::simplify);

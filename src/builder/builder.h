@@ -63,6 +63,8 @@ class Builder {
   Expr as_of(size_t mark, const Expr& value, bool is_place);
   // Grows with every statement and block.
   int64_t progress() const { return progress_; }
+  // Grows with each statement that may change memory, and with each loop, which may hold such.
+  int64_t changes() const { return changes_; }
 
   // ---- Memory ----
   Buffer alloc(std::string name, DType type, Scope scope, const Exprs& shape, Attrs attrs = {});
@@ -136,8 +138,9 @@ class Builder {
     Analyzer known;
     std::vector<const void*> names;  // variables and buffers that end with the block
     bool in_else = false;
-    size_t number = 0;                       // tells frames apart
-    Reducers before, after_then;             // of a branch
+    size_t number = 0;            // tells frames apart
+    Reducers before, after_then;  // of a branch
+    int64_t changes_before = 0;
     std::multimap<size_t, Stmt> insertions;  // each goes before the statement at that position
   };
   struct Mark {
@@ -184,8 +187,7 @@ class Builder {
   Span span_;
   std::vector<Frame> frames_;
   size_t frames_opened_ = 0;
-  int64_t progress_ = 0;
-  int64_t changes_ = 0;  // counts the statements that may change memory, and the loops, which may hold such
+  int64_t progress_ = 0, changes_ = 0;
   std::vector<Mark> marks_;
   std::unordered_set<Expr> evaluated_;  // atomics and random numbers
   SizeCounter size_;

@@ -77,7 +77,8 @@ Block split_at_barriers(const Parallel& loop, Span span) {
 
 void Builder::open(StmtNode node) {
   admit(Stmt(node));
-  frames_.push_back({.node = std::move(node), .known = known(), .number = ++frames_opened_});
+  frames_.push_back(
+      {.node = std::move(node), .known = known(), .number = ++frames_opened_, .changes_before = changes_});
 }
 
 Builder::Frame Builder::pop() {

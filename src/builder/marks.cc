@@ -18,11 +18,6 @@ namespace tw::build {
 std::optional<size_t> Builder::mark(const Expr& value) {
   if (is_stable(value) || value->type.is_none()) return std::nullopt;
   if (value->op == Op::region && std::ranges::all_of(value->args, is_stable)) return std::nullopt;
-  // The host cannot read a tensor, so such a load is left to the kernel that uses it.
-  const auto reads_tensor = [](const Expr& part) {
-    return part->op == Op::load && part->buffer->scope != Scope::local;
-  };
-  if (!in_kernel() && contains(value, reads_tensor)) return std::nullopt;
   const Mark now{frames_.back().number, frames_.back().block.size(), changes_, span_};
   if (marks_.empty() || marks_.back().frame != now.frame || marks_.back().position != now.position ||
       marks_.back().changes != now.changes) {
@@ -32,13 +27,23 @@ std::optional<size_t> Builder::mark(const Expr& value) {
 }
 
 Expr Builder::as_of(size_t mark, const Expr& value, bool is_place) {
-  const Mark then = marks_.at(mark);
+  Mark then = marks_.at(mark);
   if (then.changes == changes_) return value;
   if (is_place ? std::ranges::all_of(value->args, is_stable) : is_stable(value)) return value;
-  const auto depth = static_cast<size_t>(std::ranges::find(frames_, then.frame, &Frame::number) - frames_.begin());
+  auto depth = static_cast<size_t>(std::ranges::find(frames_, then.frame, &Frame::number) - frames_.begin());
   if (depth == frames_.size()) {
     throw UserError(span_, "{} is used after the end of the block that read it", value)
         .hint("to carry a value out of a block, store it in a T.alloc_var");
+  }
+  // The host cannot read a tensor. A kernel can, as it starts, if nothing has run since.
+  const auto is_kernel = [](const Frame& frame) { return std::holds_alternative<Kernel>(frame.node.data); };
+  const auto reads_tensor = [](const Expr& part) {
+    return part->op == Op::load && part->buffer->scope != Scope::local;
+  };
+  const auto launch = std::find_if(frames_.begin() + static_cast<ptrdiff_t>(depth) + 1, frames_.end(), is_kernel);
+  if (launch != frames_.end() && launch->changes_before == then.changes && contains(value, reads_tensor)) {
+    depth = launch - frames_.begin();
+    then.position = 0;
   }
   // The statements are built in a frame of their own, and then moved.
   const int64_t changes = changes_;

@@ -170,9 +170,11 @@ Mark = tuple[Any, int] | None  # a builder, and one of its marks
 
 def mark_of(ir: Ir) -> Mark:
     """Where the trace now stands, if later statements could change what `ir` gives."""
-    tracer = active.tracer
-    mark = tracer and tracer.builder.mark(ir)
-    return None if tracer is None or mark is None else (tracer.builder, mark)
+    if active.tracer is None:
+        return None
+    builder = active.tracer.builder
+    mark = builder.mark(ir)
+    return None if mark is None else (builder, mark)
 
 
 def as_of(mark: Mark, ir: Ir, is_place: bool) -> Ir:
@@ -187,6 +189,8 @@ class Computed(PrimExpr):
 
     __slots__ = ("_ir", "_mark", "written")
     written: Ir  # type: ignore[misc]
+    _ir: Ir
+    _mark: Mark
 
     @property
     def ir(self) -> Ir:

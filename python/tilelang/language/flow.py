@@ -42,6 +42,10 @@ class Scope:
         self.jumps: list[tuple[str, dict[Slot, Binding]]] = []  # out of a loop's body
         self.completed: Variable | None = None  # of a loop with an `else`: false after a `break`
 
+    def is_opposite(self, scope: Scope) -> bool:
+        """Whether this is the `else` of `scope`."""
+        return self.other_side is scope
+
     def outwards(self) -> Iterator[Scope]:
         """This scope, and those around it."""
         scope: Scope | None = self
@@ -245,6 +249,6 @@ def _check_carried(slot: Slot, read: Read, before: Binding, ends: list[Binding])
             continue
         if isinstance(first, Buffer) and isinstance(end.value, PrimExpr):
             continue  # Python could not subscript the scalar, so the name can only mean two things
-        if end.final_side is not None and end.final_side.other_side in read.scope.outwards():
+        if end.final_side is not None and any(map(end.final_side.is_opposite, read.scope.outwards())):
             continue
         raise not_carried(slot.label, end.place, fix_for(slot.label, first, "loop", slot.is_name))

@@ -55,6 +55,14 @@ class _HeldVariable(Variable):
         self.written = ir
 
 
+class _Early(NamedTuple):
+    """A variable as an argument, with its value at that time."""
+
+    variable: Variable
+    value: BufferLoad
+    changes: int
+
+
 class _Part(NamedTuple):
     """An item or an attribute that is about to be updated."""
 
@@ -155,6 +163,18 @@ class Names:
 
     def now(self, value: Any) -> Any:
         return value.read() if isinstance(value, Variable) else value
+
+    def early(self, value: Any) -> Any:
+        """An argument that is followed by a call."""
+        return _Early(value, value.read(), self.builder.changes()) if isinstance(value, Variable) else value
+
+    def arguments(self, *values: Any) -> list[Any]:
+        """A variable among them is passed as itself, unless a later one may have changed it."""
+        changes = self.builder.changes()
+        return [
+            (each.variable if each.changes == changes else each.value) if type(each) is _Early else each
+            for each in values
+        ]
 
     def hold(self, value: Any) -> Any:
         """`value` as an item of a list, or as another part of an object."""
@@ -278,7 +298,7 @@ class Names:
         if isinstance(holder, ModuleType):
             is_watched = kind == "." and self.objects.is_active and not is_library(holder.__name__)
             return self.objects.variable(vars(holder), key, f"{label}.{key}", 0) if is_watched else None
-        if not (self.objects.matters(holder) or (isinstance(holder, type) and kind == "." and self.objects.is_active)):
+        if not self.objects.matters(holder):
             return None
         watched = self.objects.watch(holder, label, born)
         if kind == "#":
@@ -305,8 +325,11 @@ class Names:
         if name and kinds == "[" and type(value) is Buffer:
             return self._read(name, value)[steps[0]]
         holder, label, born = self._follow(name, value, kinds, steps)
-        if not self.objects.is_mentioned(getattr(holder, "__self__", None) if isinstance(holder, _METHODS) else holder):
-            self._mention(holder, label, born)
+        is_method = isinstance(holder, _METHODS) and self.objects.is_mentioned(holder.__self__)
+        if is_method and isinstance(holder, MethodType):
+            self.objects.narrow(holder)
+        if not self.objects.is_mentioned(holder):
+            self._mention(getattr(holder, "__func__", None) if is_method else holder, label, born)
         return holder
 
     def part(self, name: str, value: Any, kinds: str, *steps: Any, is_read: bool = True) -> _Part:
@@ -317,12 +340,11 @@ class Names:
                 raise KernelTypeError(f"the attribute {key} of {holder} cannot be assigned")
             if is_read:
                 key = tuple(shared_value(k) if isinstance(k, PrimExpr) else k for k in as_tuple(key))
-            return _Part(holder, key, False, None, holder[key] if is_read else None)
+            return _Part(holder, key, False, None, _STEPS[kind](holder, key) if is_read else None)
         slot = self._part_slot(holder, label, born, kind, key, is_read)
-        if slot is not None and kind == "[" and isinstance(holder, dict) and key not in holder:
-            self.objects.write(
-                self.objects.size(self.objects.watch(holder, label, born)), len(holder) + 1, self.tracer.place, True
-            )
+        if slot is not None and not isinstance(holder, ModuleType) and _lacks(holder, kind, key):
+            size = self.objects.size(self.objects.watch(holder, label, born))
+            self.objects.write(size, size.binding.value + 1, self.tracer.place, False)
         old = _STEPS[kind](holder, key) if is_read else None
         self._mention(old, slot.label if slot else label, born)
         return _Part(holder, key, kind == ".", slot, self.now(old) if type(old) is _HeldVariable else old)
@@ -341,6 +363,10 @@ class Names:
         result = getattr(operator, op)(part.old, value)
         self._assign_part(part, result, True)
         self.end_statement(has_effect=result is not part.old)
+
+
+def _lacks(holder: Any, kind: str, key: Any) -> bool:
+    return not hasattr(holder, key) if kind == "." else isinstance(holder, dict) and key not in holder
 
 
 _STEPS: dict[str, Callable[[Any, Any], Any]] = {

@@ -113,6 +113,8 @@ class Namespace(Names):
     def relate(self, op: str, left: Any, right: Any) -> Any:
         if op in ("in", "not in"):
             return contains(right, left) if op == "in" else self.negate(contains(right, left))
+        if op in ("is_", "is_not") and isinstance(right, bool) and isinstance(left, PrimExpr) and left.dtype == "bool":
+            op = "eq" if op == "is_" else "ne"
         if op in ("eq", "ne") and isinstance(left, (tuple, list)) and isinstance(right, (tuple, list)):
             return equal(left, right) if op == "eq" else self.negate(equal(left, right))
         if isinstance(left, (tuple, list)) and isinstance(right, (tuple, list)) and not op.startswith("is"):

@@ -8,10 +8,13 @@ can be reached from it, is compared before and after the statement.
 from __future__ import annotations
 
 import collections
+import dis
+import enum
 import functools
 import io
 import itertools
 import operator
+import random
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -25,6 +28,8 @@ from tilelang.language.flow import UNSET, Flow, Place, Read, Slot, is_same
 Parts = dict[Any, Any]
 WHOLE: Any = object()  # the key of a container's size, or of the state of an object that has no parts
 
+_CONTAINERS = (list, dict, collections.deque, bytearray)
+_MISSING = object()  # what a Counter or a defaultdict has for a key that it lacks, which unlike UNSET can be read
 _MOST_PARTS, _MOST_OBJECTS, _MOST_DEPTH = 4096, 256, 6
 
 
@@ -39,10 +44,22 @@ def _dict_parts(items: Any) -> Parts:
     return {**dict(itertools.islice(items.items(), _MOST_PARTS)), WHOLE: len(items)}
 
 
+def _class_parts(kind: type) -> Parts:
+    """The data attributes of a user's class, with those that it inherits."""
+    owners = (vars(each) for each in reversed(kind.__mro__) if not is_library(each.__module__))
+    items = (item for owner in owners for item in owner.items())
+    return {name: value for name, value in items if not name.startswith("__") and not hasattr(type(value), "__get__")}
+
+
 def _attributes(instance: Any) -> Parts:
     slots = (name for kind in type(instance).__mro__ for name in vars(kind).get("__slots__", ()))
     named = {name: getattr(instance, name, UNSET) for name in slots if not name.startswith("__")}
-    return {**named, **getattr(instance, "__dict__", {})}
+    return {**_class_parts(type(instance)), **named, **getattr(instance, "__dict__", {}), WHOLE: size_of(instance)}
+
+
+def size_of(holder: Any) -> int:
+    """The number of a container's items, or of an instance's attributes."""
+    return len(holder if isinstance(holder, _CONTAINERS) else getattr(holder, "__dict__", ()))
 
 
 def _cell_parts(cell: types.CellType) -> Parts:
@@ -66,11 +83,12 @@ def _no_parts(_holder: Any) -> Parts:
     return {}
 
 
-@functools.lru_cache(maxsize=512)
-def _reader(kind: type) -> Callable[[Any], Parts] | None:
+def _find_reader(kind: Any) -> Callable[[Any], Parts] | None:
     """What gives the parts of an object of this type; None if it neither changes nor holds what does."""
     readers: tuple[tuple[Any, Callable[[Any], Parts] | None], ...] = (
-        ((int, float, str, type, Operators, io.IOBase), None),
+        ((int, float, str, enum.Enum, enum.EnumMeta, Operators, io.IOBase), None),
+        (type, _class_parts),
+        (random.Random, lambda generator: {WHOLE: hash(generator.getstate())}),
         ((list, collections.deque, bytearray), _sequence_parts),
         (dict, _dict_parts),
         (set, lambda items: {WHOLE: frozenset(items)}),
@@ -88,6 +106,25 @@ def _reader(kind: type) -> Callable[[Any], Parts] | None:
     if not is_library(kind.__module__):
         return _attributes
     return _iterator_parts if issubclass(kind, Iterator) else None
+
+
+_reader: Callable[[Any], Callable[[Any], Parts] | None] = functools.lru_cache(maxsize=512)(_find_reader)
+
+
+@functools.lru_cache(maxsize=512)
+def _attributes_read(code: types.CodeType) -> frozenset[str] | None:
+    """Those that a method reads of its `self`; None if it does anything with `self` but read and assign them."""
+    if not code.co_argcount or code.co_varnames[0] in code.co_cellvars:
+        return None
+    read = set()
+    for first, second in itertools.pairwise(dis.get_instructions(code)):
+        names = first.argval if isinstance(first.argval, tuple) else (first.argval,)
+        if "_FAST" in first.opname and code.co_varnames[0] in names:
+            if code.co_varnames[0] in names[:-1] or second.opname not in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+                return None
+            if second.opname != "STORE_ATTR":
+                read.add(second.argval)
+    return frozenset(read)
 
 
 def _holds_numbers(value: Any) -> bool:
@@ -120,6 +157,10 @@ class _View:
     read_parts: Callable[[], Parts]
     parts: Parts
     is_named: bool  # by the statement itself
+    keys_read: frozenset[str] | None = None  # if it is known that the statement reads no other
+
+    def reads(self, key: Any) -> bool:
+        return key in self.parts if self.keys_read is None else key in self.keys_read
 
 
 @dataclass(eq=False)
@@ -188,8 +229,9 @@ class Objects:
         """The slot that a subscript or an attribute names; None if it is not plain data."""
         target = watched.target
         if is_attribute:
-            is_stored = key in getattr(target, "__dict__", ()) or not hasattr(type(target), key)
-            is_plain = is_stored or isinstance(getattr(type(target), key), types.MemberDescriptorType)
+            inherited = getattr(type(target), key, None)
+            is_computed = hasattr(type(inherited), "__get__") or isinstance(inherited, types.MethodType)
+            is_plain = not is_computed or isinstance(inherited, types.MemberDescriptorType)
         elif isinstance(target, (list, collections.deque, bytearray)):
             is_plain = hasattr(key, "__index__") and -len(target) <= key.__index__() < len(target)
             if is_plain and key.__index__() < 0:
@@ -203,8 +245,8 @@ class Objects:
         return self.slot(watched, key, peek(), peek)
 
     def size(self, watched: _Watched) -> Slot:
-        """The slot of a container's length."""
-        return self.slot(watched, WHOLE, len(watched.target), watched.target.__len__)
+        """The slot of the number of an object's parts."""
+        return self.slot(watched, WHOLE, size_of(watched.target), functools.partial(size_of, watched.target))
 
     # ---- Whole objects ----
 
@@ -256,6 +298,15 @@ class Objects:
         cells = zip(code.co_freevars, holder.__closure__ or (), strict=True)
         return [*cells, *read_parts().items(), (label, holder.__defaults__)]
 
+    def narrow(self, method: types.MethodType) -> None:
+        """The last mention, of an instance, is only to call `method`. A plain getter or setter reads few parts."""
+        view, code = self.mentions[-1].views[0], getattr(method.__func__, "__code__", None)
+        if code is not None and view.watched.target is method.__self__:
+            keys = _attributes_read(code)
+            view.keys_read = keys if keys is not None and keys <= view.parts.keys() else None
+            for key in view.keys_read or ():
+                self.part(view.watched, key, is_attribute=True)
+
     def forget(self, targets: Iterable[Any]) -> None:
         """Takes back the mentions of what is passed to traced code."""
         passed = set(map(id, targets))
@@ -268,45 +319,49 @@ class Objects:
         """
         changes = [[change for view in each.views for change in self._changes(view)] for each in self.mentions]
         for mention, own in zip(self.mentions, changes, strict=True):
-            if not mention.is_read and (has_effect or mention.owner is not owner or (any(changes) and not own)):
+            flows_on = any(changes) and not (own and all(is_update for _, _, is_update in own))
+            if not mention.is_read and (has_effect or mention.owner is not owner or flows_on):
                 mention.is_read = True
                 self._read(mention)
         for mention, own in zip(self.mentions, changes, strict=True):
-            for slot, value in own:
+            for slot, value, is_update in own:
                 if not is_same(slot.binding.value, value):
-                    self.write(slot, value, mention.place, is_update=True)
+                    self.write(slot, value, mention.place, is_update)
         self.mentions = [mention for mention in self.mentions if mention.owner is not owner]
 
     def _read(self, mention: _Mention) -> None:
         flow = self.flow
         try:
             for view in mention.views:
-                view.watched.reads.append(Read(flow.time, view.watched.born, flow.scopes[-1], UNSET))
+                if view.keys_read is None:
+                    view.watched.reads.append(Read(flow.time, view.watched.born, flow.scopes[-1], UNSET))
                 for key, slot in view.watched.slots.items():
-                    if key in view.parts:
+                    if view.reads(key):
                         flow.read(slot)
         except CompileError as error:
             error.file, error.line, error.column = mention.place
             raise
 
-    def _changes(self, view: _View) -> list[tuple[Slot, Any]]:
+    def _changes(self, view: _View) -> list[tuple[Slot, Any, bool]]:
+        """The slots that have changed, their new values, and whether those may come from the old ones."""
         watched, old, new = view.watched, view.parts, view.read_parts()
         if old.get(WHOLE) is UNSET:  # an iterator that hides its position is taken to have moved, once
             view.parts, view.read_parts = {WHOLE: None}, lambda: {WHOLE: None}
             watched.slots.setdefault(WHOLE, self.flow.slot(watched.label, watched.born, None, is_name=False))
-            return [(watched.slots[WHOLE], object())]
+            return [(watched.slots[WHOLE], object(), True)]
         view.parts = new
         if len(old) == len(new) and all(map(operator.is_, old.values(), new.values())):
             return []
         keys = [key for key in {**old, **new} if not is_same(old.get(key, UNSET), new.get(key, UNSET))]
-        if not view.is_named or WHOLE not in old:
+        if not view.is_named or not isinstance(watched.target, (*_CONTAINERS, set)):
             keys = _without_bookkeeping(watched.target, keys, old, new)
         changes = []
         for key in keys:
             slot = watched.slots.get(key)
             if slot is None or not is_same(slot.binding.value, new.get(key, UNSET)):  # else traced code did it
                 peek = functools.partial(lambda read, key: read().get(key, UNSET), view.read_parts, key)
-                changes.append((self.slot(watched, key, old.get(key, UNSET), peek), new.get(key, UNSET)))
+                is_update = view.keys_read is None or key in view.keys_read
+                changes.append((self.slot(watched, key, old.get(key, UNSET), peek), new.get(key, UNSET), is_update))
         return changes
 
 
@@ -316,15 +371,17 @@ def _without_bookkeeping(target: Any, keys: list[Any], old: Parts, new: Parts) -
         return keys if len(old) == len(new) or has_other_numbers(old, new) else []
     if isinstance(target, set):
         return []
-    grows = isinstance(target, dict)
-    return [key for key in keys if old.get(key) is not None and not (grows and key is WHOLE)]
+    if WHOLE in old and not isinstance(target, dict) and _reader(type(target)) is not _attributes:
+        return keys  # the state of an iterator or an array
+    known = (key for key in keys if key is not WHOLE and key in old)
+    return [key for key in known if old[key] is not None or _holds_numbers(new.get(key))]
 
 
 def _part(target: Any, key: Any) -> Any:
     if isinstance(target, types.CellType):
         return _cell_parts(target).get(key, UNSET)
     if isinstance(target, dict):
-        return dict.get(target, key, UNSET)
+        return dict.get(target, key, _MISSING if hasattr(target, "__missing__") else UNSET)
     return target[key] if key < len(target) else UNSET
 
 
@@ -333,5 +390,5 @@ def _label(watched: _Watched, key: Any) -> str:
         return watched.label
     if not watched.label:  # a module's globals
         return str(key)
-    is_subscript = isinstance(watched.target, (list, dict, collections.deque, bytearray))
+    is_subscript = isinstance(watched.target, _CONTAINERS)
     return f"{watched.label}[{key!r}]" if is_subscript else f"{watched.label}.{key}"

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tilelang import _core
-from tilelang.errors import KernelTypeError
+from tilelang.errors import CompileError, KernelTypeError
 from tilelang.language.buffer import Buffer
+from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr, apply, is_static, is_value, shared_value, to_ir, wrap
 
 _CACHED = type(functools.cache(len))
@@ -31,7 +32,15 @@ def truth(value: Any) -> bool | PrimExpr:
 def _combined(op: str, values: Any) -> Any:
     """`any` or `all`, which stop at the first value that is known to decide."""
     decisive, result = op == "logical_or", None
+    builder = current().builder
+    changes = builder.changes()
     for value in map(truth, values):
+        if result is not None and changes != builder.changes():
+            raise CompileError(
+                "whether this item of `any` or `all` is computed depends on a run-time value, and it has effects",
+                hint="write the items out with `or` or `and`",
+            )
+        changes = builder.changes()
         if value is decisive:
             return decisive if result is None else apply(op, result, decisive)
         if not isinstance(value, bool):

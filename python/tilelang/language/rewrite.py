@@ -48,10 +48,6 @@ def _no_arguments() -> ast.arguments:
     return ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[])
 
 
-def _has_call(node: Any) -> bool:
-    return any(isinstance(part, ast.Call) for part in ast.walk(node))
-
-
 def _is_at_most_zero(node: Any) -> bool:
     """Whether `node` is a literal such as `0` or `-2`."""
     is_negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
@@ -97,7 +93,7 @@ class _Rewriter:
     def call(self, method: str, *args: Any) -> ast.Call:
         if method not in self.methods:
             self.methods[method] = self.node(ast.Attribute, self.name(NAMESPACE), method, _LOAD)
-        nodes = [arg if isinstance(arg, ast.AST) else self.constant(arg) for arg in args]
+        nodes = [arg if isinstance(arg, ast.expr) else self.constant(arg) for arg in args]
         return ast.Call(self.methods[method], nodes, [], **self.place)
 
     def do(self, method: str, *args: Any) -> ast.stmt:
@@ -174,7 +170,7 @@ class _Rewriter:
         return [node.id, self.load(node), ""] if self.is_traced(node) else ["", self.expr(node), ""]
 
     def expr_Attribute(self, node: Any) -> ast.expr:
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in self.libraries:
+        if self.is_in_library(node):
             return node
         return self.call("path", *self.path(node)) if isinstance(node.ctx, ast.Load) else self.copy(node)
 
@@ -186,12 +182,23 @@ class _Rewriter:
             if not isinstance(node.args[0], ast.Starred):
                 name, root, kinds, *steps = self.path(node.args[0])
                 return self.call("path", name, root, kinds + "#", *steps, function)
-        result = self.copy(node)
-        if isinstance(function, ast.Name):
-            result.func = self.call("function", result.func)
-        elif isinstance(function, ast.Attribute) and function.attr in ("append", "insert", "extend"):
-            result.args = [self.kept(arg) for arg in node.args]
-        return result
+        callee = self.call("function", self.expr(function)) if isinstance(function, ast.Name) else self.expr(function)
+        keeps = isinstance(function, ast.Attribute) and function.attr in ("append", "insert", "extend")
+        args = [self.kept(arg) if keeps else self.expr(arg) for arg in node.args]
+        early = [at for at, arg in enumerate(node.args) if self.may_change(arg, node.args[at + 1 :])]
+        if early:
+            values = (self.call("early", arg) if at in early else arg for at, arg in enumerate(args))
+            args = [self.node(ast.Starred, self.call("arguments", *values), _LOAD)]
+        return ast.copy_location(ast.Call(callee, args, self.expr(node.keywords)), node)
+
+    def may_change(self, node: Any, later: Any) -> bool:
+        """Whether `node` may be a variable that a macro among the `later` operands stores to."""
+        calls = (part for each in later for part in ast.walk(each) if isinstance(part, ast.Call))
+        return isinstance(node, ast.Name) and not all(self.is_in_library(call.func) for call in calls)
+
+    def is_in_library(self, node: Any) -> bool:
+        """Whether `node` is like `T.exp`."""
+        return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in self.libraries
 
     def kept(self, node: Any, is_held: bool = True) -> ast.expr:
         """A value that is assigned, or that an object will hold."""
@@ -220,7 +227,7 @@ class _Rewriter:
     def before(self, node: Any, *later: Any) -> ast.expr:
         """An operand. If it is a variable, a macro among the `later` ones must not change its value."""
         value = self.expr(node)
-        return self.call("now", value) if isinstance(node, ast.Name) and any(map(_has_call, later)) else value
+        return self.call("now", value) if self.may_change(node, later) else value
 
     def expr_BinOp(self, node: ast.BinOp) -> ast.expr:
         return self.node(ast.BinOp, self.before(node.left, node.right), node.op, self.expr(node.right))

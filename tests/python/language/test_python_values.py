@@ -466,6 +466,50 @@ def cycle_consumed_in_a_branch(X, Y):
     Y[1] = next(weights)  # refused
 
 
+@refused
+def counter_with_a_default(X, Y):
+    counts = collections.Counter()
+    for k in range(4):
+        counts["trips"] += 1  # refused
+        Y[k] = counts["trips"]
+
+
+@refused
+def attribute_added_in_a_branch(X, Y):
+    options = types.SimpleNamespace()
+    if X[1] > 0:
+        options.scale = 2
+    Y[0] = getattr(options, "scale", 1)  # refused
+
+
+@refused
+def attribute_of_a_class(X, Y):
+    class Tickets:
+        issued = 0
+
+        @classmethod
+        def take(cls):
+            cls.issued += 1
+            return cls.issued
+
+    for k in range(4):
+        Y[k] = Tickets.take()  # refused
+
+
+@refused
+def previous_value_that_a_method_keeps(X, Y):
+    class Delay:
+        last = None
+
+        def step(self, x):
+            result, self.last = 0 if self.last is None else self.last, x
+            return result
+
+    delay = Delay()
+    for k in range(4):
+        Y[k] = delay.step(X[k])  # refused
+
+
 @gives(7, -1, 9, -9)
 def objects_that_each_iteration_fills_anew(X, Y):
     @T.macro
@@ -482,6 +526,21 @@ def objects_that_each_iteration_fills_anew(X, Y):
             terms.append(term * next(weights))
         Y[k] = sum(terms)
         log.append(k)
+
+
+@gives(6, -2, 8, -10)
+def attribute_that_a_setter_fills_anew(X, Y):
+    class Cursor:
+        def __init__(self):
+            self.value, self.scale = 0, 2
+
+        def move_to(self, value):
+            self.value = value * self.scale
+
+    cursor = Cursor()
+    for k in range(4):
+        cursor.move_to(X[k])
+        Y[k] = cursor.value
 
 
 @gives(1, 1, 1, 1)
@@ -619,7 +678,7 @@ def plain_swap(X, Y):
     Y[0], Y[1] = X[0], X[1]
 
 
-@gives(3, 7, 9, 0)
+@gives(3, 7, 9, 3)
 def operands_are_read_from_left_to_right(X, Y):
     @T.macro
     def bump(target: T.Ref):
@@ -631,6 +690,17 @@ def operands_are_read_from_left_to_right(X, Y):
     Y[1] = X[0] + bump(X[0])
     X[2] += bump(X[2])
     Y[2] = X[2]
+    Y[3] = T.min(v, bump(v)) + ((v > 0) is True)
+
+
+@refused
+def effects_that_all_would_skip(X, Y):
+    @T.macro
+    def visit(k):
+        Y[k] = 1
+        return X[k] > 0
+
+    Y[3] = all(visit(k) for k in range(3))  # refused
 
 
 @gives(3, 3, 4, 0)
@@ -877,3 +947,14 @@ def test_builtin_max_treats_nan_as_python_does(on):
             Y[0], Y[1], Y[2], Y[3] = max(X[0], 0.0), max(0.0, X[0]), min(X[1], 0.0), min(X[1], X[0])
 
     assert_array_equal(on.run(on.compile(main, out_idx=1), np.float32([np.nan, 2])), [np.nan, 0, 0, 2])
+
+
+def test_a_load_written_above_the_launch_comes_before_the_kernels_stores(on):
+    @T.prim_func
+    def main(X: T.Tensor((1,), "int32"), Y: T.Tensor((1,), "int32")):
+        old = [X[0]]
+        with T.Kernel(1, threads=1):
+            X[0] = 9
+            Y[0] = old[0]
+
+    assert on.run(on.compile(main, out_idx=1), np.int32([3]))[0] == 3
