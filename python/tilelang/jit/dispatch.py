@@ -10,6 +10,7 @@ from typing import Any
 
 from tilelang._core import call_form, has_dispatch_mode
 from tilelang.errors import ArgumentError
+from tilelang.forks import forks_held_off
 from tilelang.jit.dynamo import handle_for, is_tracing, trace_jit
 from tilelang.jit.function import JITFunction, Key
 from tilelang.jit.kernel import JITKernel
@@ -63,7 +64,8 @@ class Dispatcher:
 
     def _call_unseen(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if has_dispatch_mode():
-            from tilelang.jit.torch_selection import select
+            with forks_held_off:
+                from tilelang.jit.torch_selection import select
 
             _, kernel, runtime_args = select(self, args, kwargs)
         else:

@@ -14,7 +14,7 @@ from tilelang.engine.library import LibraryProgram
 from tilelang.engine.program import Program, Settings
 from tilelang.env import env
 from tilelang.errors import ToolchainError
-from tilelang.forks import cached_property
+from tilelang.forks import cached_property, forks_held_off
 from tilelang.jit.dynamo import handle_for, handled
 from tilelang.language import PrimFunc
 
@@ -34,7 +34,8 @@ class Entry:
 
     def divert(self, args: Sequence[Any], stream: int | None, validate: bool) -> Any:
         """Takes the calls that torch must see: under a dispatch mode, or on tensors without memory of their own."""
-        from tilelang.jit import torch_ops
+        with forks_held_off:
+            from tilelang.jit import torch_ops
 
         return torch_ops.divert(self, args, stream, validate)
 

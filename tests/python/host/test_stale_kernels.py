@@ -454,6 +454,27 @@ def test_tensors_count_by_their_values_only_if_those_are_read(untranslated):
         follows(lambda: 2 if torch.is_grad_enabled() else 3, lambda: torch.set_grad_enabled(False))
 
 
+def test_the_values_of_a_gpu_tensor_also_in_a_capture(gpu):
+    torch = pytest.importorskip("torch")
+    gain, x = torch.tensor(2.0, device="cuda"), torch.ones(8, device="cuda")
+
+    @tilelang.jit(**gpu.options)
+    def scaled(A):
+        A: T.Tensor((8,), "float32")
+        B = T.empty((8,), "float32")
+        with T.Kernel(8, threads=1) as i:
+            B[i] = A[i] * gain.item()
+        return B
+
+    assert scaled(x)[0] == 2
+    gain.data.fill_(3)
+    assert scaled(x)[0] == 3
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = scaled(x)
+    graph.replay()
+    assert y[0] == 3
+
+
 def test_torch_compile_follows_too():
     torch = pytest.importorskip("torch")
     box, graphs = Box(scale=2.0), []

@@ -84,10 +84,9 @@ class TensorState:
             return True
         if getattr(tensor, "is_cuda", False) and sys.modules["torch"].cuda.is_current_stream_capturing():
             return _stamp(tensor) == self._stamp
-        if _bytes(tensor) != self._values:
-            return False
-        self._stamp = self._stamp and _stamp(tensor)
-        return True
+        is_same = _bytes(tensor) == self._values
+        self._stamp = _stamp(tensor) if is_same and is_torch(tensor) else None
+        return is_same
 
 
 @functools.cache
