@@ -30,14 +30,15 @@ ROWS = [(32, 4, 1), (64, 2, 1), (128, 2, 1), (32, 2, 2), (64, 1, 3), (16, 4, 1),
 # The steps of each theme, with their weights within it.
 TILES = dict(load=4, reload=1, store=1, fill=1, copy=3, copy_part=1, transpose=1, compute=5, gemm=4, reduce=3, scan=1)
 TILES |= dict(reverse_by_hand=1, loop=5, branch=1.5, compute_part=2, sum_by_hand=1, reshape=0.7, pick_element=0.7)
+TILES |= dict(update_from_itself=1)
 THEMES = {
     "products": dict(chain=6, prepared_product=6, tiled_product=8, gemm_from_slots=1, gemm_part=1, overwrite=2),
     "aliases": dict(scale_groups=2, through_view=2, through_locals=1, shared_atomics=1, gemm_on_view=2, slide=2),
     "indices from memory": dict(gather=1, load_at_counter=1, through_global=1),
     "schedules": dict(scheduled_loop=2, async_load=2, tma_load=2, tma_store=1.5, async_gemm=2),
     "formulas": dict(formula_values=1, formula_gather=3, formula_scatter=2, formula_corner=1, three_axes=1),
-    "scalar code": dict(scalar_code=1, row_code=1),
-    "ranges of threads": dict(thread_range=3, loop=1),
+    "scalar code": dict(scalar_code=3, row_code=3, update_tensor=1),
+    "ranges of threads": dict(thread_range=3, one_thread_stores=1, loop=1),
     "roles": dict(warp_groups=1, hand_over=2),
     "rows of threads": dict(row_fragments=3, row_of_tile=2, across_rows=1),
     "clusters": dict(copy_to_neighbour=2, multicast=1, meet_in_global=2),

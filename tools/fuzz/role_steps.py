@@ -40,6 +40,14 @@ class RoleSteps(ControlSteps):
             if self.steps and len(tests) == 1 and (end - first) - (high - low) >= least and self.chance(0.4):
                 self.steps_of((high, end) if low == first else (first, low), "else:", "if True:", [])
 
+    def one_thread_stores(self) -> None:
+        """To an element of any tile, whichever threads hold it."""
+        if self.in_thread_branch or (tile := self.source()).keeps_layout:
+            return
+        element = f"{tile.name}[{', '.join(self.pick(['0', str(n - 1), f'b % {n}']) for n in tile.shape)}]"
+        self.emit(f"if tx == {self.pick([0, 5, self.threads - 1])}:\n    {element} = 3", f"{element} = 3")
+        self.unseen += [tile] * (tile not in self.unseen)
+
     def role(self, span: Span) -> str:
         low, high = span
         if low % 128 == high % 128 == 0 and self.chance(0.7):

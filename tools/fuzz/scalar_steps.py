@@ -25,6 +25,12 @@ class ScalarSteps(ControlSteps):
         self.row = None
         self.unseen += [tile for tile in dict.fromkeys([first, second]) if tile not in self.unseen]
 
+    def update_tensor(self) -> None:
+        """All threads add to an element of a tensor, which takes effect once."""
+        if not self.in_thread_branch:
+            name, value = self.plain_tensor("R", (self.blocks,), "int32").name, self.pick(["1", "n", "b"])
+            self.emit(f"{name}[b] += {value}\nT.sync_threads()", f"{name}[b] += {value}")
+
     def scalar_block(self, tiles, names, depth):
         kinds = [self.scalar_store] * 4 + [self.scalar_swap, self.scalar_name]
         kinds += [self.scalar_loop, self.scalar_loop, self.scalar_branch, self.scalar_search] * (depth > 0)

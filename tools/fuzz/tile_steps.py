@@ -251,6 +251,16 @@ class TileSteps(Draft):
         kernel = self.parallel(shape, target.name + statement)
         self.assign(kernel, target, f"{target.name}[{part}] + {source.name}[{read}]", part)
 
+    def update_from_itself(self) -> None:
+        """Iterations read elements that others write, and get the old values."""
+        if not (tile := self.find(lambda t: len(t.shape) == 2 and t.dtype in ("float32", "int32"))):
+            return
+        rows, columns = tile.shape
+        other = f"{tile.name}[{self.pick(['i, 0', '0, j', f'i, {columns - 1} - j', f'(i + 1) % {rows}, j'])}]"
+        kernel = self.parallel(tile.shape, f"{tile.name}[i, j] -= {other}")
+        self.assign(kernel, tile, f"{tile.name} - {other}")
+        self.steps[-1] = Step(kernel, f"i, j = np.indices({tile.shape})\n{self.steps[-1].numpy}")
+
     def sum_by_hand(self):
         source, axis = self.source(2), self.pick([0, 1, 1])
         target = self.new_tile((source.shape[1 - axis],), "float32", "fragment")
