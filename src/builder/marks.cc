@@ -48,7 +48,7 @@ Expr Builder::as_of(size_t mark, const Expr& value, bool is_place) {
   // The statements are built in a frame of their own, and then moved.
   const int64_t changes = changes_;
   frames_.push_back({.node = {If{make_bool(true)}, span_}, .known = frames_[depth].known});
-  const Expr result = is_place ? fix_indices(value) : snapshot(value);
+  Expr result = is_place ? fix_indices(value) : snapshot(value);
   const Frame built = std::move(frames_.back());
   frames_.pop_back();
   changes_ = changes;

@@ -144,10 +144,12 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     return make_tensor_from_addr(ptr, shape, dtype, strides)
 
 
+def _proves(condition: Any) -> bool:
+    return current().builder.simplify(to_ir(condition)).same(to_ir(True))
+
+
 def _is_contiguous(buffer: Buffer) -> bool:
-    dense = (math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape)))
-    simplify = current().builder.simplify
-    return all(simplify(to_ir(a == b)).same(to_ir(True)) for a, b in zip(buffer.strides, dense, strict=True))
+    return all(_proves(stride == math.prod(buffer.shape[axis + 1 :])) for axis, stride in enumerate(buffer.strides))
 
 
 def tensor_over(data: Any, shape: Any, dtype: DType, strides: Any, offset: Any, scope: str | None) -> Buffer:
@@ -167,7 +169,10 @@ def tensor_over(data: Any, shape: Any, dtype: DType, strides: Any, offset: Any, 
     bits = dtype.bits * dtype.lanes
     if bits % 8 and not (is_static(offset) and offset * bits % 8 == 0):
         raise KernelValueError(f"elem_offset must be a constant number of whole bytes of {dtype}, but is {offset}")
-    if base is not None and is_start and base.dtype.bits * base.dtype.lanes == bits and _is_contiguous(base):
-        return make_tensor_from_addr(base.access_ptr("rw", offset=offset), shape, dtype, strides)
+    if base is not None and is_start and _is_contiguous(base):
+        common = math.gcd(bits, base.dtype.bits * base.dtype.lanes)
+        ours, theirs = bits // common, base.dtype.bits * base.dtype.lanes // common
+        if _proves(offset % theirs == 0):  # it starts at an element of `base`
+            return make_tensor_from_addr(base.access_ptr("rw", offset=offset // theirs * ours), shape, dtype, strides)
     address = wrap(to_ir(data)).astype("int64") + wrap(typed(offset, "int64")) * bits // 8
     return make_tensor_from_addr(address, shape, dtype, strides, base.scope() if base else scope or "global")

@@ -90,8 +90,8 @@ def own_statements(body: list[Any]) -> Iterator[ast.stmt]:
     for node in body:
         yield node
         if not isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-            for field in _BLOCKS:
-                yield from own_statements(getattr(node, field, []))
+            for field in filter(node._fields.__contains__, _BLOCKS):
+                yield from own_statements(getattr(node, field))
 
 
 def last_name(node: Any) -> str | None:

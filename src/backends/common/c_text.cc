@@ -28,7 +28,9 @@ constexpr std::string_view library_functions = R"(
   cosh cospi erf erfc erfcinv erfcx erfinv exp exp10 exp2 expm1 fabs fdim fdivide floor fma fmax fmin fmod frexp gamma hypot
   ilogb isfinite isinf isnan j0 j1 jn ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan nearbyint
   nextafter norm norm3d norm4d normcdf normcdfinv pow rcbrt remainder remquo rhypot rint rnorm round rsqrt saturate scalbln
-  scalbn signbit sin sincos sincospi sinh sinpi sqrt tan tanh tgamma trunc y0 y1 yn)";
+  scalbn signbit sin sincos sincospi sinh sinpi sqrt tan tanh tgamma trunc y0 y1 yn
+  std size_t ptrdiff_t dim3 threadIdx blockIdx blockDim gridDim warpSize half int2 int4 uint2 uint3 uint4 float2 float4 double2
+  TensorMap)";
 
 // Our helpers' names, and whole families of macros in the headers that imported C++ gets.
 constexpr std::string_view claimed_prefixes[] = {

@@ -74,7 +74,7 @@ def test_clamp_symmetric(on, dtype):
 
 
 def test_kernels_with_names_of_their_own(on, rng):
-    names = ["stage", "stage", "exp", "main", "float", "X"]
+    names = ["stage", "stage", "exp", "main", "float", "dim3", "X"]
 
     @T.prim_func
     def main(X: Row):

@@ -61,7 +61,7 @@ def endless_python_loop(A, S, tx):
 
 @case
 def many_operations(A, S, tx):
-    wide = [sum(A[i] for i in range(500))]
+    wide = [sum(tx ^ i for i in range(500))]
     for _ in itertools.count():
         A[tx] = wide[0]  # refused: many_operations
 
