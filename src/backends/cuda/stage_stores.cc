@@ -2,11 +2,14 @@
 // each warp moves its own 16 rows, a panel at a time, through two small shared tiles and lets TMA store them. No warp
 // waits for another, and the tiles are small enough to sit beside a ring that is already loading the next block's data.
 #include <algorithm>
+#include <functional>
+#include <unordered_set>
 
 #include "analysis/liveness.h"
 #include "analysis/trips.h"
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/passes.h"
+#include "backends/cuda/store_order.h"
 #include "backends/cuda/tma.h"
 #include "ir/visit.h"
 #include "passes/gpu/shared_memory.h"
@@ -58,9 +61,13 @@ std::optional<Write> last_write(const Parallel& loop) {
 Expr stored_region(const Parallel& loop, const Store& store, const Analyzer& known) {
   Exprs starts, extents;
   size_t next = 0;
+  const BufferSet written = effects_of(loop.body).writes;
+  const auto may_vary = [&](const Expr& part) {
+    return part->buffer && (part->buffer->scope == Scope::fragment || written.has(storage(part->buffer)));
+  };
   for (const Expr& index : store.indices) {
     const auto affine = known.affine(index, loop.vars);
-    if (!affine || contains(affine->rest, [](const Expr& part) { return part->buffer != nullptr; })) return {};
+    if (!affine || has_effects(affine->rest) || contains(affine->rest, may_vary)) return {};
     starts.push_back(affine->rest);
     extents.push_back(make_int(1));
     if (affine->coefficients == Ints{0, 0}) continue;
@@ -74,8 +81,46 @@ Expr stored_region(const Parallel& loop, const Store& store, const Analyzer& kno
   return next == 2 && !uses_bindings ? make_region(store.buffer, starts, extents) : Expr();
 }
 
-// TMA stores land in any order, even those of one thread, unless it waits like this between them.
-Stmt wait_until_landed(Span span) { return make_call(span, Op::bulk_wait, {make_int(0)}); }
+// A TMA store faults at a negative coordinate. Where one cannot be ruled out, as with an offset loaded from memory, a
+// branch leaves that case to the threads.
+struct Corner {
+  Block lets;
+  Expr region, is_inside = make_bool(true);
+  Analyzer known;  // in the branch
+
+  Corner(Span span, const Expr& written, const Analyzer& outside) : known(outside) {
+    Exprs starts = region_starts(written);
+    for (Expr& start : starts) {
+      if (known.proves(less_equal(0, start))) continue;
+      if (!is_stable(start)) {
+        known.learn(lets.emplace_back(make_stmt(span, Let{make_var("start", start->type), start})));
+        start = lets.back().as<Let>()->var;
+      }
+      is_inside = logical_and(is_inside, less_equal(0, start));
+    }
+    known.assume(is_inside);
+    region = make_region(written->buffer, starts, region_extents(written));
+  }
+
+  bool needs_branch() const { return !is_int(is_inside, 1); }
+
+  Block choose(Span span, const Block& by_tma, const Block& by_threads) const {
+    if (!needs_branch()) return by_tma;
+    Block result = lets;
+    result.push_back(make_stmt(span, If{is_inside, by_tma, by_threads}));
+    return result;
+  }
+};
+
+// Whether the threads that run `stmt`, somewhere in `block`, may pass a barrier or send a signal afterwards.
+bool syncs_after(const Block& block, const Stmt& stmt) {
+  const auto holder = std::ranges::find_if(
+      block, [&](const Stmt& outer) { return any_stmt({outer}, [&](const Stmt& part) { return part == stmt; }); });
+  if (holder == block.end()) return false;
+  bool found = effects_of(Block(is_loop(*holder) ? holder : holder + 1, block.end())).syncs;
+  for_each_block(*holder, [&](const Block& inner) { found = found || syncs_after(inner, stmt); });
+  return found;
+}
 
 class Stager {
  public:
@@ -90,6 +135,7 @@ class Stager {
   }
 
   Block run(const Analyzer& known) {
+    find_ordered_stores(known);
     const Block body = visit(kernel_.body, known, {});
     Block result = panels_;
     append(result, body);
@@ -105,13 +151,15 @@ class Stager {
   };
 
   // Whether `tensor` may be written before `stmt`, which no fence would order before a TMA store; or touched by another
-  // role, which may run later wherever it stands.
+  // role, which may run later wherever it stands. Two roles that write it last of all have no order to keep.
   bool has_rival(const Stmt& stmt, const Buffer& tensor) const {
     const auto [first, last] = uses_.equal_range(tensor);
     return std::any_of(first, last, [&](const auto& entry) {
       const Use& other = entry.second;
       if (any_stmt({stmt}, [&](const Stmt& part) { return part == other.stmt; })) return false;
-      return (has_roles_ && reads(other.how)) || (writes(other.how) && liveness_.is_touched_after(other.stmt, tensor));
+      const bool may_be_told =
+          has_roles_ && (reads(other.how) || syncs_after(kernel_.body, stmt) || syncs_after(kernel_.body, other.stmt));
+      return may_be_told || (writes(other.how) && liveness_.is_touched_after(other.stmt, tensor));
     });
   }
 
@@ -130,6 +178,41 @@ class Stager {
         loops, [&](const Stmt& loop) { return loop.as<For>() != nullptr && uses(region, loop.as<For>()->var); });
     return moves_on && !liveness_.is_touched_after(stmt, storage(region->buffer)) &&
            !tma_.addresses().may_overlap(region->buffer) && !has_rival(stmt, storage(region->buffer));
+  }
+
+  // Where other statements use the tensor too, a copy still gets TMA if they can be ordered with it. That takes a wait
+  // and a fence, which pay only for a store that is repeated or left to a few threads.
+  void find_ordered_stores(const Analyzer& outside) {
+    std::unordered_map<Buffer, Block> stores;
+    const std::function<void(const Block&, Analyzer, const Block&)> search = [&](const Block& block, Analyzer known,
+                                                                                 const Block& loops) {
+      for (const Stmt& stmt : block) {
+        const Expr copy = call_of(stmt, Op::copy);
+        if (is_copy_between(copy, Scope::shared, Scope::global) && !may_land_late(stmt, copy->args[1], loops, false) &&
+            (!loops.empty() || threads_at(kernel_, known).count < kernel_.threads[0]) &&
+            !tma_.addresses().may_overlap(copy->args[1]->buffer) && is_bulk(copy)) {
+          const Corner corner(stmt.span(), copy->args[1], known);
+          if (tma_.obstacle(with_args(copy, {copy->args[0], corner.region}), corner.known, context_).empty())
+            stores[storage(copy->args[1]->buffer)].push_back(stmt);
+        } else if (!is_collective(stmt)) {
+          Block inner_loops = loops;
+          if (is_loop(stmt)) inner_loops.push_back(stmt);
+          for_each_block(stmt, [&](const Block& inner) { search(inner, known.inside(stmt, inner), inner_loops); });
+        }
+        known.learn(stmt);
+      }
+    };
+    search(kernel_.body, outside, {});
+    for (const auto& [tensor, copies] : stores) {
+      const std::optional<Block> rivals = find_rivals(kernel_, outside, tensor, copies, context_.options);
+      if (!rivals) continue;
+      for (const Stmt& copy : copies) ordered_.insert(copy.get());
+      for (const Stmt& rival : *rivals) rivals_.insert(rival.get());
+    }
+  }
+
+  static bool is_bulk(const Expr& copy) {
+    return as_ints(region_extents(copy->args[0])) && region_bytes(copy->args[0]) >= smallest_bulk_bytes;
   }
 
   Block visit(const Block& block, Analyzer known, const Block& loops) {
@@ -152,7 +235,8 @@ class Stager {
         replacement = {
             map_blocks(stmt, [&](const Block& inner) { return visit(inner, known.inside(stmt, inner), inner_loops); })};
       }
-      append(result, replacement.value_or(Block{stmt}));
+      const Block changed = replacement.value_or(Block{stmt});
+      append(result, rivals_.contains(stmt.get()) ? between_stores(changed, threads_at(kernel_, known)) : changed);
     }
     return result;
   }
@@ -171,20 +255,28 @@ class Stager {
   std::optional<Block> store_tile(const Stmt& stmt, const Expr& copy, const Attrs& attrs, const Analyzer& known,
                                   const Block& loops) {
     const Span span = stmt.span();
-    if (region_bytes(copy->args[0]) < smallest_bulk_bytes || !may_land_late(stmt, copy->args[1], loops, !attrs.empty()))
-      return std::nullopt;
-    if (const std::string obstacle = tma_.obstacle(copy, known, context_); !obstacle.empty()) {
+    const bool is_ordered = ordered_.contains(stmt.get());
+    if (!is_bulk(copy)) return std::nullopt;
+    if (!is_ordered && !may_land_late(stmt, copy->args[1], loops, !attrs.empty())) return std::nullopt;
+    const Corner corner(span, copy->args[1], known);
+    const ThreadRange threads = threads_at(kernel_, known);
+    const bool may_meet =
+        is_ordered || (attrs.empty() && how_trips_meet(copy->args[1], loops, known) != Meeting::never);
+    std::string obstacle = tma_.obstacle(with_args(copy, {copy->args[0], corner.region}), corner.known, context_);
+    if (obstacle.empty() && corner.needs_branch() && may_meet && !can_order_stores(kernel_, threads, context_.options))
+      obstacle = "it may start at a negative index";
+    if (!obstacle.empty()) {
       context_.declined(span, "copy", "not TMA: " + obstacle);
       return std::nullopt;
     }
     context_.chose(span, "copy", "TMA store");
     Block body;
-    if (attrs.empty() && how_trips_meet(copy->args[1], loops, known) != Meeting::never)
-      body.push_back(wait_until_landed(span));
-    append(body, tma_.issue(span, copy->args[0], copy->args[1], {}, attrs));
+    if (may_meet) body.push_back(wait_until_landed(span));
+    append(body, tma_.issue(span, copy->args[0], corner.region, {}, attrs));
     body.push_back(make_call(span, Op::bulk_commit));
     body.push_back(make_call(span, Op::bulk_wait, {make_int(0)}, {{"read", 1}}));
-    return guarded(span, is_leader(kernel_, threads_at(kernel_, known)), body);
+    return corner.choose(span, guarded(span, is_leader(kernel_, threads), body),
+                         may_meet ? between_stores({stmt}, threads) : Block{stmt});
   }
 
   // The copy that takes a shared tile, just filled by block[i], to global memory and is its only reader.
@@ -230,10 +322,17 @@ class Stager {
       context_.declined(block[i].span(), "copy", "not staged for TMA: another warp may store there in a later trip");
       return std::nullopt;
     }
-    std::optional<Block> result =
-        through_panels(block[i].span(), loop, region, *warps, meeting == Meeting::as_a_whole, known);
-    if (result && storing != i) merged.push_back(storing);
-    return result;
+    const Corner corner(block[i].span(), region, known);
+    if (corner.needs_branch() && (storing != i || meeting != Meeting::never)) {
+      if (storing == i)
+        context_.declined(block[i].span(), "copy", "not staged for TMA: it may start at a negative index");
+      return std::nullopt;
+    }
+    const std::optional<Block> result =
+        through_panels(block[i].span(), loop, corner.region, *warps, meeting == Meeting::as_a_whole, corner.known);
+    if (!result) return std::nullopt;
+    if (storing != i) merged.push_back(storing);
+    return corner.choose(block[i].span(), *result, {block[i]});
   }
 
   std::optional<Block> through_panels(Span span, const Parallel& loop, const Expr& region, const WarpGrid& warps,
@@ -320,6 +419,7 @@ class Stager {
   Block panels_;
   std::unordered_multimap<Buffer, Use> uses_;  // of tensors
   bool has_roles_ = false;
+  std::unordered_set<const StmtNode*> ordered_, rivals_;  // stores whose tensors have other users, and those
 };
 
 // Whether other threads may be told, in some way, that a store is done.
@@ -327,7 +427,16 @@ bool publishes_stores(const Kernel& kernel) {
   return contains_expr(kernel.body, [](const Expr& call) {
     return (call->op == Op::atomic && !is_plain_addition(call)) || call->op == Op::atomic_store ||
            (call->op == Op::call_extern && !call->attrs.flag("contained")) || call->op == Op::sync_grid ||
-           call->op == Op::cluster_arrive || call->op == Op::pdl_trigger || call->op == Op::thread_return;
+           (call->op == Op::mbarrier_arrive && call->args.size() > 1) || call->op == Op::cluster_arrive ||
+           call->op == Op::pdl_trigger || call->op == Op::thread_return;
+  });
+}
+
+// Our groups of stores would upset the counts in the user's waits.
+bool counts_stores(const Kernel& kernel) {
+  return contains_expr(kernel.body, [](const Expr& call) {
+    return call->op == Op::bulk_wait || call->op == Op::bulk_commit ||
+           (call->op == Op::tma_copy && call->args[1]->buffer->scope == Scope::global);
   });
 }
 
@@ -337,12 +446,11 @@ Function stage_stores(const Function& fn, PassContext& context) {
   if (!context.target.has_tma || !context.options.tma) return fn;
   Tma tma(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& known) {
-    if (kernel.threads[1] * kernel.threads[2] > 1 || publishes_stores(kernel) || has_op(kernel.body, Op::tma_copy) ||
-        has_op(kernel.body, Op::bulk_wait))
-      return kernel;
+    if (kernel.threads[1] * kernel.threads[2] > 1 || publishes_stores(kernel) || counts_stores(kernel)) return kernel;
     const size_t remarks = context.remarks.size();
     Kernel result = kernel;
-    result.body = Stager(kernel, tma, context, context.options.staged_epilogue).run(known);
+    result.body =
+        Stager(kernel, tma, context, context.options.staged_epilogue && !has_op(kernel.body, Op::tma_copy)).run(known);
     if (least_shared_bytes(result, context.options.shared_reuse) > context.target.shared_bytes_per_block) {
       context.remarks.resize(remarks);
       result.body = Stager(kernel, tma, context, false).run(known);

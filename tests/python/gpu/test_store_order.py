@@ -1,0 +1,121 @@
+"""TMA stores at offsets that are loaded from memory, and beside other statements that use their tensor."""
+
+import numpy as np
+import pytest
+import tilelang.language as T
+from numpy.testing import assert_array_equal
+from test_load_order import kernel_body
+from test_schedules import small
+
+
+@pytest.mark.parametrize("source", ["tile", "accumulator"])
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize("named", [False, True])
+def test_an_offset_from_memory(on_hopper, rng, source, adds, named):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), Rows: T.Tensor((3,), "int32"), C: T.Tensor((150, 64), "float32")):
+        with T.Kernel(3, threads=128) as block:
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            tile = T.alloc_shared((64, 64), "float32")
+            T.copy(A, a)
+            if source == "tile":
+                T.copy(a, tile)
+            else:
+                T.gemm(a, a, c, clear_accum=True)
+            row = Rows[block]
+            if adds:
+                T.atomic_add(C[row if named else Rows[block], 0], tile if source == "tile" else c)
+            else:
+                T.copy(tile if source == "tile" else c, C[row if named else Rows[block], 0])
+
+    a, rows, c = small(rng, 64, 64), np.array([-20, 44, 108], np.int32), np.ones((150, 64), np.float32)
+    on_hopper.run(on_hopper.compile(main), a, rows, c)
+    assert_array_equal(c, np.tile(a.astype("f") @ a if source == "accumulator" else a, (3, 1))[20:170] + adds)
+    assert ("tw_tma_store_2d_add(" if adds else "tw_tma_store_2d(") in kernel_body(main)
+
+
+@pytest.mark.parametrize("writers", [32, 64, 128])
+def test_a_role_stores_whole_tiles_by_tma_between_its_own_stores(on_hopper, rng, writers):
+    @T.prim_func
+    def main(X: T.Tensor((4, 32, 64), "float16"), Start: T.Tensor((1,), "int32"), Y: T.Tensor((80, 64), "float16")):
+        with T.Kernel(1, threads=128 + writers):
+            x, y = (T.alloc_shared((32, 64), "float16") for _ in range(2))
+            loaded, full, empty = T.alloc_barrier(128), T.alloc_barrier(128), T.alloc_barrier(writers)
+            start = T.alloc_var("int32", init=Start[0])
+            if T.get_thread_binding() < 128:
+                for step in T.serial(4):
+                    T.tma_copy(X[step, :, :], x, barrier=loaded)
+                    T.mbarrier_arrive(loaded)
+                    T.mbarrier_wait_parity(loaded, step % 2)
+                    T.mbarrier_wait_parity(empty, (step + 1) % 2)
+                    for i, j in T.Parallel(32, 64):
+                        y[i, j] = x[i, j] + 1
+                    T.mbarrier_arrive(full)
+            else:
+                T.fill(Y, 9)
+                T.sync_threads()
+                for step in T.serial(4):
+                    row = start + step * 24
+                    T.mbarrier_wait_parity(full, step % 2)
+                    T.copy(y, Y[row : row + 32, :])
+                    T.sync_threads()
+                    T.mbarrier_arrive(empty)
+                for i, j in T.Parallel(8, 64):
+                    Y[i + 60, j] += 20
+
+    x = small(rng, 4, 32, 64)
+    expected = np.full((112, 64), 9, np.float16)
+    for step in range(4):
+        expected[step * 24 : step * 24 + 32] = x[step] + 1
+    expected[92:100] += 20
+    assert_array_equal(on_hopper.run(on_hopper.compile(main, out_idx=2), x, np.array([-32], np.int32)), expected[32:])
+    assert "tw_tma_store" in kernel_body(main)
+
+
+@pytest.mark.parametrize("rival", ["tail", "each trip"])
+def test_a_ragged_tail_in_the_loop(on_hopper, rng, rival):
+    @T.prim_func
+    def main(X: T.Tensor((4, 32, 64), "float16"), Y: T.Tensor((128, 64), "float16"), rows: T.int32):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_shared((32, 64), "float16")
+            for step in T.serial(4):
+                T.copy(X[step, :, :], x)
+                if rival == "each trip" or step * 16 + 32 <= rows:
+                    T.copy(x, Y[step * 16, 0])
+                else:
+                    for i, j in T.Parallel(32, 64):
+                        if step * 16 + i < rows:
+                            Y[step * 16 + i, j] = x[i, j]
+                if rival == "each trip":
+                    for j in T.Parallel(64):
+                        Y[127, j] = x[0, j]
+                T.sync_threads()
+
+    x, y, expected = small(rng, 4, 32, 64), np.zeros((128, 64), np.float16), np.zeros((128, 64), np.float16)
+    on_hopper.run(on_hopper.compile(main), x, y, 70)
+    for step in range(4):
+        expected[step * 16 : step * 16 + 32] = x[step]
+    if rival == "tail":
+        expected[70:] = 0
+    else:
+        expected[127] = x[3, 0]
+    assert_array_equal(y, expected)
+    assert ("tw_tma_store" in kernel_body(main)) == (rival == "tail")
+
+
+def test_two_roles_that_store_to_one_tensor_do_it_themselves(on_hopper, rng):
+    @T.prim_func
+    def main(X: T.Tensor((32, 64), "float16"), Y: T.Tensor((32, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            x, stored = T.alloc_shared((32, 64), "float16"), T.alloc_barrier(64)
+            T.copy(X, x)
+            if T.get_thread_binding() < 64:
+                T.copy(x, Y)
+                T.mbarrier_arrive(stored)
+            else:
+                T.mbarrier_wait_parity(stored, 0)
+                T.fill(Y[:8, :], 0)
+
+    x = small(rng, 32, 64)
+    assert_array_equal(on_hopper.run(on_hopper.compile(main, out_idx=1), x), np.pad(x[8:], ((8, 0), (0, 0))))
+    assert "tw_tma_store" not in kernel_body(main)
