@@ -10,6 +10,7 @@
 
 #include "analysis/signals.h"
 #include "analysis/slice.h"
+#include "analysis/threads.h"
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
@@ -24,10 +25,24 @@ namespace {
 
 using namespace gpu;
 
+// Whether `stmt` is a copy written as a loop, whose last axis runs along the rows on both sides.
+bool copies_rows(const Stmt& stmt, const Analyzer& known) {
+  const auto* loop = stmt.as<Parallel>();
+  if (loop == nullptr || loop->vars.size() < 2 || loop->body.size() != 1) return false;
+  const auto* store = loop->body[0].as<Store>();
+  if (store == nullptr || store->value->op != Op::load) return false;
+  const auto is_row = [&](const Buffer& buffer, const Exprs& indices) {
+    const auto offset = known.inside(stmt, loop->body).affine(element_offset(buffer, indices), {loop->vars.back()});
+    return offset && offset->coefficients[0] == 1;
+  };
+  return is_row(store->buffer, store->indices) && is_row(store->value->buffer, store->value->args);
+}
+
 class Pipeliner {
  public:
   Pipeliner(const Kernel& kernel, const Addresses& addresses, PassContext& context, int64_t deepest)
-      : liveness_(kernel.body),
+      : kernel_(kernel),
+        liveness_(kernel.body),
         addresses_(addresses),
         context_(context),
         allocations_(allocations_in(kernel.body)),
@@ -41,7 +56,8 @@ class Pipeliner {
         continue;
       }
       if (!waiting.empty() && conflict(effects_of(waiting), effects_of(stmt))) append(result, await(waiting));
-      if (call_of(stmt, Op::copy) && loaded_buffer(stmt)) {
+      if (context_.options.automatic_barriers && (call_of(stmt, Op::copy) || copies_rows(stmt, known)) &&
+          loaded_buffer(stmt)) {
         const Block loops = as_async_loops(stmt, known);
         result.insert(before_plain_loads(result, effects_of(stmt)), loops.begin(), loops.end());
         waiting.push_back(stmt);  // it joins the next group that is committed
@@ -196,7 +212,10 @@ class Pipeliner {
     const bool has_inner_pipeline = any_stmt(loop.body, [](const Stmt& inner) { return stages_of(inner) > 0; });
     const bool takes_messages =
         awaits_flag(loop.body) || has_op(loop.body, Op::sync_grid) || has_op(loop.body, Op::pdl_sync);
-    if (!effects.jumps && !has_inner_pipeline && !takes_messages) find_tiles(loop.body, loop.body, depth > 1, tiles);
+    // Slots get barriers even where the user's tiles get none, so no other thread may be waiting for these tiles.
+    const bool may_meet = context_.options.automatic_barriers || threads_at(kernel_, known).count == kernel_.threads[0];
+    if (!effects.jumps && !has_inner_pipeline && !takes_messages && may_meet)
+      find_tiles(loop.body, loop.body, depth > 1, tiles);
     if (tiles.empty()) return std::nullopt;
 
     // The first trip's wait covers earlier loads too, unless the loads ahead of it need them.
@@ -255,6 +274,7 @@ class Pipeliner {
     return result;
   }
 
+  const Kernel& kernel_;
   Liveness liveness_;
   const Addresses& addresses_;
   PassContext& context_;
@@ -268,10 +288,8 @@ Function pipeline_async_copies(const Function& fn, PassContext& context) {
   if (!context.target.has_cp_async || !context.options.async_copy) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& known) {
-    // Our groups would upset the counts in the user's waits, and our copies the user's barriers.
-    if (has_op(kernel.body, Op::cp_async_commit) || has_op(kernel.body, Op::cp_async) ||
-        !context.options.automatic_barriers)
-      return kernel;
+    // Our groups would upset the counts in the user's waits.
+    if (has_op(kernel.body, Op::cp_async_commit) || has_op(kernel.body, Op::cp_async)) return kernel;
     int64_t deepest = 1;
     walk(kernel.body, [&](const Stmt& stmt) { deepest = std::clamp<int64_t>(stages_of(stmt), deepest, 32); });
     const size_t remarks = context.remarks.size();

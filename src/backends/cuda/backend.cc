@@ -31,6 +31,7 @@ constexpr Pass passes[] = {
     {"NormalizeThreadBranches", gpu::normalize_thread_branches},
     {"ExpandClusterCopies", expand_cluster_copies},
     {"ChooseStages", choose_stages},
+    {"PrepareLoads", prepare_loads},
     {"PrepareTiles", gpu::prepare_tiles},
     {"PutLoopsInStep", gpu::put_loops_in_step},
     {"AddThreads", add_threads},

@@ -11,6 +11,9 @@ Function add_threads(const Function& fn, PassContext& context);
 // Leaves: [stages] on the pipelined loops that have none, where the grid is too small to hide their loads.
 Function choose_stages(const Function& fn, PassContext& context);
 
+// Leaves: the loads of pipelined loops as plain copies in the loop's own body, where they can be.
+Function prepare_loads(const Function& fn, PassContext& context);
+
 // Leaves: as gpu::plan_gemms, with the [unit] "wgmma" where that can be had.
 Function plan_gemms(const Function& fn, PassContext& context);
 

@@ -37,7 +37,8 @@ struct Field {
 };
 
 constexpr int widest_field = 8;
-constexpr int64_t too_large = 1024;  // for the offset of a field
+constexpr int64_t largest_field = 256;  // in nodes
+constexpr int64_t too_large = 1024;     // for the offset of a field
 
 class Reader {
  public:
@@ -200,6 +201,30 @@ int unpacked_per_register(const Expr& value) {
   if (is_converted && (type == dtype::f16 || type == dtype::bf16)) return 2;
   const bool is_byte = type == dtype::i8 || type == dtype::u8;
   return is_byte && contains(value, [](const Expr& part) { return part->op == Op::shift_right; }) ? 4 : 1;
+}
+
+Block with_fields_inlined(const Block& body, const Addresses& addresses) {
+  Block rest;
+  for (auto stmt = body.rbegin(); stmt != body.rend(); ++stmt) {
+    const auto* let = stmt->as<Let>();
+    if (let != nullptr && let->var->type.is_integer() && !has_effects(let->value)) {
+      const Substitution value{{let->var, let->value}};
+      const bool is_unpacked = contains_expr(rest, [&](const Expr& part) {
+        return part->type.bits <= 16 && part->tree_size <= largest_field && !part->buffer && uses(part, let->var) &&
+               !contains(part, [&](const Expr& load) { return load->buffer && uses(load, let->var); }) &&
+               unpacked_per_register(substitute(part, value)) > 1;
+      });
+      const Effects later = is_unpacked ? effects_of(rest) : Effects();
+      const auto changes = [&](const Buffer& buffer) { return addresses.may_change(buffer, later); };
+      if (is_unpacked && !later.is_fence() && std::ranges::none_of(effects_of(*stmt).reads, changes)) {
+        rest = substitute(rest, value);
+        continue;
+      }
+    }
+    rest.insert(rest.begin(),
+                map_blocks(*stmt, [&](const Block& inner) { return with_fields_inlined(inner, addresses); }));
+  }
+  return rest;
 }
 
 Expr unpack_together(Span span, const Expr& value, const Expr& member, const Analyzer& known, Block& lets) {

@@ -5,11 +5,15 @@
 
 #include "arith/analyzer.h"
 #include "ir/stmt.h"
+#include "passes/gpu/addressing.h"
 
 namespace tw::gpu {
 
 // How many such values would share a register: 4 for bytes, 2 for integers cast to a 16-bit float, else 1.
 int unpacked_per_register(const Expr& value);
+
+// `body` with its named integers put where they are unpacked, so that fields of one word are seen to be that.
+Block with_fields_inlined(const Block& body, const Addresses& addresses);
 
 // The vector of `value` for `member` = 0, 1, ... of that many, or a null expression if they are not neighbouring
 // fields. Adds the bindings that it needs to `lets`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/visit.h"
 #include "passes/gpu/tiles.h"
 
 namespace tw::gpu {
@@ -16,6 +17,23 @@ int count_accesses(const Block& block, const Buffer& buffer) {
 bool fills_fixed_part(const Stmt& stmt) {
   const Expr copy = call_of(stmt, Op::copy);
   return copy && as_ints(copy->args[1]->args).has_value();
+}
+
+// The box that `load` reads in `loop`, if the loop's axes step along the tensor's, in order and up to its last.
+Expr box_read_by(const Expr& load, const Parallel& loop, const Analyzer& known) {
+  Exprs starts, extents;
+  size_t next = 0;
+  for (const Expr& index : load->args) {
+    const std::optional<Analyzer::Affine> form = known.affine(index, loop.vars);
+    if (!form || !is_stable(form->rest)) return {};
+    Ints expected(loop.vars.size(), 0);
+    const bool moves = form->coefficients != expected;
+    if (moves && next < expected.size()) expected[next] = 1;
+    if (form->coefficients != expected) return {};
+    starts.push_back(form->rest);
+    extents.push_back(moves ? loop.extents[next++] : make_int(1));
+  }
+  return next == loop.vars.size() && !is_int(extents.back(), 1) ? make_region(load->buffer, starts, extents) : Expr();
 }
 
 }  // namespace
@@ -98,6 +116,46 @@ Buffer with_slots(const Buffer& buffer, int64_t slots) {
   Exprs shape = buffer->shape;
   shape.insert(shape.begin(), make_int(slots));
   return make_buffer(buffer->name, buffer->type, buffer->scope, shape, buffer->span);
+}
+
+Block with_loads_apart(const Stmt& stmt, const Analyzer& known, FunctionRef<bool(const Expr&)> is_wanted) {
+  const auto* loop = stmt.as<Parallel>();
+  const auto is_store = [](const Stmt& part) { return part.as<Store>() != nullptr; };
+  const auto chooses = [](const Expr& expr) { return expr->op == Op::select || expr->type.is_bool(); };
+  if (loop == nullptr || loop->vars.size() < 2 || !as_ints(loop->extents) || loaded_buffer(stmt) ||
+      !std::ranges::all_of(loop->body, is_store) || contains_expr(loop->body, chooses))
+    return {stmt};
+  Block result;
+  const Block changed = rewrite_accesses({stmt}, [&](const Expr& access, bool stored) {
+    const Buffer& tensor = access->buffer;
+    if (stored || access->op != Op::load || access->type.lanes > 1 || access->type.bits < 8 ||
+        tensor->scope != Scope::global)
+      return access;
+    const Expr box = box_read_by(access, *loop, known);
+    if (!box || !is_wanted(box)) return access;
+    const Buffer tile = add_temporary(result, stmt.span(), tensor->name + "_tile", tensor->type, Scope::shared,
+                                      *as_ints(loop->extents));
+    result.push_back(make_call(stmt.span(), Op::copy, {box, whole_region(tile)}));
+    return make_load(tile, loop->vars);
+  });
+  append(result, changed);
+  return result;
+}
+
+int64_t shared_bytes_in(const Block& block) {
+  int64_t bytes = 0;
+  for (const auto& [buffer, attrs] : allocations_in(block))
+    bytes += buffer->scope == Scope::shared && !buffer->base && as_ints(buffer->shape) ? size_bytes(buffer) : 0;
+  return bytes;
+}
+
+int64_t room_for_two_fragments(const Block& block) {
+  Ints sizes{0, 0};
+  for (const auto& [buffer, attrs] : allocations_in(block)) {
+    if (buffer->scope == Scope::fragment && !buffer->base) sizes.push_back(size_bytes(buffer));
+  }
+  std::ranges::sort(sizes, std::greater());
+  return sizes[0] + sizes[1];
 }
 
 }  // namespace tw::gpu

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "analysis/liveness.h"
+#include "arith/analyzer.h"
 
 namespace tw::gpu {
 
@@ -26,5 +27,13 @@ int64_t stages_of(const Stmt& stmt);
 
 // `buffer`, with an axis of `slots` in front.
 Buffer with_slots(const Buffer& buffer, int64_t slots);
+
+// `stmt`, after copies to new tiles of the boxes of tensors that it is sure to read and that `is_wanted` accepts.
+Block with_loads_apart(const Stmt& stmt, const Analyzer& known, FunctionRef<bool(const Expr& box)> is_wanted);
+
+// Of the shared tiles of static size, with no reuse.
+int64_t shared_bytes_in(const Block& block);
+// A loop may have to reach the fragments that it reads and writes through shared memory.
+int64_t room_for_two_fragments(const Block& block);
 
 }  // namespace tw::gpu

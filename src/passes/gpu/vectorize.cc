@@ -469,7 +469,9 @@ Function vectorize(const Function& fn, PassContext& context) {
   return rewrite_in_kernels(fn, [&](const Stmt& stmt, const Analyzer& known, const Kernel&) -> std::optional<Block> {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind != LoopKind::vectorized) return std::nullopt;
-    return vectorize_loop(stmt.span(), *loop, known, addresses, context);
+    For inlined = *loop;
+    inlined.body = with_fields_inlined(loop->body, addresses);
+    return vectorize_loop(stmt.span(), inlined, known, addresses, context);
   });
 }
 
