@@ -92,7 +92,6 @@ constexpr Spelling cuda_spellings[] = {
     {Op::warp_uniform, "__shfl_sync(~0u, $0, 0)", dtype::i32},
     {Op::warp_uniform, "__shfl_sync(~0u, $0, 0)", dtype::u32},
 
-    {Op::prefetch, "tw_prefetch(&0)"},
     {Op::cp_async_commit, "tw_cp_async_commit()"},
     {Op::cp_async_wait, "tw_cp_async_wait<$0>()"},
     {Op::cp_async_arrive, "tw_cp_async_arrive(@0)"},

@@ -72,8 +72,6 @@ TW_FN int tw_dp4a(Lanes a, Lanes b, int sum) {
 
 // ---- Memory ----
 
-TW_FN void tw_prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-
 // Each step changes only this element's bits, so the neighbours' stores may come in between.
 template <class Offset>
 TW_FN void tw_store_nibble_atomically(unsigned char* bytes, Offset at, unsigned value) {
