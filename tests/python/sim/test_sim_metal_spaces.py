@@ -1,5 +1,6 @@
 """Clang checks the address spaces of generated Metal, in code that runs and code that does not."""
 
+import re
 import runpy
 import shutil
 import subprocess
@@ -11,15 +12,19 @@ import tilelang
 ROOT = Path(__file__).parents[3]
 CLANG = shutil.which("clang-19")
 pytestmark = pytest.mark.skipif(not CLANG, reason="needs clang-19")
+# OpenCL tells a literal from a copy in the two arms of a conditional, and Metal does not.
+ONLY_IN_OPENCL = re.compile(r"incompatible operand types \('(?:__private )?(\w+)' and '(?:__private )?\1'\)")
 
 
 def complaints(source):
     flags = (
         "-x clcpp -cl-std=clc++2021 -cl-no-stdinc -target spir64 -cl-ext=-cl_khr_fp64,-__opencl_c_fp64 -fsyntax-only -w"
     )
+    flags += " -ferror-limit=0 -fno-caret-diagnostics"
     command = [CLANG, *flags.split(), "-include", Path(__file__).with_name("metal_as_opencl.h"), "-"]
     source = source.replace("#include <metal_stdlib>", "")
-    return subprocess.run(command, input=source, capture_output=True, text=True).stderr
+    lines = subprocess.run(command, input=source, capture_output=True, text=True).stderr.splitlines()
+    return "\n".join(line for line in lines if not ONLY_IN_OPENCL.search(line))
 
 
 def metal_of(program):
@@ -52,15 +57,8 @@ def test_generated_programs(seeds, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools/fuzz")
     from fuzz import generate, traced
 
-    checked = 0
     for seed in seeds:
-        try:
-            source = metal_of(traced(generate(seed, "metal").case))
-        except tilelang.errors.CompileError:  # more than Metal has room for
-            continue
-        checked += 1
-        assert complaints(source) == "", f"seed {seed}"
-    assert checked >= len(seeds) / 4
+        assert complaints(metal_of(traced(generate(seed, "metal").case))) == "", f"seed {seed}"
 
 
 def test_a_vector_in_memory_meets_one_in_registers():
@@ -72,4 +70,4 @@ def test_a_vector_in_memory_meets_one_in_registers():
             t = T.get_thread_binding()
             T.stg128(Y[t * 4], T.ldg128(X[t * 4], pred=t % 2 == 0))
 
-    assert "__global" not in complaints(metal_of(main))  # OpenCL alone also tells a literal from a copy
+    assert complaints(metal_of(main)) == ""
