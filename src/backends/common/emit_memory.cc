@@ -83,7 +83,7 @@ Expr Emitter::offset_of(const Buffer& buffer, const Exprs& indices, std::optiona
   const int bits = context_.options.index_bits;
   const bool is_wide = buffer->scope == Scope::global && (bits == 64 || (bits == 0 && may_be_huge(buffer)));
   const OffsetWidth usual = !dialect_.is_gpu ? OffsetWidth::wide : is_wide ? OffsetWidth::mixed : OffsetWidth::narrow;
-  const Expr offset = flat_offset(buffer, indices, known_, width.value_or(usual));
+  const Expr offset = flat_offset(buffer, indices, known_, width.value_or(usual), counters_);
   return is_wide && bits == 64 && !width ? make_cast(dtype::i64, offset) : offset;
 }
 

@@ -113,6 +113,7 @@ void Emitter::write_nested(const Stmt& owner, const Block& block) {
     }
     const std::string end = index_code(extent).at(Binding::sum);
     const std::string var = bind(loop->var.get(), loop->var->text, {}).name;
+    if (as_int(extent)) counters_.push_back(loop->var);
     if (const std::string hint = dialect_.loop_hint(*loop); !hint.empty()) line(hint);
     // A directive between a pragma and its loop would part them.
     text_.append(2 * static_cast<size_t>(depth_++), ' ');

@@ -161,8 +161,9 @@ class Emitter {
   std::deque<Block> kept_;  // likewise our own statements
   std::string text_;
   int depth_ = 1;
-  Span span_;    // of the statement being written
-  Span marked_;  // of the last comment
+  Span span_;       // of the statement being written
+  Span marked_;     // of the last comment
+  Exprs counters_;  // of the loops of constant extent that have been entered
   bool in_index_ = false;
   bool has_effects_ = false;  // the statement's operands change memory, so their order matters
 };

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <limits>
 
+#include "arith/enumerate.h"
+
 namespace tw {
 namespace {
 
@@ -56,7 +58,8 @@ bool may_be_huge(const Buffer& buffer) {
   return span * buffer->type.lanes >= static_cast<double>(int32_limit);
 }
 
-Expr flat_offset(const Buffer& buffer, const Exprs& indices, const Analyzer& known, OffsetWidth width) {
+Expr flat_offset(const Buffer& buffer, const Exprs& indices, const Analyzer& known, OffsetWidth width,
+                 const Exprs& counters) {
   const auto signed_index = [](const Expr& index) {
     return make_cast(index->type.bits < 32 || index->type == dtype::i32 ? dtype::i32 : dtype::i64, index);
   };
@@ -74,31 +77,40 @@ Expr flat_offset(const Buffer& buffer, const Exprs& indices, const Analyzer& kno
   }
 
   const Exprs strides = wide_strides(buffer);
-  Expr wide = make_int(0, dtype::i64);
+  Expr wide = make_int(0, dtype::i64), counted = make_int(0), counted_rows = make_int(0, dtype::i64);
   int64_t room = width == OffsetWidth::mixed ? int32_limit : -1;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
     const Expr index = known.simplify(signed_index(indices[axis]));
     const std::optional<int64_t> stride = as_int(strides[axis]);
-    if (!stride && width == OffsetWidth::mixed) {
-      wide = wide + widened(index) * widened(strides[axis]);
-      continue;
-    }
     std::vector<Term> terms;
     add_terms(index, stride.value_or(1), terms);
+    const auto is_counted = [&](const Term& term) {
+      return depends_only_on(term.value, counters) && reach(term, known).value_or(int32_limit) <= room / 4;
+    };
+    if (!stride && width == OffsetWidth::mixed) {
+      Expr rows = make_int(0);
+      for (const Term& term : terms) rows = is_counted(term) ? plus(rows, term, dtype::i32) : rows;
+      // The index is a valid one, but what is left of it without these terms is known to fit only if they raise it.
+      if (known.range(rows).low < 0 || as_int(rows)) rows = make_int(0);
+      wide = wide + widened(known.simplify(index - rows)) * widened(strides[axis]);
+      counted_rows = counted_rows + widened(rows) * widened(strides[axis]);
+      continue;
+    }
     Expr along = make_int(0, dtype::i64);
     for (const Term& term : terms) {
       // No term may take most of the room: the ones that differ between threads are small, and may come last.
       if (const std::optional<int64_t> size = reach(term, known); size && *size <= room / 4) {
+        Expr& sum = is_counted(term) ? counted : narrow;
         room -= *size;
-        narrow = plus(narrow, term, dtype::i32);
+        sum = plus(sum, term, dtype::i32);
       } else {
         along = plus(along, term, dtype::i64);
       }
     }
     wide = wide + (stride ? along : along * widened(strides[axis]));
   }
-  narrow = known.simplify(narrow);
-  return is_int(wide, 0) ? narrow : wide + narrow;
+  if (is_int(wide, 0) && is_int(counted_rows, 0)) return known.simplify(narrow + counted);
+  return wide + known.simplify(narrow) + counted_rows + known.simplify(counted);
 }
 
 }  // namespace tw

@@ -15,7 +15,9 @@ enum class OffsetWidth : uint8_t {
 // Whether an offset into `buffer` may pass 2^31.
 bool may_be_huge(const Buffer& buffer);
 
-// In elements from the start of `buffer`.
-Expr flat_offset(const Buffer& buffer, const Exprs& indices, const Analyzer& known, OffsetWidth width);
+// In elements from the start of `buffer`. `counters` are the variables of loops that may be unrolled. A mixed offset
+// adds their terms last, so that the unrolled accesses share one address and differ by constants.
+Expr flat_offset(const Buffer& buffer, const Exprs& indices, const Analyzer& known, OffsetWidth width,
+                 const Exprs& counters);
 
 }  // namespace tw

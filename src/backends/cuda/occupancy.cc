@@ -17,6 +17,7 @@ namespace {
 using namespace gpu;
 
 constexpr int64_t register_file = 65536, most_registers = 248, lean_producer = 24, easy_producer = 40;
+constexpr int64_t multiprocessors = 132;  // of a large GPU
 
 int64_t entry_registers(const Kernel& kernel, int64_t blocks) {
   const int64_t threads =
@@ -65,17 +66,16 @@ Kernel with_persistent_blocks(const Kernel& original) {
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
 // loads in each thread, is better served by spending them on loads in flight.
 Kernel with_spare_registers(Kernel kernel) {
-  constexpr int64_t half_of_a_large_gpu = 132 * 1024;
-  const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
-  const bool is_small =
-      grid && product(*grid) <= half_of_a_large_gpu / product({kernel.threads.begin(), kernel.threads.end()});
   const bool streams = any_stmt(kernel.body, [](const Stmt& stmt) {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || as_int(loop->extent).value_or(8) < 8 || has_collective({stmt})) return false;
     return std::ranges::any_of(effects_of(stmt).reads,
                                [](const Buffer& buffer) { return buffer->scope == Scope::global; });
   });
-  if ((is_small || streams) && !kernel.attrs.has("min_blocks") && !has_op(kernel.body, Op::sync_grid))
+  // The blocks of a cooperative launch must all be resident, which is certain only with one on each multiprocessor.
+  const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
+  const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= multiprocessors);
+  if ((leaves_gpu_half_empty(kernel) || streams) && !kernel.attrs.has("min_blocks") && may_grow)
     kernel.attrs.set({"min_blocks", 1});
   return kernel;
 }
@@ -116,6 +116,11 @@ Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
 }
 
 }  // namespace
+
+bool leaves_gpu_half_empty(const Kernel& kernel) {
+  const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
+  return grid && product(*grid) <= multiprocessors * 1024 / product({kernel.threads.begin(), kernel.threads.end()});
+}
 
 int64_t register_budget(const Kernel& kernel, int64_t blocks) {
   return kernel.attrs.flag("producer") ? consumer_registers(kernel, blocks, lean_producer)

@@ -1,8 +1,10 @@
 // A thread waits for a load only where it uses the result. In a rolled loop that is once in every trip; unrolled, the
 // loads of several trips are in flight together.
 #include <algorithm>
+#include <bit>
 
 #include "analysis/effects.h"
+#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
 #include "passes/gpu/loaded_tiles.h"
@@ -11,7 +13,9 @@
 namespace tw::cuda {
 namespace {
 
-constexpr int64_t factor = 8, long_factor = 16, most_inner_trips = 32;
+constexpr int64_t factor = 8, most_inner_trips = 32;
+// Code that runs once is fetched from memory as it runs, so a large body gains nothing from more copies.
+constexpr int64_t most_nodes = 4000, most_factor = 128;
 
 // Whether the loop's body loads from global memory, and stays small when its own loops are unrolled.
 bool is_short_load(const For& loop) {
@@ -44,6 +48,21 @@ bool only_gathers(const For& loop) {
   return gathers;
 }
 
+int64_t nodes_of(const Block& block) {
+  int64_t nodes = 0;
+  for (const Stmt& stmt : block) {
+    for_each_operand(stmt, [&](const Expr& operand) { nodes += operand->tree_size; });
+    const auto* serial = stmt.as<For>();
+    const auto* parallel = stmt.as<Parallel>();
+    const int64_t copies = parallel != nullptr && parallel->attrs.has("layout")
+                               ? gpu::layout_of(parallel->attrs).registers()
+                           : serial != nullptr ? std::min(as_int(serial->extent).value_or(1), most_factor)
+                                               : 1;
+    for_each_block(stmt, [&](const Block& inner) { nodes += copies * nodes_of(inner); });
+  }
+  return nodes;
+}
+
 // `choose` gives the factor for a loop of so many iterations, or 0.
 Block unroll_where(const Block& block, FunctionRef<int64_t(const For&, int64_t trips)> choose) {
   return rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
@@ -63,11 +82,14 @@ Function unroll_loads(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [](Kernel kernel) {
     // A producer's kernel has no registers to spare for a long stream.
     if (!kernel.attrs.flag("producer")) {
-      kernel.body = unroll_where(kernel.body, [](const For& loop, int64_t trips) {
+      const bool is_small = leaves_gpu_half_empty(kernel);
+      kernel.body = unroll_where(kernel.body, [&](const For& loop, int64_t trips) {
         if (trips < 2 || !only_gathers(loop)) return int64_t{0};
-        return trips <= factor                                             ? trips
-               : trips >= 4 * long_factor && !any_stmt(loop.body, is_loop) ? long_factor
-                                                                           : factor;
+        const int64_t most =
+            std::min(most_nodes / std::max<int64_t>(nodes_of(loop.body), 1), is_small ? most_factor : factor);
+        if (trips <= most) return trips;
+        const auto part = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(most / 2, factor))));
+        return trips >= 2 * part ? part : 0;
       });
     }
     // Here the matrix units would wait as well.

@@ -6,6 +6,7 @@
 //         total[r] += X[row(r)]              if row(r) < n: total[r] += x[r]
 #include <algorithm>
 
+#include "ir/rounding.h"
 #include "passes/gpu/addressing.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
@@ -13,30 +14,32 @@
 namespace tw::gpu {
 namespace {
 
-constexpr int64_t most_bytes = 128;  // that a thread holds for this
+// What a thread may hold for this. A kernel that has registers to spare, and none in use by the loop, may hold more.
+constexpr int64_t usual_bytes = 128, spare_bytes = 512;
+constexpr int64_t widest_vector = 16;  // in elements; a chunk holds whole ones
 
 class Batcher {
  public:
   Batcher(Span span, const For& loop, const Addresses& addresses)
-      : span_(span), loop_(loop), addresses_(addresses), effects_(effects_of(loop.body)) {
+      : span_(span), loop_(loop), rest_(loop), addresses_(addresses), effects_(effects_of(loop.body)) {
     walk(loop.body, [&](const Stmt& stmt) {
       if (const auto* let = stmt.as<Let>()) inner_vars_.push_back(let->var);
       if (const auto* alloc = stmt.as<Alloc>()) inner_buffers_.add(alloc->buffer);
     });
+    if (!effects_.is_fence() && !jumps_out(loop.body)) rest_.body = visit(loop.body, make_bool(true));
   }
 
-  std::optional<Block> run() {
-    if (effects_.is_fence() || jumps_out(loop_.body)) return std::nullopt;
-    For rest = loop_;
-    rest.body = visit(loop_.body, make_bool(true));
-    if (loads_.empty() || !is_guarded_ || bytes_ > most_bytes) return std::nullopt;
+  // Of the loads that can be taken out; 0 if that would not help.
+  int64_t bytes() const { return is_guarded_ ? bytes_ : 0; }
+
+  Block loops() const {
     const Expr first = make_var(loop_.var->text, loop_.var->type);
     Attrs attrs;
     if (loop_.attrs.flag("collective")) attrs.set({"collective", 1});
     Block result = allocations_;
     result.push_back(
         make_stmt(span_, For{first, loop_.extent, loop_.kind, substitute(loads_, {{loop_.var, first}}), attrs}));
-    result.push_back(make_stmt(span_, rest));
+    result.push_back(make_stmt(span_, rest_));
     return result;
   }
 
@@ -100,6 +103,7 @@ class Batcher {
 
   Span span_;
   const For& loop_;
+  For rest_;
   const Addresses& addresses_;
   Effects effects_;
   Exprs inner_vars_;
@@ -109,17 +113,48 @@ class Batcher {
   bool is_guarded_ = false;
 };
 
+bool indexes_registers(const For& loop) {
+  bool found = false;
+  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
+    found |= access->buffer->scope == Scope::local && uses(access, loop.var);
+  });
+  return found;
+}
+
+// A long loop is cut into chunks, unless it indexes registers and so must be unrolled whole.
+std::optional<Block> batch(Span span, const For& loop, const Addresses& addresses, bool has_spare_registers) {
+  const Batcher whole(span, loop, addresses);
+  if (whole.bytes() == 0) return std::nullopt;
+  if (whole.bytes() <= usual_bytes) return whole.loops();
+  const int64_t extent = *as_int(loop.extent), most_bytes = has_spare_registers ? spare_bytes : usual_bytes;
+  int64_t chunks = ceil_div(whole.bytes(), most_bytes);
+  while (chunks < extent && (extent % chunks != 0 || extent / chunks % widest_vector != 0)) ++chunks;
+  if (chunks == extent || indexes_registers(loop)) return std::nullopt;
+  const auto each = [&](const Expr& chunk) {
+    const Expr var = make_var(loop.var->text);
+    const For part{var, make_int(extent / chunks), loop.kind,
+                   substitute(loop.body, {{loop.var, chunk * (extent / chunks) + var}})};
+    return Batcher(span, part, addresses).loops();
+  };
+  return Block{make_unrolled(span, "chunk", chunks, each, loop.attrs.with({"factor", 1}))};
+}
+
 }  // namespace
 
 Function batch_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
   const Addresses addresses(fn);
-  return rewrite(fn, [&](const Stmt& stmt) -> std::optional<Block> {
-    const auto* loop = stmt.as<For>();
-    if (loop == nullptr || loop->kind != LoopKind::vectorized || as_int(loop->extent).value_or(0) < 2)
-      return std::nullopt;
-    if (!loop->attrs.flag("collective") || loop->attrs.flag("async")) return std::nullopt;
-    return Batcher(stmt.span(), *loop, addresses).run();
+  return rewrite_kernels(fn, [&](Kernel kernel) {
+    const bool has_spare_registers = kernel.attrs.integer("min_blocks") == 1 && !kernel.attrs.flag("producer") &&
+                                     kernel.threads[0] * kernel.threads[1] * kernel.threads[2] <= 256;
+    kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+      const auto* loop = stmt.as<For>();
+      if (loop == nullptr || loop->kind != LoopKind::vectorized || as_int(loop->extent).value_or(0) < 2)
+        return std::nullopt;
+      if (!loop->attrs.flag("collective") || loop->attrs.flag("async")) return std::nullopt;
+      return batch(stmt.span(), *loop, addresses, has_spare_registers);
+    });
+    return kernel;
   });
 }
 

@@ -31,6 +31,7 @@ struct Strategy {
   std::vector<const Parallel*> seeds;  // loops that are laid out for their own accesses before anything spreads
   bool follows_partly = true;          // a loop may follow a fragment whose indices leave out some of its variables
   bool replicates_for_scalars = true;  // every thread holds a small fragment that scalar code uses
+  int64_t row_threads = 32;            // that share a row which is reduced: fewer need fewer shuffles
 };
 
 struct Site {
@@ -61,6 +62,7 @@ class Inference {
 
  private:
   Layouts run(const Strategy& strategy) {
+    row_threads_ = strategy.row_threads;
     for (const auto& [buffer, is_written] : used_by_scalars_) {
       if (is_written || strategy.replicates_for_scalars || product(static_shape(buffer)) == 1)
         layouts_.emplace(buffer, replicated_fragment(static_shape(buffer), holders(buffer)));
@@ -200,8 +202,9 @@ class Inference {
     });
     const std::optional<Placement> partial =
         follows_partly ? follow_known(site, false) : follow_user(*site.loop, site.threads);
-    settle(index,
-           partial ? *partial : follow_memory(*site.loop, threads, site.known, {reduces_rows, stepped_axes(site)}));
+    settle(index, partial ? *partial
+                          : follow_memory(*site.loop, threads, site.known,
+                                          {reduces_rows ? row_threads_ : 0, stepped_axes(site)}));
     return true;
   }
 
@@ -212,6 +215,7 @@ class Inference {
   std::vector<ReductionSite> reductions_;
   std::vector<std::pair<Buffer, bool>> used_by_scalars_;  // and whether they write it
   BufferSet reducers_;
+  int64_t row_threads_ = 0;
 };
 
 struct Candidate {
@@ -222,7 +226,7 @@ struct Candidate {
   bool is_wasteful() const {
     double avoidable = 0;
     for (const StatementCost& statement : cost.statements) avoidable += statement.avoidable;
-    return avoidable > least_gain * cost.total;
+    return avoidable > least_gain * cost.work;
   }
 };
 
@@ -241,12 +245,13 @@ Candidate cheapest_layouts(const Kernel& kernel, const Addresses& addresses, con
   };
   consider([](Strategy& strategy) { strategy.follows_partly = false; });
   consider([](Strategy& strategy) { strategy.replicates_for_scalars = false; });
+  consider([](Strategy& strategy) { strategy.row_threads = 8; });
   for (std::vector<const Parallel*> tried; tried.size() < most_seeds;) {
     const auto worst = std::ranges::find_if(best.cost.statements, [&](const StatementCost& statement) {
       const auto* loop = statement.stmt.as<Parallel>();
       return loop != nullptr && std::ranges::count(tried, loop) == 0;
     });
-    if (worst == best.cost.statements.end() || worst->avoidable < least_gain / 2 * best.cost.total) break;
+    if (worst == best.cost.statements.end() || worst->avoidable < least_gain / 2 * best.cost.work) break;
     tried.push_back(worst->stmt.as<Parallel>());
     consider([&](Strategy& strategy) { strategy.seeds.push_back(tried.back()); });
   }
@@ -266,7 +271,7 @@ void report(const Kernel& kernel, const Candidate& chosen, PassContext& context)
     context.chose(buffer->span, "layout", describe(buffer->name, layout));
   });
   for (const StatementCost& statement : chosen.cost.statements) {
-    if (statement.repetitions < least_reported_repetitions || statement.avoidable < 2 * least_gain * chosen.cost.total)
+    if (statement.repetitions < least_reported_repetitions || statement.avoidable < 2 * least_gain * chosen.cost.work)
       continue;
     context.declined(statement.stmt.span(), "layout",
                      format("each thread runs {} times its share of this loop, because threads hold copies of its "

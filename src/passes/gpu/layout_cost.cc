@@ -12,6 +12,7 @@ namespace tw::gpu {
 namespace {
 
 constexpr double unknown_trips = 8, barrier_cost = 20, shuffle_cost = 3, function_cost = 8;
+constexpr double foreign_wait = 3;  // code that was written for registers tends to need each element at once
 constexpr int64_t warp_lanes = 32, widest_bytes = 16, sampled_registers = 32, typical_size = 4096;
 constexpr int64_t register_file = 65536, most_registers = 255;
 
@@ -93,7 +94,8 @@ class LoopCost {
     const int64_t bytes = std::min(ceil_div(count_pieces(own, 1), accesses) * buffer->type.bytes(), widest_bytes);
     const double each = buffer->scope == Scope::global ? 1 + real(count_pieces(across, sector_bytes)) / 4
                                                        : real(bank_turns(across, bytes) * ceil_div(bytes, 4));
-    return each * real(accesses * layout_.registers()) / real(std::ssize(own));
+    const double wait = foreign_.has(buffer) ? foreign_wait : 1;
+    return each * wait * real(accesses * layout_.registers()) / real(std::ssize(own));
   }
 
   const Parallel& loop_;
@@ -102,7 +104,8 @@ class LoopCost {
   const Layouts& layouts_;
 };
 
-double reduction_cost(const Fragment& source, int axis) {
+// Of combining what different threads hold.
+double exchange_cost(const Fragment& source, int axis) {
   double shuffles = 0;
   bool crosses_warps = false;
   int64_t weight = 1;
@@ -111,8 +114,7 @@ double reduction_cost(const Fragment& source, int axis) {
     weight *= digit.extent;
     crosses_warps |= digit.axis == axis && weight > warp_lanes;
   }
-  return real(source.registers()) + shuffles * shuffle_cost * real(source.reduced(axis).registers()) +
-         (crosses_warps ? barrier_cost : 0);
+  return shuffles * shuffle_cost * real(source.reduced(axis).registers()) + (crosses_warps ? barrier_cost : 0);
 }
 
 }  // namespace
@@ -170,8 +172,11 @@ StatementCost CostModel::cost_of(const Site& site, const Layouts& layouts) const
     cost.total = work + staging_cost(site, choice.foreign, layouts);
     cost.avoidable = choice.foreign.empty() ? work - work / real(cost.repetitions) : cost.total;
   } else if (const Expr call = call_of(site.stmt, Op::reduce)) {
-    cost.total =
-        trips * reduction_cost(layouts.at(call->args[0]->buffer), static_cast<int>(call->attrs.integer("dim")));
+    const Fragment& source = layouts.at(call->args[0]->buffer);
+    const int axis = static_cast<int>(call->attrs.integer("dim"));
+    const double exchanges = trips * exchange_cost(source, axis);
+    cost.total = trips * real(source.registers()) + exchanges;
+    cost.avoidable = source.reduced(axis).registers() > 1 ? exchanges : 0;
   } else if (!is_collective(site.stmt)) {
     cost.total = cost.avoidable =
         staging_cost(site, foreign_to_scalars({site.stmt}, layouts, kernel_, site.known), layouts);
@@ -186,14 +191,14 @@ LayoutCost CostModel::estimate(const Layouts& layouts) {
     for (const Buffer& fragment : site.fragments) key += to_string(layouts.at(fragment)) + ';';
     auto found = site.seen.find(key);
     if (found == site.seen.end()) found = site.seen.emplace(key, cost_of(site, layouts)).first;
-    cost.total += cost.statements.emplace_back(found->second).total;
+    cost.work += cost.statements.emplace_back(found->second).total;
   }
   std::ranges::stable_sort(cost.statements, std::greater(), &StatementCost::avoidable);
   // More registers mean fewer resident threads, and beyond the budget they spill.
   const int64_t budget =
       std::min(register_file / product({kernel_.threads.begin(), kernel_.threads.end()}), most_registers);
   const double pressure = real(estimate_registers(kernel_, layouts)) / real(budget);
-  cost.total *= 1 + pressure / 4 + std::max(pressure - 1, 0.0) * 4;
+  cost.total = cost.work * (1 + pressure / 4 + std::max(pressure - 1, 0.0) * 4);
   return cost;
 }
 

@@ -25,12 +25,13 @@ namespace tw::gpu {
 struct StatementCost {
   Stmt stmt;
   double total = 0;
-  double avoidable = 0;     // the part that is due to repeated work or to foreign fragments
+  double avoidable = 0;     // the part that is due to repeated work, foreign fragments or reductions of many rows
   int64_t repetitions = 1;  // how many times more iterations each thread runs than an even share
 };
 
 struct LayoutCost {
-  double total = 0;
+  double work = 0;                        // the sum over the statements
+  double total = 0;                       // the same, raised for the registers that the layouts take
   std::vector<StatementCost> statements;  // that touch fragments, the most avoidable cost first
 };
 

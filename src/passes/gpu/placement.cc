@@ -263,7 +263,7 @@ Placement follow_memory(const Parallel& loop, ThreadRange threads, const Analyze
   Ints shape = *as_ints(loop.extents);
   const int last = static_cast<int>(shape.size()) - 1;
   int fast = last;
-  CoalescingHints hints{.row_threads = wishes.rows_in_warps ? 32 : threads.count};
+  CoalescingHints hints{.row_threads = wishes.row_threads > 0 ? wishes.row_threads : threads.count};
   std::array<int, 3> best{};
   Ints along_shared_rows;
   walk_accesses(loop.body, [&](const Expr& access, Access how, Op) {

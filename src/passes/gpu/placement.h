@@ -39,8 +39,8 @@ std::optional<Placement> follow_fragment(const Parallel& loop, const FragmentUse
                                          const Analyzer& known);
 // What other statements would like of a layout that is free to choose.
 struct LayoutWishes {
-  bool rows_in_warps = false;  // for reductions along the last axis
-  Exprs in_thread;             // loop variables not to spread, since serial code steps along their axes
+  int64_t row_threads = 0;  // the most that should share a row, for reductions along the last axis; 0 for any
+  Exprs in_thread;          // loop variables not to spread, since serial code steps along their axes
 };
 // The loop, laid out for its memory accesses alone.
 Placement follow_memory(const Parallel& loop, ThreadRange threads, const Analyzer& known,

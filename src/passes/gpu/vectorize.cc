@@ -287,7 +287,19 @@ class Vectorizer {
     return make_op(Op::make_vector, type, parts);
   }
 
+  // Copied one by one, bytes would each be taken out of their word and put into another.
+  bool copy_words(const Store& store, const Analyzer& known, Block& out) const {
+    const Expr &source = store.value, target = make_load(store.buffer, store.indices);
+    if (source->op != Op::load || source->buffer->scope != Scope::local || source->type.total_bits() != 8) return false;
+    if (storage(source->buffer) == storage(store.buffer) || !is_pure(source) || !is_pure(target)) return false;
+    const int64_t length =
+        std::min(run_length(source, lane_, lanes_, lanes_, known), run_length(target, lane_, lanes_, lanes_, known));
+    if (length >= 4) out.push_back(each_lane({move(source, target, length)}, make_int(0), lanes_ / length, length));
+    return length >= 4;
+  }
+
   void store_in_registers(const Store& store, const Analyzer& known, Block& out) const {
+    if (copy_words(store, known, out)) return;
     const int count = packing_of(store.value);
     Block body;
     Expr vector;

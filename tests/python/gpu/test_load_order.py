@@ -99,7 +99,7 @@ def test_no_stages_are_chosen_for_a_large_grid_or_against_the_source():
         assert "Gate_tile" not in kernel_body(program)
 
 
-@pytest.mark.parametrize(("trips", "factor"), [(3, 3), (36, 8)])
+@pytest.mark.parametrize(("trips", "factor"), [(3, 3), (36, 36), (1000, 64)])
 def test_a_long_gathering_loop_keeps_several_loads_in_flight(on_gpu, rng, trips, factor):
     @T.prim_func
     def main(X: T.Tensor((trips, 64), "int32"), Y: T.Tensor((64,), "int32")):

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
+#include "arith/enumerate.h"
 #include "backends/common/c_types.h"
 #include "backends/common/diagnostics.h"
 #include "backends/common/random.h"
@@ -201,19 +202,30 @@ Code shuffle(const Expr& expr, Emitter& emitter) {
   return {format("{}({})", name, emitter.texts(expr->args))};
 }
 
-// Whether `value` is an element of a local array of bfloat16 that consists of whole words.
-bool is_packed_bfloat(const Expr& value) {
-  const Buffer& array = value->buffer;
-  return value->op == Op::load && value->type == bf16 && array->scope == Scope::local && !array->base &&
-         array->shape.size() == 1 && as_int(array->shape[0]).value_or(1) % 4 == 0 && is_stable(value->args[0]);
+// An element of a local array of narrow floats, converted to float32 as one half of a pair. The pair's other half then
+// shares the conversion, and neither needs moving to a register of its own first.
+std::optional<Code> from_pair(const Expr& load, bool has_float8, Emitter& emitter) {
+  const DType type = load->type;
+  if (load->op != Op::load || (type != bf16 && !(has_float8 && type == dtype::e4m3))) return std::nullopt;
+  const Buffer& array = load->buffer;
+  if (array->scope != Scope::local || array->base || array->shape.size() != 1) return std::nullopt;
+  const Expr& index = load->args[0];
+  if (as_int(array->shape[0]).value_or(1) % 4 != 0 || !is_stable(index)) return std::nullopt;
+  const Expr pair =
+      make_op(Op::load_bits, unsigned_of(2 * type.bits), {element_region(array, {index / 2 * 2}), make_bool(true)});
+  return Code{format("tw_from_{}_half({})", type_tag(type), emitter.texts({pair, index % 2}))};
 }
 
-// Taken from its word, either half becomes a float32 in one instruction. The upper half alone would need two.
-Code from_packed_bfloat(const Expr& load, Emitter& emitter) {
-  const Expr& index = load->args[0];
-  const Expr word =
-      make_op(Op::load_bits, dtype::u32, {element_region(load->buffer, {index / 2 * 2}), make_bool(true)});
-  return {format("tw_from_bf16_half({})", emitter.texts({word, index % 2}))};
+// In the stages of a butterfly or a tree, unrolling turns each division into a shift.
+bool has_few_divisors(const For& loop) {
+  constexpr int64_t most_trips = 16;
+  if (as_int(loop.extent).value_or(most_trips + 1) > most_trips) return false;
+  bool divides = false;
+  walk_exprs(loop.body, [&](const Expr& expr) {
+    divides |= (expr->op == Op::floordiv || expr->op == Op::floormod) && uses(expr->args[1], loop.var) &&
+               depends_only_on(expr->args[1], {loop.var});
+  });
+  return divides;
 }
 
 // Unrolling a loop that waits for its data gains nothing, and takes a quarter of a GEMM's compile time. But a local
@@ -263,7 +275,9 @@ class Cuda final : public Dialect {
       case Op::cast:
         if (const DType from = expr->args[0]->type; expr->type == f32 && from.is_integer() && from.bits <= 16)
           return Code{format("tw_from_short({})", emitter.text(expr->args[0]))};
-        if (expr->type == f32 && is_packed_bfloat(expr->args[0])) return from_packed_bfloat(expr->args[0], emitter);
+        if (std::optional<Code> half =
+                expr->type == f32 ? from_pair(expr->args[0], target_.has_fp8_mma, emitter) : std::nullopt)
+          return half;
         // In float32, the instruction that takes the value applies the sign for nothing.
         if (const Expr& inner = expr->args[0];
             expr->type == f32 && inner->type == bf16 && (inner->op == Op::abs || inner->op == Op::neg))
@@ -287,7 +301,8 @@ class Cuda final : public Dialect {
 
   std::string loop_hint(const For& loop) const override {
     const std::string unroll = unroll_pragma(loop);
-    return unroll.empty() && stays_rolled(loop) ? "#pragma unroll 1" : unroll;
+    if (!unroll.empty()) return unroll;
+    return stays_rolled(loop) ? "#pragma unroll 1" : has_few_divisors(loop) ? "#pragma unroll" : "";
   }
 
  private:

@@ -1,0 +1,168 @@
+"""Kernels that a poor choice of layout or access width makes many times slower. The tests count work, not time."""
+
+import re
+
+import numpy as np
+import pytest
+import tilelang
+import tilelang.language as T
+from numpy.testing import assert_array_equal
+from test_load_order import kernel_body
+from test_schedules import HOPPER, small
+
+
+def elements_per_thread(program, name):
+    return int(re.search(rf" {name}\[(\d+)\];", kernel_body(program))[1])
+
+
+def result_of(on_gpu, program, *inputs, like):
+    result = np.zeros_like(like)
+    on_gpu.run(on_gpu.compile(program), *inputs, result)
+    return result
+
+
+def loop_body(source, var):
+    """The lines of the loop over `var`."""
+    return re.search(rf"^( +)for \(int {var} = .*?^\1}}", source, re.M | re.S)[0]
+
+
+def test_a_fragment_that_scalar_code_reads_is_neither_replicated_nor_stored_in_each_trip(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((384,), "float32"), W: T.Tensor((384, 384), "float32"), Y: T.Tensor((384,), "float32")):
+        with T.Kernel(1, threads=128):
+            weights, total = (T.alloc_fragment((384,), "float32") for _ in range(2))
+            for i in T.Parallel(384):
+                weights[i] = X[i] * 2
+                total[i] = 0
+            for row in T.serial(384):
+                weight = weights[row]
+                for j in T.Parallel(384):
+                    total[j] += weight * W[row, j]
+            T.copy(total, Y)
+
+    x, w = small(rng, 384, dtype="float32"), small(rng, 384, 384, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, w, like=x), 2 * x @ w)
+    assert elements_per_thread(main, "total") <= 4
+    assert not re.search(r"weights_\w+\[[^=]*\] = ", loop_body(kernel_body(main), "row"))
+
+
+def test_a_scan_along_rows_keeps_each_row_in_one_thread(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((64, 48), "float32"), Y: T.Tensor((64, 48), "float32")):
+        with T.Kernel(1, threads=64):
+            tile, highest = T.alloc_fragment((64, 48), "float32"), T.alloc_fragment((64,), "float32")
+            T.copy(X, tile)
+            T.fill(highest, -9)
+            for step in T.serial(48):
+                for i in T.Parallel(64):
+                    highest[i] = T.max(highest[i], tile[i, step])
+                    tile[i, step] = highest[i]
+            T.copy(tile, Y)
+
+    x = small(rng, 64, 48, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, like=x), np.maximum.accumulate(x, axis=1))
+    assert "smem" not in kernel_body(main)
+
+
+def test_many_rows_are_reduced_by_few_threads_each(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((128, 128), "float32"), Y: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, sums = T.alloc_fragment((128, 128), "float32"), T.alloc_fragment((128,), "float32")
+            T.copy(X, tile)
+            T.reduce_sum(tile, sums, 1)
+            T.copy(sums, Y)
+
+    x = small(rng, 128, 128, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, like=x[0]), x.sum(1))
+    assert kernel_body(main).count("__shfl_xor_sync") * elements_per_thread(main, "sums") <= 24
+
+
+def test_a_tensor_from_a_table_of_pointers_is_moved_in_vectors():
+    @T.prim_func
+    def main(Table: T.Tensor((4,), T.ptr), Y: T.Tensor((4, 1024), "float16")):
+        with T.Kernel(4, threads=128) as block:
+            source, tile = T.make_tensor(Table[block], (1024,), "float16"), T.alloc_shared((1024,), "float16")
+            T.async_copy(source, tile)
+            T.ptx_wait_group(0)
+            T.sync_threads()
+            T.copy(tile, Y[block, :])
+
+    assert re.search(r"tw_cp_async\w*16", kernel_body(main))
+
+
+@pytest.mark.parametrize("spelling", ["select", "branch"])
+def test_a_guarded_row_is_loaded_in_vectors_and_its_index_once(on_gpu, rng, spelling):
+    @T.prim_func
+    def main(X: T.Tensor((16, 1024), "float16"), Rows: T.Tensor((4,), "int32"), Y: T.Tensor((4, 1024), "float16")):
+        with T.Kernel(1, threads=128):
+            for i, j in T.Parallel(4, 1024):
+                if spelling == "select":
+                    Y[i, j] = T.if_then_else(Rows[i] >= 0, X[Rows[i], j], 0)
+                elif Rows[i] >= 0:
+                    Y[i, j] = X[Rows[i], j]
+                else:
+                    Y[i, j] = 0
+
+    x, rows = small(rng, 16, 1024), np.array([3, -1, 15, 0], np.int32)
+    assert_array_equal(result_of(on_gpu, main, x, rows, like=x[:4]), np.where(rows[:, None] >= 0, x[rows], 0))
+    body = kernel_body(main)
+    assert "(tw_u32x4*)&X[" in body
+    assert not re.search(r"[^&]X\[", body)
+
+
+def test_guarded_loads_are_all_issued_before_the_first_is_used(on_gpu, rng):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor((n, 128), "float32"), Y: T.Tensor((n, 128), "float16")):
+        with T.Kernel(T.ceildiv(n, 32), threads=128) as block:
+            for i, j in T.Parallel(32, 128):
+                if block * 32 + i < n:
+                    Y[block * 32 + i, j] = X[block * 32 + i, j]
+
+    x = small(rng, 45, 128, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, like=x.astype("float16")), x)
+    assert "Y[" not in loop_body(kernel_body(main), r"\w+")
+
+
+def test_bytes_move_between_local_arrays_as_words(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((64, 8), "int8"), Y: T.Tensor((64, 8), "int8")):
+        with T.Kernel(1, threads=64):
+            t, held = T.get_thread_binding(), T.alloc_local((8,), "int8")
+            for j in T.vectorized(8):
+                held[j] = X[t, j]
+            for j in T.vectorized(8):
+                Y[63 - t, j] = held[j]
+
+    x = small(rng, 64, 8, dtype="int8")
+    assert_array_equal(result_of(on_gpu, main, x, like=x), x[::-1])
+    assert "lane" not in kernel_body(main)
+
+
+def test_a_role_takes_the_lowest_free_barrier():
+    """ptxas reserves every barrier up to the highest, and a multiprocessor has few."""
+
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32"), Y: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=256):
+            t, tile = T.get_thread_binding(), T.alloc_shared((64,), "float32")
+            if t < 64:
+                tile[t] = X[t]
+                Y[t] = tile[63 - t]
+
+    assert re.findall(r"tw_\w*sync\w*\((\d+), 64\)", kernel_body(main)) == ["1"]
+
+
+def test_explain_names_a_loop_that_every_thread_repeats():
+    @T.prim_func
+    def main(X: T.Tensor((128,), "float32"), Y: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=128):
+            values = T.alloc_fragment((128,), "float32")
+            T.annotate_layout({values: T.Fragment((128,), lambda i, copy: (copy, i), replicate=128)})
+            for i in T.Parallel(128):
+                values[i] = T.exp(X[i])
+            T.copy(values, Y)
+
+    assert "each thread runs 128 times its share" in str(tilelang.compile(main, target=HOPPER).explain())
