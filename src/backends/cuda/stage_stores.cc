@@ -136,9 +136,11 @@ class Stager {
 
   Block run(const Analyzer& known) {
     find_ordered_stores(known);
+    Block result;
+    if (tells_other_roles_) is_storing_ = add_variable(result, {}, "is_storing", make_bool(false));
     const Block body = visit(kernel_.body, known, {});
-    Block result = panels_;
-    append(result, body);
+    append(result, panels_);
+    append(result, is_storing_ ? landing_before_signals(body, is_storing_) : body);
     if (!panels_.empty()) result.push_back(make_call({}, Op::bulk_wait, {make_int(0)}, {{"read", 1}, {"at_exit", 1}}));
     for (const Stmt& alloc : panels_) result.push_back(make_async_done({}, alloc.as<Alloc>()->buffer, Access::none));
     return result;
@@ -204,10 +206,11 @@ class Stager {
     };
     search(kernel_.body, outside, {});
     for (const auto& [tensor, copies] : stores) {
-      const std::optional<Block> rivals = find_rivals(kernel_, outside, tensor, copies, context_.options);
+      const std::optional<Rivals> rivals = find_rivals(kernel_, outside, tensor, copies);
       if (!rivals) continue;
       for (const Stmt& copy : copies) ordered_.insert(copy.get());
-      for (const Stmt& rival : *rivals) rivals_.insert(rival.get());
+      for (const Stmt& rival : rivals->statements) rivals_.insert(rival.get());
+      tells_other_roles_ |= rivals->in_other_roles;
     }
   }
 
@@ -236,7 +239,7 @@ class Stager {
             map_blocks(stmt, [&](const Block& inner) { return visit(inner, known.inside(stmt, inner), inner_loops); })};
       }
       const Block changed = replacement.value_or(Block{stmt});
-      append(result, rivals_.contains(stmt.get()) ? between_stores(changed, threads_at(kernel_, known)) : changed);
+      append(result, rivals_.contains(stmt.get()) ? between_stores(changed) : changed);
     }
     return result;
   }
@@ -263,7 +266,7 @@ class Stager {
     const bool may_meet =
         is_ordered || (attrs.empty() && how_trips_meet(copy->args[1], loops, known) != Meeting::never);
     std::string obstacle = tma_.obstacle(with_args(copy, {copy->args[0], corner.region}), corner.known, context_);
-    if (obstacle.empty() && corner.needs_branch() && may_meet && !can_order_stores(kernel_, threads, context_.options))
+    if (obstacle.empty() && corner.needs_branch() && may_meet && !can_order_stores(kernel_, threads))
       obstacle = "it may start at a negative index";
     if (!obstacle.empty()) {
       context_.declined(span, "copy", "not TMA: " + obstacle);
@@ -275,8 +278,9 @@ class Stager {
     append(body, tma_.issue(span, copy->args[0], corner.region, {}, attrs));
     body.push_back(make_call(span, Op::bulk_commit));
     body.push_back(make_call(span, Op::bulk_wait, {make_int(0)}, {{"read", 1}}));
+    if (is_ordered && is_storing_) body.push_back(assign(span, is_storing_, make_bool(true)));
     return corner.choose(span, guarded(span, is_leader(kernel_, threads), body),
-                         may_meet ? between_stores({stmt}, threads) : Block{stmt});
+                         may_meet ? between_stores({stmt}) : Block{stmt});
   }
 
   // The copy that takes a shared tile, just filled by block[i], to global memory and is its only reader.
@@ -418,7 +422,8 @@ class Stager {
   bool through_panels_;
   Block panels_;
   std::unordered_multimap<Buffer, Use> uses_;  // of tensors
-  bool has_roles_ = false;
+  bool has_roles_ = false, tells_other_roles_ = false;
+  Expr is_storing_;
   std::unordered_set<const StmtNode*> ordered_, rivals_;  // stores whose tensors have other users, and those
 };
 

@@ -3,11 +3,20 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
-#include "backends/cuda/gemm.h"
 #include "ir/visit.h"
+#include "passes/temporaries.h"
 
 namespace tw::cuda {
 namespace {
+
+// Whether another thread may learn from this how far the thread has come.
+bool is_signal(const Expr& call) {
+  constexpr Op silent[] = {Op::mbarrier_wait, Op::wgmma_wait,        Op::wgmma_commit,     Op::wgmma_fence,
+                           Op::bulk_wait,     Op::bulk_commit,       Op::cp_async_commit,  Op::cp_async_wait,
+                           Op::elect,         Op::fence_proxy_async, Op::set_max_registers};
+  if (call->op == Op::tma_copy) return true;
+  return info(call->op).effect == Effect::sync && std::ranges::count(silent, call->op) == 0;
+}
 
 class RivalFinder {
  public:
@@ -25,7 +34,7 @@ class RivalFinder {
   }
 
   Block rivals;
-  std::optional<ThreadRange> threads;
+  std::vector<ThreadRange> teams;
 
  private:
   bool is_store(const Stmt& stmt) const { return std::ranges::count(stores_, stmt) != 0; }
@@ -33,8 +42,9 @@ class RivalFinder {
   bool place(const Stmt& stmt, const Effects& effects, const Analyzer& known, bool is_trip) {
     if (is_store(stmt) || !any_stmt({stmt}, [&](const Stmt& part) { return is_store(part); })) {
       const ThreadRange here = threads_at(kernel_, known);
-      if (threads.value_or(here) != here) return false;
-      threads = here;
+      const auto overlaps = [&](ThreadRange team) { return team != here && team.overlaps(here); };
+      if (!can_order_stores(kernel_, here) || std::ranges::any_of(teams, overlaps)) return false;
+      if (std::ranges::count(teams, here) == 0) teams.push_back(here);
       if (is_store(stmt)) return true;
       rivals.push_back(stmt);
       return !effects.jumps && effects.defines.empty() && !is_role(stmt, kernel_) &&
@@ -56,28 +66,40 @@ class RivalFinder {
 
 }  // namespace
 
-bool can_order_stores(const Kernel& kernel, ThreadRange threads, const Options& options) {
-  if (threads.count == kernel.threads[0]) return true;
-  return threads.made_of(warp_threads) && (threads.count == warp_threads || options.automatic_barriers);
-}
-
-std::optional<Block> find_rivals(const Kernel& kernel, const Analyzer& known, const Buffer& tensor, const Block& stores,
-                                 const Options& options) {
+std::optional<Rivals> find_rivals(const Kernel& kernel, const Analyzer& known, const Buffer& tensor,
+                                  const Block& stores) {
   RivalFinder finder(kernel, tensor, stores);
-  if (effects_of(kernel.body).escapes.has(tensor) || !finder.search(kernel.body, known, false) ||
-      !can_order_stores(kernel, *finder.threads, options))
+  if (effects_of(kernel.body).escapes.has(tensor) || !finder.search(kernel.body, known, false)) return std::nullopt;
+  const bool in_other_roles = finder.teams.size() > 1;
+  const auto signals_in_condition = [](const Stmt& stmt) {
+    return stmt.as<While>() != nullptr && contains(stmt.as<While>()->condition, is_signal);
+  };
+  // A signal inside a rival would come before its fence.
+  if (in_other_roles && (contains_expr(finder.rivals, is_signal) || any_stmt(kernel.body, signals_in_condition)))
     return std::nullopt;
-  return finder.rivals;
+  return Rivals{finder.rivals, in_other_roles};
 }
 
-Block between_stores(const Block& rival, ThreadRange threads) {
+Block between_stores(const Block& rival) {
   const Span span = rival.front().span();
-  const bool is_warp = threads.count == warp_threads && threads.made_of(warp_threads);
-  const Stmt barrier = make_call(span, is_warp ? Op::sync_warp : Op::sync_threads);
+  const Stmt barrier = make_call(span, Op::sync_threads, {}, {{"for_team", 1}});
   Block result{wait_until_landed(span), barrier};
   append(result, rival);
   result.push_back(make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
   result.push_back(barrier);
+  return result;
+}
+
+Block landing_before_signals(const Block& block, const Expr& is_storing) {
+  Block result;
+  for (const Stmt& stmt : block) {
+    const Span span = stmt.span();
+    const Stmt own = is_collective(stmt) ? stmt : map_blocks(stmt, [](const Block&) { return Block{}; });
+    if (contains_expr({own}, is_signal))
+      append(result, guarded(span, is_storing, {wait_until_landed(span), assign(span, is_storing, make_bool(false))}));
+    const auto inside = [&](const Block& inner) { return landing_before_signals(inner, is_storing); };
+    result.push_back(is_collective(stmt) ? stmt : map_blocks(stmt, inside));
+  }
   return result;
 }
 

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "analysis/threads.h"
-#include "passes/options.h"
+#include "backends/cuda/gemm.h"
 
 namespace tw::cuda {
 
@@ -16,14 +16,24 @@ namespace tw::cuda {
 inline Stmt wait_until_landed(Span span) { return make_call(span, Op::bulk_wait, {make_int(0)}); }
 
 // Whether `between_stores` can give these threads a barrier of their own.
-bool can_order_stores(const Kernel& kernel, ThreadRange threads, const Options& options);
+inline bool can_order_stores(const Kernel& kernel, ThreadRange threads) {
+  return threads.count == kernel.threads[0] || threads.made_of(warp_threads);
+}
 
-// The outermost statements that use `tensor` and hold none of `stores`. Nothing if one of them runs in other threads
-// than the stores, or in each trip of a loop beside them.
-std::optional<Block> find_rivals(const Kernel& kernel, const Analyzer& known, const Buffer& tensor, const Block& stores,
-                                 const Options& options);
+struct Rivals {
+  Block statements;     // the outermost that use the tensor and hold none of the stores
+  bool in_other_roles;  // or stores are
+};
 
-// `rival`, after the TMA stores that `threads` have issued and before those that they will.
-Block between_stores(const Block& rival, ThreadRange threads);
+// Nothing if the threads of two statements overlap in part, or a rival runs in each trip of a loop beside a store.
+std::optional<Rivals> find_rivals(const Kernel& kernel, const Analyzer& known, const Buffer& tensor,
+                                  const Block& stores);
+
+// `rival`, after the TMA stores that its threads have issued and before those that they will.
+Block between_stores(const Block& rival);
+
+// Another role can come after a store only by a signal. So a thread whose variable `is_storing` is set waits for its
+// stores before its next one.
+Block landing_before_signals(const Block& block, const Expr& is_storing);
 
 }  // namespace tw::cuda

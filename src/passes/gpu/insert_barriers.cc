@@ -342,7 +342,8 @@ class Inserter {
       const Expr sync = call_of(stmt, Op::sync_threads);
       const bool is_for_some = sync && sync->args.empty() && !branches_meet_ &&
                                (who.threads.count != kernel_.threads[0] || context_.options.automatic_barriers);
-      append(out, is_for_some && !is_block(who) ? barrier(stmt.span(), who) : Block{stmt});
+      const bool is_for_team = sync && sync->attrs.flag("for_team");
+      append(out, (is_for_some || is_for_team) && !is_block(who) ? barrier(stmt.span(), who) : Block{stmt});
     }
     return out;
   }

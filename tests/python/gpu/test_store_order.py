@@ -103,19 +103,28 @@ def test_a_ragged_tail_in_the_loop(on_hopper, rng, rival):
     assert ("tw_tma_store" in kernel_body(main)) == (rival == "tail")
 
 
-def test_two_roles_that_store_to_one_tensor_do_it_themselves(on_hopper, rng):
+@pytest.mark.parametrize("automatic_barriers", [True, False])
+@pytest.mark.parametrize("second", ["copy", "fill", "read"])
+def test_a_store_lands_before_its_role_signals_another(on_hopper, rng, second, automatic_barriers):
     @T.prim_func
-    def main(X: T.Tensor((32, 64), "float16"), Y: T.Tensor((32, 64), "float16")):
+    def main(X: T.Tensor((64, 64), "float16"), Y: T.Tensor((32, 64), "float16")):
         with T.Kernel(1, threads=128):
-            x, stored = T.alloc_shared((32, 64), "float16"), T.alloc_barrier(64)
+            x, stored = T.alloc_shared((64, 64), "float16"), T.alloc_barrier(64)
             T.copy(X, x)
+            T.sync_threads()
             if T.get_thread_binding() < 64:
-                T.copy(x, Y)
+                T.copy(x[:32, :], Y)
                 T.mbarrier_arrive(stored)
             else:
                 T.mbarrier_wait_parity(stored, 0)
-                T.fill(Y[:8, :], 0)
+                if second == "copy":
+                    T.copy(x[32:48, :], Y[:16, :])
+                else:
+                    for i, j in T.Parallel(16, 64):
+                        Y[i, j] = 0 if second == "fill" else Y[i + 16, j]
 
-    x = small(rng, 32, 64)
-    assert_array_equal(on_hopper.run(on_hopper.compile(main, out_idx=1), x), np.pad(x[8:], ((8, 0), (0, 0))))
-    assert "tw_tma_store" not in kernel_body(main)
+    x = small(rng, 64, 64)
+    kernel = on_hopper.compile(main, out_idx=1, pass_configs={"tl.disable_thread_storage_sync": not automatic_barriers})
+    top = {"copy": x[32:48], "fill": x[:16] * 0, "read": x[16:32]}[second]
+    assert_array_equal(on_hopper.run(kernel, x), np.concatenate([top, x[16:32]]))
+    assert kernel.get_kernel_source().split("__global__")[1].count("tw_tma_store") == 1 + (second == "copy")
