@@ -4,7 +4,8 @@
 //     for k: wait until n - 2 groups are left; load(k + n - 1); commit; the rest of trip k
 //
 // With one stage, a tile's next load starts as soon as its last use is over. A load outside any pipeline is awaited
-// just before its first use. Barriers come later, from the `async_done` that follows each wait.
+// just before its first use, and in a loop it starts as early in its trip as it can. Barriers come later, from the
+// `async_done` that follows each wait.
 #include <algorithm>
 #include <utility>
 
@@ -40,30 +41,38 @@ bool copies_rows(const Stmt& stmt, const Analyzer& known) {
 
 class Pipeliner {
  public:
-  Pipeliner(const Kernel& kernel, const Addresses& addresses, PassContext& context, int64_t deepest)
+  Pipeliner(const Kernel& kernel, const Addresses& addresses, PassContext& context, int64_t deepest, bool starts_early)
       : kernel_(kernel),
         liveness_(kernel.body),
         addresses_(addresses),
         context_(context),
         allocations_(allocations_in(kernel.body)),
-        deepest_(deepest) {}
+        deepest_(deepest),
+        starts_early_(starts_early) {
+    for (const Buffer& buffer : effects_of(kernel.body).writes) {
+      if (buffer->scope == Scope::global) written_tensors_.add(buffer);
+    }
+  }
 
-  Block visit(const Block& block, Analyzer known) {
+  Block visit(const Block& written, Analyzer known, bool is_trip = false) {
+    const Block block = is_trip && starts_early_ ? with_early_loads(written, known) : written;
+    const bool is_reordered = block != written;
     Block result, waiting;
     for (const Stmt& stmt : block) {
       if (std::optional<Block> pipelined = stages_of(stmt) > 0 ? pipeline(stmt, known, waiting) : std::nullopt) {
         append(result, *pipelined);
         continue;
       }
-      if (!waiting.empty() && conflict(effects_of(waiting), effects_of(stmt))) append(result, await(waiting));
-      if (context_.options.automatic_barriers && (call_of(stmt, Op::copy) || copies_rows(stmt, known)) &&
-          loaded_buffer(stmt)) {
-        const Block loops = as_async_loops(stmt, known);
+      if (!waiting.empty() && conflict(effects_of(waiting), effects_of(stmt)))
+        append(result, is_reordered ? await_before(stmt, written, waiting) : await(waiting));
+      if (is_async(stmt, known)) {
+        Block loops = as_async_loops(stmt, known);
+        if (is_reordered) loops.push_back(make_call(stmt.span(), Op::cp_async_commit));
         result.insert(before_plain_loads(result, effects_of(stmt)), loops.begin(), loops.end());
-        waiting.push_back(stmt);  // it joins the next group that is committed
+        waiting.push_back(stmt);  // with no group of its own, it joins the next
       } else {
-        const auto inside = [&](const Block& inner) { return visit(inner, known.inside(stmt, inner)); };
-        result.push_back(is_collective(stmt) ? stmt : map_blocks(stmt, inside));
+        const auto inside = [&](const Block& inner) { return visit(inner, known.inside(stmt, inner), is_loop(stmt)); };
+        result.push_back(is_collective(stmt) ? stmt : marked(map_blocks(stmt, inside)));
       }
       known.learn(stmt);
     }
@@ -77,6 +86,68 @@ class Pipeliner {
     Block loads;
     Stmt first_use, last_use;
   };
+
+  // A loop that is no pipeline waits for its copies in the trip that starts them.
+  static Stmt marked(const Stmt& stmt) {
+    if (stmt.as<For>() == nullptr || !has_op({stmt}, Op::cp_async_wait)) return stmt;
+    For loop = *stmt.as<For>();
+    loop.attrs.set({"awaits_loads", 1});
+    return make_stmt(stmt.span(), loop);
+  }
+
+  bool is_async(const Stmt& stmt, const Analyzer& known) const {
+    return context_.options.automatic_barriers && (call_of(stmt, Op::copy) || copies_rows(stmt, known)) &&
+           loaded_buffer(stmt);
+  }
+
+  // The tiles of one trip all have storage of their own, so their loads can start together, in their order.
+  Block with_early_loads(const Block& trip, const Analyzer& known) const {
+    if (awaits_flag(trip)) return trip;
+    const auto is_tile = [](const Stmt& stmt) {
+      const auto* alloc = stmt.as<Alloc>();
+      return alloc != nullptr && alloc->buffer->scope == Scope::shared && !alloc->pointer &&
+             as_ints(alloc->buffer->shape);
+    };
+    Block tiles, rest;
+    size_t loads_end = 0;
+    bool has_moved = false;
+    for (const Stmt& stmt : trip) {
+      if (is_tile(stmt) &&
+          (!stmt.as<Alloc>()->buffer->base || !allocations_in(rest).contains(storage(stmt.as<Alloc>()->buffer)))) {
+        tiles.push_back(stmt);
+        continue;
+      }
+      size_t place = rest.size();
+      if (is_async(stmt, known)) {
+        const Effects load = effects_of(stmt);
+        while (place > loads_end && may_pass(load, rest[place - 1])) --place;
+        has_moved |= has_collective(Block(rest.begin() + static_cast<int>(place), rest.end()));
+        loads_end = place + 1;
+      }
+      rest.insert(rest.begin() + static_cast<int>(place), stmt);
+    }
+    append(tiles, rest);
+    return has_moved ? tiles : trip;
+  }
+
+  bool may_pass(const Effects& load, const Stmt& stmt) const {
+    const Effects effects = effects_of(stmt);
+    const auto* alloc = stmt.as<Alloc>();
+    const auto changes = [&](const Buffer& buffer) { return addresses_.may_change(buffer, effects); };
+    return (alloc == nullptr || !load.touches(storage(alloc->buffer))) && !effects.is_fence() &&
+           !conflict(load, effects) && std::ranges::none_of(load.reads, changes) && !call_of(stmt, Op::assume) &&
+           !any_stmt({stmt}, [](const Stmt& inner) { return stages_of(inner) > 0; });
+  }
+
+  // Awaits those of `waiting`, each a group of its own, that stood before `stmt` as the block was written.
+  static Block await_before(const Stmt& stmt, const Block& written, Block& waiting) {
+    const auto later = std::ranges::find_if(
+        waiting, [&](const Stmt& load) { return std::ranges::find(written, load) > std::ranges::find(written, stmt); });
+    Block block{make_call(waiting[0].span(), Op::cp_async_wait, {make_int(waiting.end() - later)})};
+    append(block, landed(Block(waiting.begin(), later)));
+    waiting.erase(waiting.begin(), later);
+    return block;
+  }
 
   // Loops that wait for global memory come after a load that need not wait for them, so that the two overlap.
   static Block::iterator before_plain_loads(Block& block, const Effects& load) {
@@ -107,7 +178,9 @@ class Pipeliner {
   }
 
   std::optional<Block> slice_loads(const Block& body, const Block& loads) const {
-    const Effects effects = effects_of(body);
+    // A barrier in the loop may be what puts its loads after a store that stands before it.
+    Effects effects = effects_of(body);
+    if (effects.syncs) effects.writes.add(written_tensors_);
     const auto is_root = [&](const Stmt& stmt) { return std::ranges::count(loads, stmt) != 0; };
     const auto is_stable = [&](const Buffer& buffer) { return !addresses_.may_change(buffer, effects); };
     return slice(body, {is_root, is_stable});
@@ -276,29 +349,35 @@ class Pipeliner {
 
   const Kernel& kernel_;
   Liveness liveness_;
+  BufferSet written_tensors_;
   const Addresses& addresses_;
   PassContext& context_;
   Allocations allocations_;
   int64_t deepest_;
+  bool starts_early_;
 };
 
 }  // namespace
 
 Function pipeline_async_copies(const Function& fn, PassContext& context) {
-  if (!context.target.has_cp_async || !context.options.async_copy) return fn;
+  if (!context.target.has_cp_async) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& known) {
     // Our groups would upset the counts in the user's waits.
-    if (has_op(kernel.body, Op::cp_async_commit) || has_op(kernel.body, Op::cp_async)) return kernel;
+    if (!may_copy_async(kernel, context.options) || has_op(kernel.body, Op::cp_async_commit) ||
+        has_op(kernel.body, Op::cp_async))
+      return kernel;
     int64_t deepest = 1;
     walk(kernel.body, [&](const Stmt& stmt) { deepest = std::clamp<int64_t>(stages_of(stmt), deepest, 32); });
     const size_t remarks = context.remarks.size();
     for (; deepest >= 1; --deepest) {
-      Kernel result = kernel;
-      result.body = Pipeliner(kernel, addresses, context, deepest).visit(kernel.body, known);
-      if (least_shared_bytes(result, context.options.shared_reuse) <= context.target.shared_bytes_per_block)
-        return result;
-      context.remarks.resize(remarks);
+      for (const bool starts_early : {true, false}) {
+        Kernel result = kernel;
+        result.body = Pipeliner(kernel, addresses, context, deepest, starts_early).visit(kernel.body, known);
+        if (least_shared_bytes(result, context.options.shared_reuse) <= context.target.shared_bytes_per_block)
+          return result;
+        context.remarks.resize(remarks);
+      }
     }
     return kernel;
   });

@@ -76,6 +76,7 @@ constexpr Pass passes[] = {
     {"InsertBarriers", gpu::insert_barriers},
     {"WidenBarriers", gpu::widen_barriers},
     {"SplitRoles", split_roles},
+    {"LoadAhead", load_ahead},
     {"ApplySwizzles", gpu::apply_swizzles},
     {"WritePrologue", write_prologue},
     {"Simplify", simplify},

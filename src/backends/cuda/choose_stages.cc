@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/threads.h"
+#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
@@ -18,7 +19,7 @@ namespace {
 
 using namespace gpu;
 
-constexpr int64_t stages = 2, fewest_trips = 4, multiprocessors = 132;
+constexpr int64_t stages = 2, fewest_trips = 4;
 constexpr int64_t most_stages = 8, most_resident = 4, bytes_in_flight = 64 * 1024;  // on a multiprocessor
 
 bool is_open(const Stmt& stmt) {

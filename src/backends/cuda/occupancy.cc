@@ -16,8 +16,7 @@ namespace {
 
 using namespace gpu;
 
-constexpr int64_t register_file = 65536, most_registers = 248, lean_producer = 24, easy_producer = 40;
-constexpr int64_t multiprocessors = 132;  // of a large GPU
+constexpr int64_t most_registers = 248, lean_producer = 24, easy_producer = 40;
 
 int64_t entry_registers(const Kernel& kernel, int64_t blocks) {
   const int64_t threads =

@@ -5,6 +5,8 @@
 
 namespace tw::cuda {
 
+constexpr int64_t register_file = 65536, multiprocessors = 132;  // of an H100
+
 // The most that a thread of the kernel as written can have, with `blocks` blocks on a multiprocessor and a producer, if
 // there is one, giving up all it can.
 int64_t register_budget(const Kernel& kernel, int64_t blocks = 1);

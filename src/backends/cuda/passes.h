@@ -57,6 +57,9 @@ Function fence_reads(const Function& fn, PassContext& context);
 // Leaves: no ring op. A producer warpgroup replays the kernel's control flow and issues the loads.
 Function split_roles(const Function& fn, PassContext& context);
 
+// Needs: barriers. Leaves: the loads of loops with barriers at the top of their trip or of the one before.
+Function load_ahead(const Function& fn, PassContext& context);
+
 // Leaves: mbarriers initialised, and warp-uniform values computed, at the top of each kernel.
 Function write_prologue(const Function& fn, PassContext& context);
 

@@ -8,8 +8,10 @@
 #include "analysis/signals.h"
 #include "analysis/slice.h"
 #include "backends/cuda/gemm.h"
+#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
 #include "backends/cuda/tma.h"
+#include "ir/rounding.h"
 #include "ir/visit.h"
 #include "passes/gpu/loaded_tiles.h"
 #include "passes/gpu/shared_memory.h"
@@ -45,20 +47,35 @@ std::string producer_obstacle(const Kernel& kernel, const PassContext& context) 
              : "";
 }
 
-// Threads that load an operand themselves wait and meet on every trip anyway. Where small tiles let several blocks hide
-// each other's waits, a producer's threads would then only crowd them out.
-bool is_crowded_by_producer(const Kernel& planned, int64_t shared_bytes, const Target& target) {
-  return target.blocks_with_shared(shared_bytes) > 2 && any_stmt(planned.body, [](const Stmt& loop) {
-           if (stages_of(loop) == 0 || !has_op({loop}, Op::ring_fill)) return false;
-           BufferSet operands;
-           walk_accesses({loop}, [&](const Expr& access, Access, Op by) {
-             if (by == Op::gemm && access->buffer->scope == Scope::shared) operands.add(access->buffer);
-           });
-           return any_stmt({loop}, [&](const Stmt& stmt) {
-             const Buffer loaded = loaded_buffer(stmt);
-             return loaded && operands.has(loaded);
-           });
-         });
+bool threads_load_an_operand(const Kernel& planned) {
+  return any_stmt(planned.body, [](const Stmt& loop) {
+    if (stages_of(loop) == 0 || !has_op({loop}, Op::ring_fill)) return false;
+    BufferSet operands;
+    walk_accesses({loop}, [&](const Expr& access, Access, Op by) {
+      if (by == Op::gemm && access->buffer->scope == Scope::shared) operands.add(access->buffer);
+    });
+    return any_stmt({loop}, [&](const Stmt& stmt) {
+      const Buffer loaded = loaded_buffer(stmt);
+      return loaded && operands.has(loaded);
+    });
+  });
+}
+
+// Why cp.async would do better than a producer that can be had; "" if it would not.
+std::string producer_drawback(const Kernel& planned, int64_t shared_bytes, const PassContext& context) {
+  if (!may_copy_async(planned, context.options)) return "";
+  const int64_t by_memory = context.target.blocks_with_shared(shared_bytes);
+  const std::optional<Ints> grid = as_ints({planned.grid.begin(), planned.grid.end()});
+  const int64_t wanted = grid ? ceil_div(product(*grid), multiprocessors) : by_memory;
+  // Such threads wait and meet on every trip anyway. Where several blocks could hide each other's waits, a producer's
+  // threads would only crowd them out, and in a single wave it only starts later.
+  if ((by_memory > 2 || wanted <= 1) && threads_load_an_operand(planned))
+    return "the threads load an operand themselves";
+  // Tiles this small take each thread only a few instructions to load, and leave registers as the only limit.
+  if (const int64_t resident = resident_blocks(planned, context);
+      wanted > resident && resident * planned.threads[0] <= 2 * warpgroup_threads && by_memory >= 4 * resident)
+    return "the tiles are small, and more blocks need its registers";
+  return "";
 }
 
 struct Limits {
@@ -277,9 +294,9 @@ Function plan_rings(const Function& fn, PassContext& context) {
           return kernel;
         }
         const int64_t bytes = least_shared_bytes(*planned, context.options.shared_reuse);
-        if (context.options.async_copy && is_crowded_by_producer(*planned, bytes, context.target)) {
+        if (const std::string drawback = producer_drawback(*planned, bytes, context); !drawback.empty()) {
           keep_only_declined(context, remarks);
-          context.declined(span, "pipeline", "no producer warpgroup: the threads load a small operand themselves");
+          context.declined(span, "pipeline", "no producer warpgroup: " + drawback);
           return kernel;
         }
         if (bytes <= context.target.shared_bytes_per_block) {

@@ -134,15 +134,15 @@ class Preparer {
 }  // namespace
 
 Function prepare_loads(const Function& fn, PassContext& context) {
-  if (!context.options.async_copy) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& outside) {
     if (!any_stmt(kernel.body, [](const Stmt& stmt) { return stages_of(stmt) > 0; })) return kernel;
     // Tiles of ours need barriers of ours, and are of no use where the user's groups keep loads from running ahead.
-    const bool may_add_tiles = context.options.automatic_barriers && !has_op(kernel.body, Op::cp_async_commit) &&
-                               !has_op(kernel.body, Op::cp_async_wait);
+    const bool may_add_tiles = context.options.async_copy && context.options.automatic_barriers &&
+                               !has_op(kernel.body, Op::cp_async_commit) && !has_op(kernel.body, Op::cp_async_wait);
     Preparer preparer(kernel, addresses, context);
     Kernel result = kernel;
+    if (has_op(kernel.body, Op::im2col)) result.attrs.set({"im2col", 1});
     result.body = rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
       if (stages_of(stmt) == 0) return std::optional<Block>();
       return std::optional(Block{map_blocks(stmt, [&](const Block& body) {

@@ -5,6 +5,7 @@
 
 #include "analysis/liveness.h"
 #include "arith/analyzer.h"
+#include "passes/options.h"
 
 namespace tw::gpu {
 
@@ -24,6 +25,11 @@ Buffer loaded_buffer(const Stmt& stmt);
 
 // How many iterations of a loop may have their tiles in memory at once; 0 if it is not pipelined.
 int64_t stages_of(const Stmt& stmt);
+
+// `T.im2col` stands for a TMA load, which the switch for cp.async is not meant to stop.
+inline bool may_copy_async(const Kernel& kernel, const Options& options) {
+  return options.async_copy || (options.tma && kernel.attrs.flag("im2col"));
+}
 
 // `buffer`, with an axis of `slots` in front.
 Buffer with_slots(const Buffer& buffer, int64_t slots);
