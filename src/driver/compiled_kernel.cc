@@ -132,7 +132,14 @@ std::string CompiledKernel::library() const {
   std::vector<Function> hosts;
   driver::VariantChoices choices{};
   for (size_t i = 0; i < choices.size(); ++i) {
-    const Generated code = i == 0 ? state_->usual : state_->generate(driver::library_cases[i]);
+    Generated code;
+    try {
+      code = i == 0 ? state_->usual : state_->generate(driver::library_cases[i]);
+    } catch (const UserError&) {
+      if ((driver::library_cases[i] & any_overlap) == 0) throw;
+      choices[i] = -1;  // the library refuses tensors that overlap
+      continue;
+    }
     const auto known = std::ranges::find_if(variants, [&](const Generated& other) {
       return other.source == code.source && to_string(other.host) == to_string(code.host);
     });
