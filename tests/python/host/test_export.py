@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tilelang
 import tilelang.language as T
-from host_kernels import HERE, add, check_gemm, gemm, scale, two_steps
+from host_kernels import HERE, add, check_gemm, compile_cpp, gemm, scale, two_steps
 from tilelang import JITKernel, _core, installation
 from tilelang.__main__ import main
 from tilelang.errors import ToolchainError
@@ -171,6 +171,34 @@ def test_a_foreign_or_newer_library_is_refused():
     generator.update_lib_code("not C++")
     with pytest.raises(RuntimeError, match="error"):
         generator.compile_lib()
+
+
+def library_of_format_1(path, name, arch, body=""):
+    """Has just the symbols that the first release's libraries have, and the host function that it printed."""
+    path.with_suffix(".cc").write_text(f"""
+        extern "C" {{
+        int init() {{ return 0; }}
+        const char* get_last_error() {{ return ""; }}
+        int tilewright_format() {{ return 1; }}
+        const char* tilewright_target() {{ return "{arch}"; }}
+        const char* tilewright_function() {{ return R"text({(HERE / f"format_1/{name}.txt").read_text()})text"; }}
+        union Input {{ long long integer; double real; float* tensor; }};
+        int tilewright_call(const Input* in, int device, void* stream) {{ {body} return 0; }}
+        }}
+    """)
+    compile_cpp("-shared", "-fPIC", path.with_suffix(".cc"), "-o", path)
+    return str(path)
+
+
+def test_libraries_of_the_first_release_open_and_run(tmp_path):
+    body = "for (int i = 0; i < in[4].integer; ++i) in[3].tensor[i] = (in[0].tensor[i] + in[1].real) * in[2].integer;"
+    path = library_of_format_1(tmp_path / "steps.so", "two_steps", "avx512", body)
+    kernel = JITKernel.from_database(two_steps(), None, None, path, None, "cpu", None, 3, "auto")
+    np.testing.assert_array_equal(kernel(X, 0.5, 2), (X + 0.5) * 2)
+    path = library_of_format_1(tmp_path / "gemm.so", "gemm", "sm_90a")
+    kernel = JITKernel.from_database(gemm(), None, None, path, None, "cuda -arch=sm_90a", None, 2, "auto")
+    with pytest.raises(RuntimeError, match="A device_type expected cuda"):
+        kernel(*np.ones((2, 64, 64), "float16"))
 
 
 def test_a_library_whose_copy_stopped_early_is_refused(tmp_path):
