@@ -51,6 +51,12 @@ if(NOT TILEWRIGHT_SANITIZE)
   # Most tests spend their time in the simulator, so it is optimised in every other kind of build.
   file(GLOB_RECURSE simulator_sources src/sim/*.cc)
   set_source_files_properties(${simulator_sources} PROPERTIES COMPILE_OPTIONS -O2)
+  # So is the code that runs on each launch. nanobind would optimise its part for size, or check the GIL on each
+  # change of a reference count.
+  set_source_files_properties(
+    src/bindings/direct_calls.cc src/bindings/fork_gate.cc src/bindings/launcher.cc src/bindings/lookup.cc
+    src/bindings/python_caller.cc src/bindings/torch_tensors.cc src/runtime/host_program.cc
+    src/runtime/overlap_check.cc src/runtime/signature.cc PROPERTIES COMPILE_OPTIONS "-O2;-DNDEBUG")
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cc)

@@ -16,6 +16,7 @@ void bind_simulator(nb::module_& m);
 void bind_builder(nb::module_& m);
 void bind_launcher(nb::module_& m);
 void bind_lookup(nb::module_& m);
+void bind_direct_calls(nb::module_& m);
 void bind_driver(nb::module_& m);
 void bind_passes(nb::module_& m);
 

@@ -22,13 +22,12 @@ namespace {
 using namespace runtime;
 
 // Reads and checks the arguments, allocates the outputs, and gives `work` the bound call. Gives the results; or a null
-// object, having done nothing, if `may_decline` and a tensor has no memory.
+// object, having done nothing, if `may_decline` and torch must see the call.
 template <class Work>
 nb::object with_call(const Signature& signature, const nb::tuple& objects, bool validate, bool may_decline,
                      PythonCaller& caller, const Work& work) {
   ShortArray<Argument, 24> arguments(objects.size());
-  caller.read(signature, objects, arguments.span());
-  if (may_decline && caller.met_tensor_without_memory()) return {};
+  if (!caller.read(signature, objects, may_decline, arguments.span())) return {};
   ShortArray<Value, 64> inputs(signature.input_count());
   BoundCall bound{.inputs = inputs.span()};
   signature.bind(arguments.span(), validate, caller, bound);
@@ -45,7 +44,7 @@ nb::object call(Executable& executable, const nb::tuple& objects, std::optional<
   const bool may_divert = !divert.is_none();
   nb::object results;
   if (const ForksHeldOff forks;  // reading and making tensors may import modules
-      !may_divert || !(torch::has_dispatch_mode() || has_dispatching_tensor(signature, objects))) {
+      !may_divert || !torch::has_dispatch_mode()) {
     std::optional<void*> chosen;
     if (stream && *stream != -1) chosen = reinterpret_cast<void*>(*stream);
     PythonCaller caller(signature.device(), chosen, framework);
@@ -54,7 +53,7 @@ nb::object call(Executable& executable, const nb::tuple& objects, std::optional<
       const Runner& runner = executable.runner(bound);
       caller.mark_written(signature, objects);
       {
-        const Unlocked unlocked;
+        const nb::gil_scoped_release unlocked;
         runner.run(bound, caller);
       }
       caller.hold_arguments(objects, bound);
@@ -173,7 +172,7 @@ void bind_launcher(nb::module_& m) {
   nb::class_<StreamEvent>(m, "StreamEvent")
       .def("has_passed", &StreamEvent::has_passed)
       .def("leave_captures_alone", &StreamEvent::leave_captures_alone);
-  m.def("has_dispatch_mode", torch::has_dispatch_mode);
+  m.def("has_dispatch_mode", [] { return torch::has_dispatch_mode() || torch::is_tracing({}); });
   m.def("written_parameters", written_parameters);
   m.def("evaluate_size", [](const Expr& size, const nb::dict& values) {
     return evaluate_size(size, [&](const std::string& name) {

@@ -1,4 +1,6 @@
 // What a @jit function does on every call: make a key of the arguments, and test that what tracing read is unchanged.
+#include "bindings/lookup.h"
+
 #include <algorithm>
 #include <bit>
 #include <string_view>
@@ -120,24 +122,6 @@ class Freezer {
   int depth_ = 0;
 };
 
-// A key for arguments as they were spelled. The first `passed_on` go to the kernel, and count only by their sizes.
-nb::object call_form(const nb::tuple& args, const nb::dict& keywords, size_t passed_on) {
-  Freezer freezer;
-  Row form(1 + args.size() + std::min(passed_on, args.size()) + 2 * keywords.size());
-  form.add(nb::int_(args.size()));
-  size_t position = 0;
-  for (const nb::handle value : args) {
-    if (position++ < passed_on) {
-      form.add(value.type());
-      form.add(sizes_of(value));
-    } else {
-      form.add(freezer.key(value));
-    }
-  }
-  for (const auto [name, value] : keywords) form.add(name), form.add(freezer.key(value));
-  return form.finish();
-}
-
 // ---- Guards: lists of [kind, owner, key, expected value]. tilelang/jit/reads/guard.py makes them. ----
 
 enum class Kind : uint8_t { global, item, cell, attribute, contents, result };
@@ -198,6 +182,25 @@ bool unchanged(const nb::list& guards, nb::handle missing, nb::handle matcher) {
 }
 
 }  // namespace
+
+nb::object call_form(const nb::tuple& args, nb::handle keywords, size_t passed_on) {
+  Freezer freezer;
+  const size_t named = keywords.is_none() ? 0 : nb::len(keywords);
+  Row form(1 + args.size() + std::min(passed_on, args.size()) + 2 * named);
+  form.add(nb::int_(args.size()));
+  size_t position = 0;
+  for (const nb::handle value : args) {
+    if (position++ < passed_on) {
+      form.add(value.type());
+      form.add(sizes_of(value));
+    } else {
+      form.add(freezer.key(value));
+    }
+  }
+  if (named == 0) return form.finish();
+  for (const auto [name, value] : nb::borrow<nb::dict>(keywords)) form.add(name), form.add(freezer.key(value));
+  return form.finish();
+}
 
 void bind_lookup(nb::module_& m) {
   using namespace nb::literals;

@@ -12,6 +12,7 @@ NB_MODULE(_core, m) {
   tw::bind_builder(m);
   tw::bind_launcher(m);
   tw::bind_lookup(m);
+  tw::bind_direct_calls(m);
   tw::bind_driver(m);
   tw::bind_passes(m);
 }

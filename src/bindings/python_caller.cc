@@ -1,6 +1,7 @@
 #include "bindings/python_caller.h"
 
 #include <deque>
+#include <utility>
 
 #include "runtime/devices.h"
 #include "runtime/element_types.h"
@@ -46,7 +47,7 @@ struct NumpyType {
 nb::module_ frameworks() { return nb::module_::import_("tilelang.utils.frameworks"); }
 
 // The two tables below are guarded by the GIL, and keep their keys alive for good.
-const TensorClass& class_of(nb::handle object) {
+const TensorClass& find_class(nb::handle object) {
   static auto& known = *new std::deque<TensorClass>;
   const nb::handle type = object.type();
   for (const TensorClass& kind : known) {
@@ -76,6 +77,12 @@ const TensorClass& class_of(nb::handle object) {
   return known.emplace_back(kind);
 }
 
+const TensorClass& class_of(nb::handle object) {
+  static const TensorClass* latest = nullptr;
+  if (latest == nullptr || !latest->type.is(object.type())) latest = &find_class(object);
+  return *latest;
+}
+
 const NumpyType& numpy_type(nb::handle dtype) {
   static auto& known = *new std::deque<NumpyType>;
   for (const NumpyType& entry : known) {
@@ -94,10 +101,11 @@ bool is_refusal(const nb::python_error& error) {
   return error.matches(PyExc_RuntimeError) || error.matches(PyExc_BufferError);
 }
 
-nb::object to_tuple(std::span<const int64_t> values) {
-  nb::object result = nb::steal(PyTuple_New(std::ssize(values)));
-  for (Py_ssize_t i = 0; i < std::ssize(values); ++i) PyTuple_SET_ITEM(result.ptr(), i, PyLong_FromLongLong(values[i]));
-  return result;
+// A stride in elements, as the number that it stands for. CuPy divides its stride in bytes as an unsigned number, so
+// that -256 bytes of float16 come as 2^63 - 128. Multiplying by the size wraps around to the bytes again.
+int64_t signed_stride(int64_t stride, int64_t element_bytes) {
+  const auto bytes = static_cast<int64_t>(static_cast<uint64_t>(stride) * element_bytes);
+  return stride > 0 && bytes < 0 ? bytes / element_bytes : stride;
 }
 
 }  // namespace
@@ -124,24 +132,26 @@ nb::object sizes_of(nb::handle object) {
   return nb::bytes(sizes, (2 * tensor.rank + 1) * sizeof(int64_t));
 }
 
-bool has_dispatching_tensor(const runtime::Signature& signature, const nb::tuple& objects) {
-  for (size_t i = 0; i < objects.size(); ++i) {
-    if (signature.takes_memory(i) && class_of(PyTuple_GET_ITEM(objects.ptr(), i)).dispatches) return true;
-  }
-  return false;
-}
-
 PythonCaller::~PythonCaller() {
   for (const auto& [memory, device, stream] : scratch_) runtime::release_on(device, memory, stream);
 }
 
-void PythonCaller::read(const runtime::Signature& signature, const nb::tuple& objects,
+bool PythonCaller::read(const runtime::Signature& signature, const nb::tuple& objects, bool may_decline,
                         std::span<runtime::Argument> arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     const nb::handle object = PyTuple_GET_ITEM(objects.ptr(), i);
-    signature.takes_memory(i) ? read_memory(object, arguments[i]) : read_scalar(object, arguments[i]);
+    if (!signature.takes_memory(i)) {
+      read_scalar(object, arguments[i]);
+    } else if (may_decline && class_of(object).dispatches) {
+      return false;
+    } else {
+      read_memory(object, arguments[i]);
+    }
   }
+  if (may_decline && (met_tensor_without_memory_ || torch::is_tracing(torch_tensor_))) return false;
+  met_function_hook_ = hooks_off_ && hooks_off_->is_needed();
   hooks_off_.reset();
+  return true;
 }
 
 void PythonCaller::read_scalar(nb::handle object, runtime::Argument& argument) {
@@ -197,6 +207,7 @@ void PythonCaller::read_torch_tensor(nb::handle object, const TensorClass& kind,
     if (nb::isinstance<nb::str>(plain)) return refuse(argument, plain);
     if (!plain.is(object)) return read_memory(kept_.emplace_back(plain), argument);
   }
+  torch_tensor_ = object;
   const auto refuse_freed = [&] { refuse(argument, nb::str("one whose storage has been freed")); };
   // An older torch fails to export such a tensor.
   if (kind.protocol == Protocol::capsule && torch::was_freed(object)) return refuse_freed();
@@ -211,22 +222,35 @@ void PythonCaller::read_torch_tensor(nb::handle object, const TensorClass& kind,
 }
 
 void PythonCaller::read_tensor(nb::handle object, const TensorClass& kind, runtime::Argument& argument) {
-  argument = {.kind = Kind::tensor};
+  argument.kind = Kind::tensor, argument.read_only = false, argument.type_name = nullptr;
   if (kind.protocol == Protocol::numpy) return read_array(object, argument);
-  if (kind.protocol == Protocol::capsule) return read_capsule(object, kind, argument);
-  if (kind.protocol == Protocol::raw_array) {
+  if (kind.protocol == Protocol::capsule) {
+    read_capsule(object, kind, argument);
+  } else if (kind.protocol == Protocol::raw_array) {
     argument.tensor = nb::inst_ptr<runtime::RawArray>(object)->tensor();
   } else if (kind.api->view(object.ptr(), &argument.tensor) != 0) {
     throw nb::python_error();
   }
+  if (!kind.is_torch) restore_negative_strides(argument.tensor);
+}
+
+int64_t* PythonCaller::room_for_strides(int rank) {
+  if (strides_used_ + rank > std::size(strides_)) return more_strides_.emplace_back(rank).data();
+  return strides_ + std::exchange(strides_used_, strides_used_ + rank);
+}
+
+void PythonCaller::restore_negative_strides(dlpack::Tensor& tensor) {
+  if (tensor.strides == nullptr) return;
+  const int64_t bytes = tensor.type.bits * tensor.type.lanes / 8;
+  int64_t* strides = room_for_strides(tensor.rank);
+  for (int axis = 0; axis < tensor.rank; ++axis) strides[axis] = signed_stride(tensor.strides[axis], bytes);
+  tensor.strides = strides;
 }
 
 void PythonCaller::read_array(nb::handle object, runtime::Argument& argument) {
   const auto& array = *reinterpret_cast<const NumpyArray*>(object.ptr());
   const NumpyType& element = numpy_type(array.dtype);
-  const bool has_room = strides_used_ + array.rank <= std::size(strides_);
-  int64_t* strides = has_room ? strides_ + strides_used_ : more_strides_.emplace_back(array.rank).data();
-  strides_used_ += has_room ? array.rank : 0;
+  int64_t* strides = room_for_strides(array.rank);
   for (int axis = 0; axis < array.rank; ++axis) {
     strides[axis] = array.strides_bytes[axis] / element.bytes;
     if (array.shape[axis] > 1 && strides[axis] * element.bytes != array.strides_bytes[axis]) {
@@ -301,11 +325,21 @@ void* PythonCaller::address_of(nb::handle tensor) {
   return static_cast<char*>(argument.tensor.data) + argument.tensor.byte_offset;
 }
 
+// Whether outputs are torch's, and neither the caller's framework nor a `__torch_function__` hook wants a say in them.
+bool PythonCaller::allocates_plainly() const {
+  return first_ != nullptr && first_->is_torch && !met_function_hook_ &&
+         (!framework_ || framework_.is(first_->framework));
+}
+
 void* PythonCaller::allocate_output(DType type, std::span<const int64_t> shape, std::span<const int64_t> strides,
                                     dlpack::Device device) {
+  const bool is_elsewhere = on_gpu() && stream_ && *stream_ != stream_of(first_, device);
+  if (!is_elsewhere && allocates_plainly()) {
+    if (nb::object made = torch::empty(type, shape, strides, device))
+      return address_of(outputs_.emplace_back(std::move(made)));
+  }
   const nb::object index = on_gpu() ? nb::cast(device.index) : nb::object(nb::none());
   const nb::str name(to_string(type).c_str());
-  const bool is_elsewhere = on_gpu() && stream_ && *stream_ != stream_of(first_, device);
   return address_of(outputs_.emplace_back(
       is_elsewhere ? framework().attr("empty_on")(chosen_stream(), name, to_tuple(shape), to_tuple(strides), index)
                    : framework().attr("empty")(name, to_tuple(shape), to_tuple(strides), index)));

@@ -15,9 +15,6 @@ struct TensorClass;
 // a tensor that is not cheap to read.
 nb::object sizes_of(nb::handle object);
 
-// Whether the class of one of these tensors handles torch's operators itself, as FakeTensor and DTensor do.
-bool has_dispatching_tensor(const runtime::Signature& signature, const nb::tuple& objects);
-
 // Lives for one call, and keeps alive what the call uses. Only `allocate_scratch` may be called without the GIL.
 class PythonCaller : public runtime::Caller {
  public:
@@ -29,9 +26,10 @@ class PythonCaller : public runtime::Caller {
   PythonCaller& operator=(const PythonCaller&) = delete;
   ~PythonCaller() override;
 
-  void read(const runtime::Signature& signature, const nb::tuple& objects, std::span<runtime::Argument> arguments);
-  // Whether a tensor that was read has no memory that a kernel could use, as a meta tensor has none.
-  bool met_tensor_without_memory() const { return met_tensor_without_memory_; }
+  // False if `may_decline`, and torch must see the call: a tensor has no memory, as a meta tensor has none; its class
+  // handles operators itself, as FakeTensor and DTensor do; or torch.jit.trace is recording.
+  bool read(const runtime::Signature& signature, const nb::tuple& objects, bool may_decline,
+            std::span<runtime::Argument> arguments);
 
   int current_device() override;
   void* current_stream(dlpack::Device device) override;
@@ -56,6 +54,9 @@ class PythonCaller : public runtime::Caller {
   void read_tensor(nb::handle object, const TensorClass& kind, runtime::Argument& argument);
   void read_array(nb::handle object, runtime::Argument& argument);
   void read_capsule(nb::handle object, const TensorClass& kind, runtime::Argument& argument);
+  int64_t* room_for_strides(int rank);
+  void restore_negative_strides(dlpack::Tensor& tensor);
+  bool allocates_plainly() const;
   bool on_gpu() const { return device_ != dlpack::DeviceType::cpu; }
   void* stream_of(const TensorClass* kind, dlpack::Device device);
   nb::object chosen_stream() const;
@@ -65,10 +66,11 @@ class PythonCaller : public runtime::Caller {
   dlpack::DeviceType device_;
   std::optional<void*> stream_;
   const TensorClass* first_ = nullptr;  // of the first tensor, which decides the framework
+  nb::handle torch_tensor_;             // the latest that was read
   nb::object framework_;
   std::vector<nb::object> outputs_, kept_;
   std::optional<torch::HooksOff> hooks_off_;  // while reading
-  bool met_tensor_without_memory_ = false;
+  bool met_tensor_without_memory_ = false, met_function_hook_ = false;
   bool mixes_frameworks_ = false, has_host_memory_ = false;
   // Scratch from the driver, for frameworks that cannot allocate.
   struct Scratch {
@@ -77,7 +79,7 @@ class PythonCaller : public runtime::Caller {
     void* stream;
   };
   std::vector<Scratch> scratch_;
-  int64_t strides_[64];  // of NumPy arrays, in elements
+  int64_t strides_[64];  // in elements, of arrays that do not give them so
   size_t strides_used_ = 0;
   std::vector<std::vector<int64_t>> more_strides_;
 };

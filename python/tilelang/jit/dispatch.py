@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from tilelang._core import call_form, has_dispatch_mode
+from tilelang._core import call_form, call_jitted, call_jitted_directly, has_dispatch_mode
 from tilelang.errors import ArgumentError
 from tilelang.forks import forks_held_off
 from tilelang.jit.dynamo import handle_for, is_tracing, trace_jit
@@ -27,11 +27,17 @@ class Dispatcher:
 
     __class_getitem__: Any = classmethod(types.GenericAlias)  # type: ignore[arg-type]
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__call__ is Dispatcher._unwrapped_call:
+            call_jitted_directly(cls)
+
     def __init__(self, func: JITFunction, mode: str) -> None:
         self.func, self.signature, self.mode = func, func.signature, mode
         self._handle = handle_for(self)
         self._kernel_cache: dict[Key, JITKernel] = {}
         # Arguments as they were spelled; their key, and whether what it was traced from is unchanged.
+        # src/bindings/direct_calls.cc reads this, `_kernel_cache`, `_passed_on` and `mode`.
         self._call_form_cache: dict[Hashable, tuple[Key, Callable[[], bool]]] = {}
         self._misses = 0
         self._passed_on = 0  # how many arguments go to an eager kernel
@@ -39,15 +45,9 @@ class Dispatcher:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             return trace_jit(self._handle, args, kwargs)
-        kernel: JITKernel | None
-        try:
-            key, is_current = self._call_form_cache[call_form(args, kwargs, self._passed_on)]
-            kernel = self._kernel_cache[key] if is_current() else None
-        except (KeyError, TypeError):
-            kernel = None
-        if kernel is None:  # outside the handler, so that an error's traceback does not start with a KeyError
-            return self._call_unseen(args, kwargs)
-        return kernel if self.mode == "lazy" else kernel(*args[: self._passed_on])
+        return call_jitted(self, args, kwargs)
+
+    _unwrapped_call = __call__  # serving frameworks wrap the other
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

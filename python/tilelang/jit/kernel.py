@@ -37,6 +37,7 @@ class JITKernel(KernelInspection):
 
     adapter: Any = None
     torch_function: Callable[..., Any] = None  # type: ignore[assignment]
+    _native_call: tuple[Any, Any, Any] = (object(), None, None)  # see src/bindings/direct_calls.cc
     latency: float | None = None
     config: dict[str, Any] | None = None
     ref_latency: float | None = None
@@ -91,6 +92,7 @@ class JITKernel(KernelInspection):
         adapter: Any = _ADAPTERS.get(self.execution_backend, TVMFFIKernelAdapter)
         self.adapter = adapter.from_program(self._program, params, out_idx)
         self.torch_function = self.adapter.func
+        self._native_call = self.adapter._native_call
 
     @classmethod
     def from_database(cls, *args: Any, **kwargs: Any) -> JITKernel:
@@ -188,3 +190,6 @@ class JITKernel(KernelInspection):
         if self.latency is None:
             raise ValueError("this kernel was not tuned, so it has no tuner result")
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+
+_core.call_kernels_directly(JITKernel)

@@ -209,6 +209,7 @@ def torch_functions() -> dict[str, Any]:
     return {
         "is_neg": torch.Tensor.is_neg,
         "is_conj": torch.Tensor.is_conj,
+        "numel": torch.Tensor.numel,
         "storage_offset": torch.Tensor.storage_offset,
         "increment_versions": native._increment_version if torch.__version__ >= "2.5" else increment_each,
         "dispatch_modes": native._len_torch_dispatch_stack,
@@ -217,10 +218,19 @@ def torch_functions() -> dict[str, Any]:
         ),
         "is_tracing": native._is_tracing,
         "has_function_mode": native._is_torch_function_mode_enabled,
+        "is_deterministic": native._get_deterministic_algorithms,
         "hooks_off": native.DisableTorchFunction,
         "mode_flags": vars(_python_dispatch),
         "any_mode_flag": "_is_in_torch_dispatch_mode",
     }
+
+
+def torch_allocator(dtype: str, on_gpu: bool) -> tuple[Any, Any, Any]:
+    """The `empty_strided` of Inductor's generated code, the dtype to give it, and what tells the GPU that it uses."""
+    native = sys.modules["torch"]._C
+    if on_gpu:
+        return native._dynamo.guards._empty_strided_cuda, torch_dtype(dtype), native._cuda_getDevice
+    return native._dynamo.guards._empty_strided_cpu, torch_dtype(dtype), None
 
 
 class CuPy(Framework):

@@ -1,5 +1,6 @@
 """What a call checks, binds and returns."""
 
+import ctypes
 import sys
 
 import ml_dtypes
@@ -226,6 +227,31 @@ def from_dlpack(tensor):
 def test_any_dlpack_tensor_works_and_comes_back_as_its_kind(old):
     result = on_cpu(scale(), out_idx=2)(Foreign(ones(5), old), 3)
     assert isinstance(result, Foreign) and result.array.tolist() == [3] * 5
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_a_negative_stride_that_was_divided_as_unsigned(dtype):
+    class LikeCuPy(Foreign):
+        def __dlpack__(self):
+            capsule = self.array.__dlpack__()
+            pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+            strides = ctypes.POINTER(ctypes.c_uint64).from_address(tensor + 32)
+            for axis, stride in enumerate(self.array.strides):
+                strides[axis] = stride % 2**64 // self.array.itemsize
+            return capsule
+
+    data, result = np.arange(32).astype(dtype).reshape(4, 8)[::-1], np.zeros((4, 8), dtype)
+    for pitch in (T.dynamic("pitch"), -8):
+
+        @T.prim_func
+        def gather(A: T.StridedTensor((4, 8), (pitch, 1), dtype), B: T.Tensor((4, 8), dtype)):
+            with T.Kernel(1):
+                T.copy(A, B)
+
+        result[:] = 0
+        on_cpu(gather)(LikeCuPy(data), result)
+        np.testing.assert_array_equal(result, data)
 
 
 def test_reading_a_tensor_outside_a_kernel_is_refused():

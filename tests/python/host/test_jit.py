@@ -160,6 +160,44 @@ def test_every_backend_name_works(backend):
         np.testing.assert_array_equal(call(X, 2), X * 2)
 
 
+def test_a_repeated_call_runs_no_python_code(tmp_path):
+    """In a process of its own, since a class whose `__call__` was ever patched keeps the slower way."""
+    script = """
+        import tilelang.language as T
+
+        @tilelang.jit(target="cpu")
+        def double(A, B):
+            A: T.Tensor((40,), "float32")
+            B: T.Tensor((40,), "float32")
+            with T.Kernel(40, threads=1) as i:
+                B[i] = A[i] * 2
+
+        kernel, frames = tilelang.compile(host_kernels.scale(), target="cpu"), []
+        x, y = np.ones(40, "float32"), np.zeros(40, "float32")
+        double(x, x.copy()), double(x, x.copy())
+        sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
+        double(x, y)
+        kernel(y, 3, y)
+        kernel.adapter(y, 1, y)
+        sys.setprofile(None)
+        assert frames == [] and y.tolist() == [6] * 40, frames
+    """
+    run_python(tmp_path, script)
+
+
+def test_a_call_follows_what_replaces_the_kernels_function(monkeypatch):
+    class Negating(tilelang.JITKernel):
+        def __call__(self, *args):
+            return -super().__call__(*args)
+
+    np.testing.assert_array_equal(Negating(scale(), 2, target="cpu")(X, 2), X * -2)
+    kernel = tilelang.JITKernel(scale(), 2, target="cpu")
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel, "torch_function", lambda *args, **keywords: (args, keywords))
+        assert kernel(1) == ((1,), {}) and kernel(stream=2) == ((), {"stream": 2})
+    np.testing.assert_array_equal(kernel(X, 2), X * 2)
+
+
 def test_targets(monkeypatch):
     assert Target("cuda -arch=sm_80") == Target(SM80) == Target("nvidia/nvidia-a100") == Target(str(Target(SM80)))
     assert Target("cpu", host="llvm").host.kind.name == "llvm" and "gpu" in Target("hip -mcpu=gfx90a").keys

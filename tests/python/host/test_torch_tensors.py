@@ -187,3 +187,49 @@ def test_8_bit_floats_need_no_support_in_torchs_dlpack(dtype, monkeypatch):
     assert widen(x.to(getattr(torch, dtype)).as_subclass(Older)).tolist() == x.tolist()
     with pytest.raises(ArgumentError, match="dtype expected .* but got uint8"):
         widen(x.to(torch.uint8).as_subclass(Older))
+
+
+@pytest.mark.parametrize("rows, pitch", [(3, None), (0, None), (3, 16)])
+def test_an_output_is_an_ordinary_tensor(on, rows, pitch):
+    n = T.dynamic("n")
+    result_type = T.StridedTensor((n, 8), (pitch, 1), "bfloat16") if pitch else T.Tensor((n, 8), "bfloat16")
+
+    @T.prim_func
+    def narrow(X: T.Tensor((n, 8), "float32"), Y: result_type):
+        with T.Kernel(n, threads=32) as row:
+            for j in T.Parallel(8):
+                Y[row, j] = X[row, j]
+
+    kernel, x = on.compile(narrow, out_idx=1), torch.arange(rows * 8.0, device=on.device).view(rows, 8)
+    y = kernel(x)
+    assert (type(y), y.dtype, y.device, y.stride()) == (torch.Tensor, torch.bfloat16, x.device, (pitch or 8, 1))
+    assert torch.equal(y.float(), x) and y.untyped_storage().resizable() and not y.is_inference()
+    with torch.inference_mode():
+        assert kernel(x).is_inference()
+    with torch.device("meta"):
+        assert torch.equal(kernel(x), y)
+
+
+def test_deterministic_mode_fills_what_a_kernel_leaves_unwritten():
+    @T.prim_func
+    def first(X: T.Tensor((8,), "float32"), Y: T.Tensor((8,), "float32")):
+        with T.Kernel(1, threads=1):
+            Y[0] = X[0]
+
+    kernel = tilelang.compile(first, 1, target="cpu")
+    torch._C._set_deterministic_algorithms(True)  # the public function imports Inductor, which takes seconds
+    try:
+        y = kernel(torch.ones(8))
+    finally:
+        torch._C._set_deterministic_algorithms(False)
+    assert y[0] == 1 and y[1:].isnan().all()
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_the_tracer_diverts_a_call_and_keeps_nothing_of_the_test(call):
+    def traced(x):
+        assert call((x, 2, x), None, True, None, lambda *given: "diverted") == "diverted"
+        return x.neg()
+
+    graph = torch.jit.trace(traced, torch.ones(8), check_trace=False).graph
+    assert [node.kind() for node in graph.nodes()] == ["aten::neg"]

@@ -16,11 +16,19 @@ from tilelang.jit import dynamo
 from tilelang.jit.adapter.base import BaseKernelAdapter, CachedTextSource
 from tilelang.jit.kernel_names import Entry
 
+_CALL = BaseKernelAdapter.__call__  # before any program has wrapped it
+
 
 class NativeKernelAdapter(BaseKernelAdapter):
     """Calls `mod`, the `rt_mod` of an artifact: checks the arguments, allocates the outputs and launches."""
 
     mod: Program
+    _native_call: tuple[Any, Any, Any] = (object(), None, None)  # see src/bindings/direct_calls.cc
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__call__ is _CALL:
+            _core.call_adapters_directly(cls)
 
     @classmethod
     def from_program(cls, program: Program, params: Sequence[KernelParam], result_idx: Any) -> Any:
@@ -105,6 +113,7 @@ class NativeKernelAdapter(BaseKernelAdapter):
             return call(args, stream, not skip_tensor_validation, None, divert)
 
         func.__qualname__ = self.mod.ir.name  # for Python's own messages on keywords
+        self._native_call = func, call, divert
         return func
 
 
