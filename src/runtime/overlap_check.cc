@@ -1,5 +1,6 @@
 #include "runtime/overlap_check.h"
 
+#include <atomic>
 #include <mutex>
 
 #include "runtime/call.h"
@@ -67,8 +68,10 @@ class LazyCheck : public OverlapCheck {
   };
 
   Detail& detail() {
+    if (is_detailed_) return *detail_;
     const std::lock_guard lock(mutex_);
     if (!detail_) detail_.reset(new Detail{Prepared(plan_overlap(fn_, target_, outputs_, OverlapDetail::accesses))});
+    is_detailed_ = true;
     return *detail_;
   }
 
@@ -78,6 +81,7 @@ class LazyCheck : public OverlapCheck {
   Prepared quick_;
   std::mutex mutex_;
   std::unique_ptr<Detail> detail_;
+  std::atomic<bool> is_detailed_ = false;
 };
 
 }  // namespace

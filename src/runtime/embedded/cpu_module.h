@@ -27,8 +27,9 @@ class CpuModule : public Module {
     const int64_t blocks = int64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
     // Waking the pool costs more than it saves for a kernel that took only microseconds last time.
     std::atomic<int64_t>& brief_up_to = brief_up_to_[launch.kernel];
-    const bool alone = pool.size() == 1 || blocks == 1 || blocks <= brief_up_to.load(std::memory_order_relaxed);
-    Run run{kernels_[launch.kernel], launch, blocks, alone ? 1 : 2 * pool.size()};
+    const bool can_share = pool.size() > 1 && blocks > 1;
+    const bool alone = !can_share || blocks <= brief_up_to.load(std::memory_order_relaxed);
+    Run run{kernels_[launch.kernel], launch, blocks, alone ? 1 : 2 * pool.size(), can_share};
     if (alone) {
       take_blocks(&run);
     } else {
@@ -55,6 +56,7 @@ class CpuModule : public Module {
     const Launch& launch;
     int64_t blocks;
     int shares;
+    bool is_timed;
     std::atomic<int64_t> next = 0;
     std::atomic<int64_t> busy_nanoseconds = 0;
     std::atomic<const char*> failure = nullptr;
@@ -82,7 +84,7 @@ class CpuModule : public Module {
     Run& run = *static_cast<Run*>(state);
     void* memory = workspace(run.launch.shared_bytes);
     if (memory == nullptr) run.failure = "there is no memory for the kernel's tiles";
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = run.is_timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
     for (int64_t first = run.next; first < run.blocks && run.failure == nullptr;) {
       const int64_t end = first + std::max<int64_t>((run.blocks - first) / run.shares, 1);
       if (!run.next.compare_exchange_weak(first, end)) continue;
@@ -96,7 +98,8 @@ class CpuModule : public Module {
       if (message != nullptr) run.failure = message;
       first = end;
     }
-    run.busy_nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    if (run.is_timed)
+      run.busy_nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
   }
 
   std::vector<CpuKernel*> kernels_;
