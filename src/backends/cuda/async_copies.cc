@@ -63,7 +63,7 @@ class Pipeliner {
         append(result, *pipelined);
         continue;
       }
-      if (!waiting.empty() && conflict(effects_of(waiting), effects_of(stmt)))
+      if (!waiting.empty() && must_await(waiting, stmt))
         append(result, is_reordered ? await_before(stmt, written, waiting) : await(waiting));
       if (is_async(stmt, known)) {
         Block loops = as_async_loops(stmt, known);
@@ -96,8 +96,18 @@ class Pipeliner {
   }
 
   bool is_async(const Stmt& stmt, const Analyzer& known) const {
-    return context_.options.automatic_barriers && (call_of(stmt, Op::copy) || copies_rows(stmt, known)) &&
-           loaded_buffer(stmt);
+    const Buffer tile = context_.options.automatic_barriers ? loaded_buffer(stmt) : Buffer();
+    return tile && (call_of(stmt, Op::copy) || (!liveness_.escapes(storage(tile)) && copies_rows(stmt, known)));
+  }
+
+  // A tile over a pointer may be any of the others.
+  bool must_await(const Block& loads, const Stmt& stmt) const {
+    const Effects loading = effects_of(loads), effects = effects_of(stmt);
+    const auto is_raw = [&](const Buffer& buffer) {
+      return buffer->scope == Scope::shared && addresses_.is_raw(buffer);
+    };
+    return conflict(loading, effects) || std::ranges::any_of(loading.writes, is_raw) ||
+           std::ranges::any_of(effects.reads, is_raw) || std::ranges::any_of(effects.writes, is_raw);
   }
 
   // The tiles of one trip all have storage of their own, so their loads can start together, in their order.
@@ -120,7 +130,9 @@ class Pipeliner {
       size_t place = rest.size();
       if (is_async(stmt, known)) {
         const Effects load = effects_of(stmt);
-        while (place > loads_end && may_pass(load, rest[place - 1])) --place;
+        const Buffer tile = storage(loaded_buffer(stmt));
+        const bool has_one_name = !liveness_.escapes(tile) && !addresses_.is_raw(tile);
+        while (has_one_name && place > loads_end && may_pass(load, rest[place - 1])) --place;
         has_moved |= has_collective(Block(rest.begin() + static_cast<int>(place), rest.end()));
         loads_end = place + 1;
       }

@@ -58,6 +58,7 @@ class Planner {
         addresses_(addresses),
         kernel_effects_(kernel_effects),
         effects_(effects_of(stmt)),
+        own_(allocations_in({stmt})),
         context_(context),
         registers_(registers) {}
 
@@ -87,7 +88,8 @@ class Planner {
     constexpr int64_t most_nodes = 512;
     const auto is_unknown = [&](const Expr& part) {
       if (part->op == Op::load)
-        return part->buffer->scope != Scope::local || effects_.writes.has(storage(part->buffer));
+        return part->buffer->scope != Scope::local || effects_.writes.has(storage(part->buffer)) ||
+               own_.contains(part->buffer);
       return part->buffer || part->op == Op::call_pure_extern || part->op == Op::warp_uniform ||
              unknown_.contains(part);
     };
@@ -177,8 +179,8 @@ class Planner {
   // The registers that will hold the `bytes` at `access`; null if it stays as it is, as it does with no bytes.
   Expr take(const Expr& access, int64_t bytes, Place place) {
     const Buffer& tensor = access->buffer;
-    if (tensor->scope != Scope::global || tensor->type.bits < 8 || addresses_.is_raw(storage(tensor)) ||
-        addresses_.may_change(storage(tensor), kernel_effects_))
+    if (tensor->scope != Scope::global || tensor->type.bits < 8 || own_.contains(tensor) ||
+        addresses_.is_raw(storage(tensor)) || addresses_.may_change(storage(tensor), kernel_effects_))
       return {};
     Exprs indices = first_element(access);
     for (Expr& index : indices) {
@@ -262,6 +264,7 @@ class Planner {
   const Addresses& addresses_;
   const Effects& kernel_effects_;
   Effects effects_;
+  Allocations own_;
   PassContext& context_;
   int64_t registers_, prefetches_left_ = most_prefetches;
   Span span_;

@@ -39,7 +39,7 @@ std::optional<Block> as_pieces(const Stmt& stmt, const Analyzer& known) {
   return result;
 }
 
-Block without_unread_loads(const Block& block) {
+Block without_unread_loads(const Block& block, const BufferSet& escaped) {
   Block result;
   for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
     if (is_load(*stmt)) {
@@ -48,7 +48,7 @@ Block without_unread_loads(const Block& block) {
         const Effects effects = effects_of(later);
         return effects.is_fence() || effects.touches(tile);
       });
-      if (next != block.end() && overwrites(*next, tile)) continue;
+      if (next != block.end() && overwrites(*next, tile) && !escaped.has(tile)) continue;
     }
     result.push_back(*stmt);
   }
@@ -60,11 +60,13 @@ class Preparer {
   Preparer(const Kernel& kernel, const Addresses& addresses, PassContext& context)
       : addresses_(addresses),
         context_(context),
+        escaped_(effects_of(kernel.body).escapes),
         spare_bytes_(context.target.shared_bytes_per_block - shared_bytes_in(kernel.body) -
                      room_for_two_fragments(kernel.body)) {}
 
   Block prepare(const Block& written, const Analyzer& known, int64_t stages) {
-    const Block body = without_unread_loads(rewrite(written, [&](const Stmt& stmt) { return as_pieces(stmt, known); }));
+    const Block body =
+        without_unread_loads(rewrite(written, [&](const Stmt& stmt) { return as_pieces(stmt, known); }), escaped_);
     if (stages < 2) return body;
     const Effects effects = effects_of(body);
     const auto is_fixed = [&](const Buffer& buffer) { return !addresses_.may_change(buffer, effects); };
@@ -128,6 +130,7 @@ class Preparer {
 
   const Addresses& addresses_;
   PassContext& context_;
+  BufferSet escaped_;
   int64_t spare_bytes_;
 };
 

@@ -143,3 +143,25 @@ def test_small_tiles_leave_a_producers_registers_to_other_blocks(blocks):
             T.copy(best, S[block, :])
 
     assert ("tw_tma_load" in tilelang.lower(main, "cuda -arch=sm_90a").kernel_source) == (blocks == 132)
+
+
+@pytest.mark.needs_cuda_source
+def test_other_names_of_a_tile_and_a_tensor(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((3, 256), "float32"), S: T.Tensor((256,), "float32")):
+        with T.Kernel(1, threads=64):
+            tile, total = T.alloc_shared((256,), "float32"), T.alloc_fragment((256,), "float32")
+            alias = T.make_tensor_from_addr(T.address_of(tile[0]), (256,), "float32", storage_scope="shared")
+            T.clear(total)
+            for step in T.serial(3):
+                flat = T.view(X, (768,))
+                T.copy(X[step, :], tile)
+                for j in T.Parallel(256):
+                    total[j] += alias[j] * 2
+                T.sync_threads()
+                for j in T.Parallel(256):
+                    total[j] += flat[step * 256 + 255 - j]
+            T.copy(total, S)
+
+    x = small(rng, 3, 256, dtype="float32")
+    assert_array_equal(on_gpu.run(on_gpu.compile(main, out_idx=1), x), (x * 2 + x[:, ::-1]).sum(0))
