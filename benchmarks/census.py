@@ -112,6 +112,7 @@ def main() -> int:
     parser.add_argument("checkouts", nargs="?", type=absolute, metavar="CHECKOUTS")
     parser.add_argument("--out", type=absolute, required=True, help="a new folder for the records and the sources")
     parser.add_argument("--against", type=absolute, help="another run's folder, or its summary.jsonl, to compare with")
+    parser.add_argument("--chart", type=absolute, help="an SVG file to write, with the ratio of each kernel")
     parser.add_argument("--site", type=absolute, help="a folder that holds another `tilelang` to test")
     parser.add_argument("--projects", nargs="+", choices=list(PROJECTS), default=list(PROJECTS))
     parser.add_argument("--salt", default="", help="any text, to pick other cases of each test")
@@ -122,6 +123,8 @@ def main() -> int:
     parser.add_argument("--seconds", type=int, default=900, help="the time after which the run is stopped")
     options = parser.parse_args()
 
+    if options.chart and not options.against:
+        parser.error("--chart needs --against")
     is_whole = True
     if options.checkouts:
         if missing := [name for name in options.projects if not (options.checkouts / name).is_dir()]:
@@ -131,7 +134,10 @@ def main() -> int:
         is_whole = run(options)
         census_report.summarize(options.out)
     theirs = census_report.read(options.against) if options.against else []
-    return int(not census_report.report(census_report.read(options.out), theirs) or not is_whole)
+    ours = census_report.read(options.out)
+    if options.chart:
+        options.chart.write_text(census_report.chart(ours, theirs))
+    return int(not census_report.report(ours, theirs) or not is_whole)
 
 
 if __name__ == "__main__":

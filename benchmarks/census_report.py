@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import html
 import json
+import math
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
@@ -54,6 +56,35 @@ def ratios(ours: list[Test], theirs: list[Test]) -> list[tuple[float, float, str
 def describe(values: list[float]) -> str:
     slow = sum(value < SLOW for value in values)
     return f"{len(values)} kernels, mean {geometric_mean(values):.3f}x, lowest {min(values):.2f}x, {slow} under {SLOW}x"
+
+
+def chart(ours: list[Test], theirs: list[Test]) -> str:
+    """An SVG with a bar for each kernel, by project and slowest first, on a logarithmic scale."""
+    rows, axis, per_doubling, left = ratios(ours, theirs), 230, 90, 50
+    parts, x = [], left
+    for number, project in enumerate(sorted({row[2] for row in rows})):
+        members = [row for row in rows if row[2] == project]
+        title = f"{html.escape(project)} {geometric_mean(row[0] for row in members):.2f}x"
+        parts.append(f'<text x="{x}" y="{350 + number % 2 * 16}">{title}</text>')
+        for ratio, microseconds, _, _, name in members:
+            height = max(min(math.log2(ratio), 2.2), -1.1) * per_doubling
+            parts.append(
+                f'<rect x="{x}" y="{axis - max(height, 0):.0f}" width="2" height="{max(abs(height), 1):.0f}" '
+                f'fill="{"#2a7f62" if ratio >= 1 else "#c0532f"}">'
+                f"<title>{html.escape(name)}: {ratio:.2f}x, {microseconds:.0f} us</title></rect>"
+            )
+            x += 2
+        x += 24
+    for level in (0.5, 0.8, 1, 1.5, 2, 4):
+        y = round(axis - math.log2(level) * per_doubling)
+        parts.insert(0, f'<path d="M{left - 6} {y}H{x}" stroke="#ccc"/><text x="8" y="{y + 4}">{level}x</text>')
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{x + 40}" height="380" '
+        'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
+        '<text x="8" y="20" font-size="15">The speed of each kernel, relative to its rival</text>\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
+    )
 
 
 def report(ours: list[Test], theirs: list[Test]) -> bool:

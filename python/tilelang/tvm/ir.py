@@ -57,13 +57,13 @@ class IRModule:
         """The functions with their names."""
         return list(self.functions.items())
 
-    def script(self, **_: Any) -> str:
+    def script(self, **printer_options: Any) -> str:
         """The functions as text."""
         return "\n".join(function.script() for function in self.functions.values())
 
     __str__ = __repr__ = script
 
-    def show(self, **_: Any) -> None:
+    def show(self, **printer_options: Any) -> None:
         """Prints the functions."""
         print(self.script())
 

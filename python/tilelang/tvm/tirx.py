@@ -80,8 +80,10 @@ class IndexMap:
         self._function = function
 
     @classmethod
-    def from_func(cls, mapping_function: Callable[..., Any], ndim: int | None = None, **_: Any) -> IndexMap:
-        """The map that a Python function computes."""
+    def from_func(
+        cls, mapping_function: Callable[..., Any], ndim: int | None = None, *, index_dtype: Any = None
+    ) -> IndexMap:
+        """The map that a Python function computes. It takes as many indices as it is given, and keeps their type."""
         return cls(mapping_function)
 
     def map_indices(self, indices: Sequence[Any]) -> list[PrimExpr]:
