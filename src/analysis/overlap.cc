@@ -99,10 +99,11 @@ struct Overlaps::Side {
 };
 
 Overlaps::Overlaps(const Block& code, std::vector<Domain> agents, const Exprs& conditions, Analyzer known,
-                   std::function<bool(const Expr&)> is_common)
+                   std::function<bool(const Expr&)> is_common, std::optional<Scope> only)
     : agents_(std::move(agents)),
       known_(std::move(known)),
       is_common_(std::move(is_common)),
+      only_(only),
       written_(effects_of(code).writes) {
   for (const Domain& agent : agents_) {
     bound_.push_back(agent.var);
@@ -115,10 +116,11 @@ Overlaps::Overlaps(const Block& code, std::vector<Domain> agents, const Exprs& c
 void Overlaps::collect(const Block& block, AccessSite around, Substitution& formulas) {
   for (const Stmt& stmt : block) {
     for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
-      if (access->buffer->scope == Scope::local || !written_.has(access->buffer)) return;
+      const Scope scope = access->buffer->scope;
+      if (scope == Scope::local || scope != only_.value_or(scope) || !written_.has(access->buffer)) return;
       AccessSite site = around;
       site.access = substitute(access, formulas), site.original = access;
-      site.how = how, site.by = by, site.span = stmt.span();
+      site.how = how, site.by = by, site.stmt = stmt.get();
       for_each_operand(stmt, [&](const Expr& operand) {
         walk(operand, [&](const Expr& call) {
           const bool is_own_op = call->op == by && by != Op::load && call->args[0] == access;
@@ -141,6 +143,8 @@ void Overlaps::collect(const Block& block, AccessSite around, Substitution& form
       AccessSite inside = around;
       inside.conditions = conditions_inside(around.conditions, stmt, inner);
       inside.in_loop |= stmt.as<If>() == nullptr;
+      if (is_collective(stmt)) inside.collective = stmt.get();
+      inside.is_repeated |= is_loop(stmt) && inside.collective == nullptr;
       const auto enter = [&](const Expr& var, const Expr& extent) {
         bound_.push_back(var);
         inside.loop_vars.push_back(var);

@@ -28,10 +28,12 @@ struct AccessSite {
   Expr original;  // as it stands in the statement
   Access how;
   Op by;
-  Span span;
+  const StmtNode* stmt;
+  const StmtNode* collective;  // that it is part of, if any
   Exprs conditions;
   Exprs loop_vars, loop_extents;
   bool in_loop = false;
+  bool is_repeated = false;  // by a loop outside any collective
   int64_t bits = 0;  // that an op on an element moves, if known
 };
 
@@ -40,7 +42,7 @@ class Overlaps {
   // Each point of `agents` runs `code`, if `conditions` hold. `is_common` tells whether all agree on an expression that
   // has a value before `code` starts.
   Overlaps(const Block& code, std::vector<Domain> agents, const Exprs& conditions, Analyzer known,
-           std::function<bool(const Expr&)> is_common);
+           std::function<bool(const Expr&)> is_common, std::optional<Scope> only = {});
 
   const std::vector<AccessSite>& sites() const { return sites_; }  // in program order
   // Agents are numbered with the first domain fastest, and each `group` of neighbours counts as one.
@@ -59,6 +61,7 @@ class Overlaps {
   std::vector<Domain> agents_;
   Analyzer known_;
   std::function<bool(const Expr&)> is_common_;
+  std::optional<Scope> only_;  // whose accesses are collected
   BufferSet written_;
   Exprs bound_;  // the agents' variables, and those that the code binds
   std::vector<AccessSite> sites_;

@@ -57,7 +57,7 @@ class Reader {
       if (const Expr old = may_follow_own_store ? Expr() : old_value(read)) {
         old_values[read.original] = old;
       } else if (overlap == Overlap::certain || (overlap == Overlap::conditional && scope == Scope::fragment)) {
-        throw UserError(read.span, "an iteration of T.Parallel reads an element of {} that another one writes",
+        throw UserError(read.stmt->span, "an iteration of T.Parallel reads an element of {} that another one writes",
                         read.access->buffer->name)
             .hint("iterations have no order: keep the old values in a second buffer, or split the loop in two");
       }

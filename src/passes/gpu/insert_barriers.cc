@@ -19,6 +19,7 @@
 #include "passes/gpu/cut_branches.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/shared_memory.h"
+#include "passes/gpu/tensor_hazards.h"
 #include "passes/gpu/tiles.h"
 #include "passes/tensor_updates.h"
 #include "support/error.h"
@@ -46,11 +47,12 @@ struct Touch {
   Expr own;               // the element, if each thread has another
   ThreadRange met{0, 0};  // the threads that have passed a barrier since; the others know nothing of it
   bool by_tile = false;   // made by a tile operation with automatic barriers off, and no barrier of the user's follows
+  const AccessSite* site = nullptr;  // in a tensor, of which only some accesses conflict
   Exprs signalled;        // the mbarriers at which its threads have arrived since
 
   bool operator==(const Touch& other) const {
     return buffer == other.buffer && who == other.who && writes == other.writes && atomic == other.atomic &&
-           checked == other.checked && remembered == other.remembered && met == other.met && by_tile == other.by_tile &&
+           checked == other.checked && remembered == other.remembered && met == other.met && by_tile == other.by_tile && site == other.site &&
            same(signalled, other.signalled) && same(own, other.own);
   }
 };
@@ -80,6 +82,7 @@ class Inserter {
         tensors_(ordered_tensors(kernel.body)),
         siblings_have_barriers_(branches_have_own_barriers(kernel, known)),
         branches_meet_(!context.options.automatic_barriers && siblings_have_barriers_) {
+    if (context.options.automatic_barriers) hazards_.emplace(kernel, known, uniformity_);
     walk_with_facts(kernel.body, known, [&](const Stmt& stmt, const Analyzer& here) {
       const Expr call =
           call_of(stmt, Op::sync_threads) ? call_of(stmt, Op::sync_threads) : call_of(stmt, Op::barrier_arrive);
@@ -197,7 +200,9 @@ class Inserter {
                bool in_tile = false) const {
     in_tile |= is_collective(stmt);
     for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
-      if (access->buffer->scope != Scope::shared && !(tensors_.has(access->buffer) && by == Op::load)) return;
+      const bool is_ordered = access->buffer->scope == Scope::shared || (tensors_.has(access->buffer) && by == Op::load);
+      const AccessSite* site = !is_ordered && hazards_ ? hazards_->site_of(stmt, access, how) : nullptr;
+      if (!is_ordered && site == nullptr) return;
       if (by == Op::ring_fill || by == Op::ring_release) return;
       const bool is_started = by == Op::cp_async || by == Op::tma_load || (!remembered && writes(how));
       Touch touch{storage(access->buffer), who, writes(how), by == Op::atomic, by != Op::async_done, !is_started};
@@ -208,6 +213,7 @@ class Inserter {
       }
       touch.by_tile = !context_.options.automatic_barriers && (in_tile || by == Op::tma_store) && !is_started &&
                       by != Op::async_done;
+      if (site != nullptr) touch.site = site, touch.remembered = true;
       merge(touches, {touch});
     });
     if (!deep) return;
@@ -224,7 +230,8 @@ class Inserter {
     if ((!a.writes && !b.writes) || (a.who.count() == 1 && b.who.count() == 1 && a.who.overlaps(b.who))) return false;
     if (!a.who.overlaps(b.who) && (a.who.in_role || b.who.in_role)) return false;
     if (a.buffer->scope == Scope::global || b.buffer->scope == Scope::global)
-      return a.buffer == b.buffer && !(a.own && same(a.own, b.own));
+      return a.buffer == b.buffer && !(a.own && same(a.own, b.own)) &&
+             (a.site == nullptr || b.site == nullptr || hazards_->may_meet(*a.site, *b.site));
     const Attrs &first = allocations_.at(a.buffer), &second = allocations_.at(b.buffer);
     if (a.buffer != b.buffer) return bytes_of(a.buffer, first).overlaps(bytes_of(b.buffer, second));
     if (first.flag("self_ordered") || (a.atomic && b.atomic) || (a.own && same(a.own, b.own))) return false;
@@ -442,6 +449,7 @@ class Inserter {
   Allocations allocations_;
   Uniformity uniformity_;
   BufferSet tensors_;  // that are ordered as shared memory is
+  std::optional<TensorHazards> hazards_;
   bool siblings_have_barriers_, branches_meet_;
   Ints free_ids_{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   std::vector<Who> named_;
