@@ -57,7 +57,7 @@ bool add_conditions(const Expr& expr, const Expr& access, Exprs& conditions) {
   return add_conditions(*arg, access, conditions);
 }
 
-// From the element that is an op's first operand; 0 if that is not known.
+// From an element that is the op's operand; 0 if that is not known.
 int64_t bits_moved(const Expr& call) {
   switch (call->op) {
     case Op::atomic_load:
@@ -65,6 +65,8 @@ int64_t bits_moved(const Expr& call) {
     case Op::atomic:
     case Op::atomic_store:
     case Op::store_bits: return call->args[1]->type.total_bits();
+    case Op::move_bytes:
+    case Op::cp_async: return call->attrs.integer("bytes") * 8;
     default: return 0;
   }
 }
@@ -123,7 +125,7 @@ void Overlaps::collect(const Block& block, AccessSite around, Substitution& form
       site.how = how, site.by = by, site.stmt = stmt.get();
       for_each_operand(stmt, [&](const Expr& operand) {
         walk(operand, [&](const Expr& call) {
-          const bool is_own_op = call->op == by && by != Op::load && call->args[0] == access;
+          const bool is_own_op = call->op == by && by != Op::load && std::ranges::count(call->args, access) != 0;
           if (is_own_op) site.bits = bits_moved(call);
         });
       });

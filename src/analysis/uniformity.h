@@ -83,6 +83,7 @@ class Uniformity {
 
   explicit Uniformity(const Kernel& kernel, Collectives collectives = Collectives::converged);
 
+  const Kernel& kernel() const { return kernel_; }
   const Active& everyone() const { return everyone_; }
   Active inside(const Active& active, const Stmt& stmt, const Block& block) const;
   Active after(const Active& active, const Stmt& stmt) const;  // without those that have jumped

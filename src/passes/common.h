@@ -31,6 +31,7 @@ Function fit_fragments(const Function& fn, PassContext& context);
 Function expand_own_tiles(const Function& fn, PassContext& context);
 
 // Leaves: no parallel loop that is known to read what another of its iterations writes; it reads the old values.
+// Nor, on a GPU, one whose threads certainly update the same element of memory.
 Function read_before_writing(const Function& fn, PassContext& context);
 
 // Leaves: a fragment of its own for each role that shares a name with others, in shared memory each fragment in which

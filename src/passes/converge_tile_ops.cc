@@ -44,15 +44,17 @@ Active unguarded(Active active) {
   return active;
 }
 
-// Whether some threads may have returned before a tile operation, other than a range that the analyzer can learn.
-bool returns_apart(const Block& block, const Uniformity& uniformity, Active active) {
+// Whether some threads may have returned before a tile operation. `normalize_thread_branches` sees to a return by their
+// indices at the top level of the kernel.
+bool returns_apart(const Block& block, const Uniformity& uniformity, Active active, bool is_top_level) {
   for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
     if (!has_op({*stmt}, Op::thread_return)) continue;
     const Active after = uniformity.after(unguarded(active), *stmt);
     const bool is_needed_later = has_team_work({is_loop(*stmt) ? stmt : stmt + 1, block.end()});
-    bool found = is_needed_later && after.guard.differs(after.threads);
+    bool found = is_needed_later && (after.differ_in(after.guard) ||
+                                     (!is_top_level && (after.threads != active.threads || after.rows != active.rows)));
     for_each_block(*stmt, [&](const Block& inner) {
-      found = found || returns_apart(inner, uniformity, uniformity.inside(active, *stmt, inner));
+      found = found || returns_apart(inner, uniformity, uniformity.inside(active, *stmt, inner), false);
     });
     if (found) return true;
     active = after;
@@ -325,7 +327,8 @@ Function converge_tile_ops(const Function& fn, PassContext& context) {
     if (!has_collective(kernel.body) || !(context.target.is_gpu() || tells_threads_apart(kernel))) return kernel;
     if (context.target.is_gpu() && has_op(kernel.body, Op::thread_return)) {
       const Uniformity uniformity(kernel, Uniformity::Collectives::unchecked);
-      if (returns_apart(kernel.body, uniformity, uniformity.everyone())) kernel.body = without_returns(kernel.body);
+      if (returns_apart(kernel.body, uniformity, uniformity.everyone(), true))
+        kernel.body = without_returns(kernel.body);
     }
     Converger converger(kernel, context);
     kernel.body = converger.together(kernel.body, converger.uniformity().everyone());

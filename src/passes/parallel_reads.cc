@@ -4,7 +4,8 @@
 //     parallel i, j:                       parallel i: first[i] = S[i, 0]
 //       S[i, j] -= S[i, 0]          ->     parallel i, j: S[i, j] -= first[i]
 //
-// A fragment is copied whole, which costs nothing where the reader holds the element.
+// A fragment is copied whole, which costs nothing where the reader holds the element. Iterations that update one
+// element of memory, as in `S[i] += A[i, j]`, take turns in one thread.
 #include <algorithm>
 
 #include "analysis/overlap.h"
@@ -17,6 +18,8 @@
 
 namespace tw {
 namespace {
+
+constexpr int largest_index = 200;  // in nodes, of one that is computed again before the loop
 
 // Loads from buffers that the loop stores to, with other indices than those of any store.
 Exprs reads_of_other_elements(const Parallel& loop) {
@@ -32,6 +35,47 @@ Exprs reads_of_other_elements(const Parallel& loop) {
   return loads;
 }
 
+Overlaps between_iterations(const Parallel& loop, const Analyzer& known) {
+  std::vector<Domain> domains;
+  for (size_t axis = 0; axis < loop.vars.size(); ++axis)
+    domains.push_back({loop.vars[axis], 0, std::clamp<int64_t>(known.range(loop.extents[axis]).high, 1, INT32_MAX)});
+  return {loop.body, std::move(domains), {}, known, [](const Expr&) { return true; }};
+}
+
+// A store to memory that builds on its element, and that several iterations certainly make to one element.
+std::optional<AccessSite> find_common_update(const Parallel& loop, const Analyzer& known) {
+  const Effects effects = effects_of(loop.body);
+  const auto is_updated = [&](const Buffer& buffer) {
+    return (buffer->scope == Scope::shared || buffer->scope == Scope::global) && effects.reads.has(buffer);
+  };
+  if (std::ranges::none_of(effects.writes, is_updated)) return std::nullopt;
+  const Overlaps overlaps = between_iterations(loop, known);
+  for (const AccessSite& write : overlaps.sites()) {
+    const auto reads_it = [&](const AccessSite& read) {
+      return read.how == Access::read && same(read.access, write.access);
+    };
+    if (write.by == Op::load && writes(write.how) && is_updated(write.access->buffer) &&
+        std::ranges::any_of(overlaps.sites(), reads_it) && overlaps.between(write, write) == Overlap::certain)
+      return write;
+  }
+  return std::nullopt;
+}
+
+// The axes that such a store's index leaves out become serial loops inside. If it has them all, the last one does.
+Parallel with_updates_in_turn(Parallel loop, Span span, const Analyzer& known) {
+  while (const std::optional<AccessSite> update = find_common_update(loop, known)) {
+    const auto is_unused = [&](const Expr& var) { return !uses(update->access, var); };
+    const auto unused = std::ranges::find_if(loop.vars, is_unused);
+    const auto axis = unused != loop.vars.end() ? unused - loop.vars.begin() : std::ssize(loop.vars) - 1;
+    loop.body = nest(span, {loop.vars[axis]}, {loop.extents[axis]}, loop.body);
+    loop.vars.erase(loop.vars.begin() + axis);
+    loop.extents.erase(loop.extents.begin() + axis);
+    loop.map = {};
+    if (loop.vars.empty()) return {{make_var("once")}, {make_int(1)}, loop.body, {}, loop.attrs};
+  }
+  return loop;
+}
+
 class Reader {
  public:
   Reader(const Parallel& loop, Span span, const Analyzer& known) : loop_(loop), span_(span), known_(known) {}
@@ -39,7 +83,7 @@ class Reader {
   std::optional<Block> run() {
     const Exprs loads = reads_of_other_elements(loop_);
     if (loads.empty()) return std::nullopt;
-    const Overlaps overlaps(loop_.body, iterations(), {}, known_, [](const Expr&) { return true; });
+    const Overlaps overlaps = between_iterations(loop_, known_);
     Substitution old_values;
     for (const AccessSite& read : overlaps.sites()) {
       if (writes(read.how) || std::ranges::count(loads, read.original) == 0) continue;
@@ -73,15 +117,6 @@ class Reader {
   }
 
  private:
-  std::vector<Domain> iterations() const {
-    constexpr int64_t unbounded = INT32_MAX;
-    std::vector<Domain> domains;
-    for (size_t axis = 0; axis < loop_.vars.size(); ++axis)
-      domains.push_back(
-          {loop_.vars[axis], 0, std::clamp<int64_t>(known_.range(loop_.extents[axis]).high, 1, unbounded)});
-    return domains;
-  }
-
   // Null if it cannot be fetched before the loop.
   Expr old_value(const AccessSite& read) {
     const Buffer& buffer = read.access->buffer;
@@ -94,20 +129,27 @@ class Reader {
       return with_buffer(read.original, old, read.original->args);
     }
     const Effects effects = effects_of(loop_.body);
+    Substitution names;
+    walk(loop_.body, [&](const Stmt& stmt) {
+      const auto* let = stmt.as<Let>();
+      const Expr value = let != nullptr ? substitute(let->value, names) : Expr();
+      if (value && value->tree_size <= largest_index) names[let->var] = value;
+    });
+    const Expr access = substitute(read.original, names);
     const auto is_inner = [&](const Expr& part) {
       const auto binds = [&](const Stmt& stmt) {
         return (stmt.as<Let>() != nullptr && stmt.as<Let>()->var == part) ||
                (stmt.as<For>() != nullptr && stmt.as<For>()->var == part);
       };
-      return part->buffer ? part != read.access && effects.writes.has(part->buffer) : any_stmt(loop_.body, binds);
+      return part->buffer ? part != access && effects.writes.has(part->buffer) : any_stmt(loop_.body, binds);
     };
-    if (has_effects(read.access) || read.access->type != buffer->type || contains(read.access, is_inner)) return {};
+    if (has_effects(access) || access->type != buffer->type || contains(access, is_inner)) return {};
     Parallel fetch;
     Exprs vars;
     Substitution renamed;
     for (size_t axis = 0; axis < loop_.vars.size(); ++axis) {
       const Expr& var = loop_.vars[axis];
-      if (!uses(read.access, var)) continue;
+      if (!uses(access, var)) continue;
       vars.push_back(var);
       renamed[var] = fetch.vars.emplace_back(make_var(var->text, var->type));
       fetch.extents.push_back(loop_.extents[axis]);
@@ -118,7 +160,7 @@ class Reader {
     const Buffer old = add_temporary(before_, span_, buffer->name + "_old", buffer->type, Scope::fragment, *shape);
     // A tensor gets no barriers unless it is marked.
     const Attrs attrs = buffer->scope == Scope::global ? Attrs{{"by_all", 1}} : Attrs();
-    const Exprs at = substitute(read.access->args, renamed);
+    const Exprs at = substitute(access->args, renamed);
     const Expr load({Op::load, buffer->type, at, buffer, attrs});
     const Expr is_inside = buffer->scope == Scope::global ? make_bool(true) : in_bounds(buffer, at, known_);
     fetch.body = guarded(span_, is_inside, {make_store(span_, old, fetch.vars, load)});
@@ -135,14 +177,24 @@ class Reader {
 
 }  // namespace
 
-Function read_before_writing(const Function& fn, PassContext& /*context*/) {
-  const auto is_doubtful = [](const Stmt& stmt) {
-    return stmt.as<Parallel>() != nullptr && !reads_of_other_elements(*stmt.as<Parallel>()).empty();
+Function read_before_writing(const Function& fn, PassContext& context) {
+  const auto updates = [](const Stmt& stmt) {
+    if (stmt.as<Parallel>() == nullptr) return false;
+    const Effects effects = effects_of(stmt);
+    return effects.reads.meets(effects.writes);
   };
-  if (!any_stmt(fn.body, is_doubtful)) return fn;
-  return rewrite_with_facts(fn, [](const Stmt& stmt, const Analyzer& known) {
+  if (!any_stmt(fn.body, updates)) return fn;
+  return rewrite_with_facts(fn, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
     const auto* loop = stmt.as<Parallel>();
-    return loop != nullptr ? Reader(*loop, stmt.span(), known).run() : std::nullopt;
+    if (loop == nullptr) return std::nullopt;
+    Block result = Reader(*loop, stmt.span(), known).run().value_or(Block{stmt});
+    if (!context.target.is_gpu()) return result;  // a CPU block has one core
+    const Parallel in_turn = with_updates_in_turn(*result.back().as<Parallel>(), stmt.span(), known);
+    if (in_turn.vars == loop->vars) return result;
+    context.declined(stmt.span(), "threads",
+                     "iterations that update one element take turns; a reduction would be faster");
+    result.back() = make_stmt(stmt.span(), in_turn);
+    return result;
   });
 }
 

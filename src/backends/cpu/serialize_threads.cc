@@ -1,7 +1,7 @@
 // Runs the threads of a block on one core, in step.
 //
 // A stretch of statements in which threads cannot affect each other becomes one loop over the threads. A stretch ends
-// at a barrier, at a collective, and wherever one thread may touch shared memory that another has written. Values that
+// at a barrier, at a collective, and wherever one thread may touch memory that another has written. Values that
 // live on past its end are kept in arrays with a slot for each thread:
 //
 //     x = A[tx]                       for t: x = A[t]; x_of[t] = x; S[t] = x
@@ -81,7 +81,7 @@ class Lockstep {
         if (!may_go_first(stmt)) finish();
         result.push_back(stmt);
       } else if (!needs_all(stmt)) {
-        if (meet_in_tiles(so_far, effects)) finish();
+        if (meet_in_memory(so_far, effects)) finish();
         stretch.push_back(stmt);
         so_far.reads.add(effects.reads);
         so_far.writes.add(effects.writes);
@@ -122,10 +122,11 @@ class Lockstep {
     return (stmt.as<Let>() != nullptr || stmt.as<Alloc>() != nullptr) && effects_of(stmt).reads.empty();
   }
 
-  bool meet_in_tiles(const Effects& a, const Effects& b) const {
+  static bool meet_in_memory(const Effects& a, const Effects& b) {
+    const auto is_memory = [](const Buffer& buffer) { return buffer->scope != Scope::local; };
     return std::ranges::any_of(b.reads,
-                               [&](const Buffer& buffer) { return is_tile(buffer) && a.writes.has(buffer); }) ||
-           std::ranges::any_of(b.writes, [&](const Buffer& buffer) { return is_tile(buffer) && a.touches(buffer); });
+                               [&](const Buffer& buffer) { return is_memory(buffer) && a.writes.has(buffer); }) ||
+           std::ranges::any_of(b.writes, [&](const Buffer& buffer) { return is_memory(buffer) && a.touches(buffer); });
   }
 
   // Whether a statement cannot be run by one thread after another.

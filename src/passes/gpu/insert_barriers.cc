@@ -27,6 +27,8 @@
 namespace tw::gpu {
 namespace {
 
+constexpr int64_t first_reserved_id = 12;  // of the named barriers, in a kernel whose own ids are not known
+
 struct Who {
   ThreadRange threads;
   ThreadSet rows;
@@ -48,12 +50,12 @@ struct Touch {
   ThreadRange met{0, 0};  // the threads that have passed a barrier since; the others know nothing of it
   bool by_tile = false;   // made by a tile operation with automatic barriers off, and no barrier of the user's follows
   const AccessSite* site = nullptr;  // in a tensor, of which only some accesses conflict
-  Exprs signalled;        // the mbarriers at which its threads have arrived since
+  Exprs signalled;                   // the mbarriers at which its threads have arrived since
 
   bool operator==(const Touch& other) const {
     return buffer == other.buffer && who == other.who && writes == other.writes && atomic == other.atomic &&
-           checked == other.checked && remembered == other.remembered && met == other.met && by_tile == other.by_tile && site == other.site &&
-           same(signalled, other.signalled) && same(own, other.own);
+           checked == other.checked && remembered == other.remembered && met == other.met && by_tile == other.by_tile &&
+           site == other.site && same(signalled, other.signalled) && same(own, other.own);
   }
 };
 using Touches = std::vector<Touch>;
@@ -86,14 +88,17 @@ class Inserter {
     walk_with_facts(kernel.body, known, [&](const Stmt& stmt, const Analyzer& here) {
       const Expr call =
           call_of(stmt, Op::sync_threads) ? call_of(stmt, Op::sync_threads) : call_of(stmt, Op::barrier_arrive);
-      const Interval ids = call && !call->args.empty() ? here.range(call->args[0]) : Interval{0, 0};
+      const Interval ids =
+          call && !call->args.empty() ? here.range(uniformity_.exactly(call->args[0], stmt)) : Interval{0, 0};
       const bool is_known = ids.low >= 0 && ids.high < 16;
-      std::erase_if(free_ids_, [&](int64_t id) { return is_known ? ids.low <= id && id <= ids.high : id < 12; });
+      std::erase_if(free_ids_,
+                    [&](int64_t id) { return is_known ? ids.low <= id && id <= ids.high : id < first_reserved_id; });
+      if (!is_known) unknown_ids_.push_back(stmt);
       return true;
     });
     // A block reserves all barriers up to its highest id, which limits how many blocks are resident. But imported code
     // may have barriers that we cannot see, and those are most likely low ones.
-    if (effects_of(kernel.body).opaque) std::ranges::reverse(free_ids_);
+    if (effects_of(kernel.body).opaque || !unknown_ids_.empty()) std::ranges::reverse(free_ids_);
   }
 
   Block run() {
@@ -102,7 +107,16 @@ class Inserter {
           .hint("move the barrier out of the branches");
     }
     Touches pending;
-    return visit(kernel_.body, {{0, kernel_.threads[0]}, uniformity_.everyone().rows}, pending);
+    const Block body = visit(kernel_.body, {{0, kernel_.threads[0]}, uniformity_.everyone().rows}, pending);
+    if (named_.empty() || unknown_ids_.empty()) return body;
+    return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
+      if (std::ranges::count(unknown_ids_, stmt) == 0) return std::nullopt;
+      const int64_t limit = free_ids_[named_.size() - 1];
+      const std::string message = format("barrier ids from {} on are taken by the barriers that were inserted", limit);
+      return Block{
+          make_call(stmt.span(), Op::check, {less(stmt.as<Eval>()->call->args[0], limit)}, {{"message", message}}),
+          stmt};
+    });
   }
 
  private:
@@ -200,7 +214,8 @@ class Inserter {
                bool in_tile = false) const {
     in_tile |= is_collective(stmt);
     for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
-      const bool is_ordered = access->buffer->scope == Scope::shared || (tensors_.has(access->buffer) && by == Op::load);
+      const bool is_ordered =
+          access->buffer->scope == Scope::shared || (tensors_.has(access->buffer) && by == Op::load);
       const AccessSite* site = !is_ordered && hazards_ ? hazards_->site_of(stmt, access, how) : nullptr;
       if (!is_ordered && site == nullptr) return;
       if (by == Op::ring_fill || by == Op::ring_release) return;
@@ -452,6 +467,7 @@ class Inserter {
   std::optional<TensorHazards> hazards_;
   bool siblings_have_barriers_, branches_meet_;
   Ints free_ids_{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Block unknown_ids_;  // the user's barriers whose ids may be any
   std::vector<Who> named_;
   Touches jumped_;
   std::unordered_map<const StmtNode*, std::vector<Walk>> walks_;

@@ -17,6 +17,7 @@
 #include <numeric>
 #include <span>
 
+#include "analysis/exchanges.h"
 #include "analysis/overlap.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
@@ -144,35 +145,11 @@ class Stepper {
     return active.differ_in(control) || control.has(Dependence::fragment);
   }
 
-  // Whether, in `code`, one thread may touch an element that another writes.
   bool may_exchange(const Block& code, const Active& active, const Exprs& conditions) const {
-    const auto& [x, y, z] = kernel_.thread_vars;
-    const ThreadRange threads = active.threads.hull();
-    if (threads.count == 0) return false;
-    std::vector<Domain> agents{{x, threads.first, threads.count}};
-    if (everyone().rows.count() > 1)
-      agents.insert(agents.end(), {{y, 0, kernel_.threads[1]}, {z, 0, kernel_.threads[2]}});
-    const Overlaps overlaps(code, agents, conditions, known_, [&](const Expr& value) {
-      return !everyone().differ_by_row(uniformity_.of(value)) && !uniformity_.of(value).differs(active.threads);
-    });
     // The lanes of a warp that has barriers of its own are the user's to order.
-    const bool by_warps = has_op(code, Op::sync_warp) && agents.size() == 1;
-    const bool is_one_store = code.back().as<Store>() != nullptr;
-    for (const AccessSite& write : overlaps.sites()) {
-      if (!writes(write.how) || !is_ordered(write.access->buffer)) continue;
-      Dependence place;
-      for (const Expr& index : first_element(write.original)) place |= uniformity_.of(index);
-      for (const AccessSite& other : overlaps.sites()) {
-        if ((write.by == Op::atomic && other.by == Op::atomic) || (&write == &other && is_one_store)) continue;
-        const Overlap overlap = overlaps.between(write, other, by_warps ? context_.target.warp_lanes : 1);
-        // Threads that scatter with one statement, to places that they work out from data, race if those meet. A
-        // barrier could not change that.
-        const bool scatters = overlap == Overlap::unknown && (is_one_store || &write == &other) &&
-                              same(write.access, other.access) && place.evidently_differs(active.threads);
-        if (overlap != Overlap::disjoint && !scatters) return true;
-      }
-    }
-    return false;
+    const int64_t group = has_op(code, Op::sync_warp) ? context_.target.warp_lanes : 1;
+    return find_exchange(code, uniformity_, active, conditions, known_, group,
+                         [&](const Buffer& buffer) { return is_ordered(buffer); }) == Exchange::possible;
   }
 
   // Whether a branch only picks runs of threads that can hold a barrier among themselves.

@@ -14,16 +14,12 @@ std::vector<Domain> threads_of(const Kernel& kernel) {
 }  // namespace
 
 TensorHazards::TensorHazards(const Kernel& kernel, const Analyzer& known, const Uniformity& uniformity)
-    : overlaps_(kernel.body, threads_of(kernel), {}, known, [&](const Expr& value) { return !uniformity.varies(value); },
-                Scope::global) {
-  BufferSet in_tiles;
-  for (const AccessSite& site : overlaps_.sites()) {
-    if (site.collective != nullptr) in_tiles.add(site.access->buffer);
-  }
+    : overlaps_(
+          kernel.body, threads_of(kernel), {}, known, [&](const Expr& value) { return !uniformity.varies(value); },
+          Scope::global) {
   for (const AccessSite& site : overlaps_.sites()) {
     // An address goes to a tensor map, or to code that orders itself.
-    if (in_tiles.has(site.access->buffer) && site.by != Op::address_of && site.by != Op::prefetch)
-      sites_.emplace(site.stmt, &site);
+    if (site.by != Op::address_of && site.by != Op::prefetch) sites_.emplace(site.stmt, &site);
   }
 }
 
@@ -35,9 +31,9 @@ const AccessSite* TensorHazards::site_of(const Stmt& stmt, const Expr& access, A
 }
 
 bool TensorHazards::may_meet(const AccessSite& earlier, const AccessSite& later) const {
-  if ((earlier.collective == nullptr && later.collective == nullptr) ||
-      (earlier.by == Op::atomic && later.by == Op::atomic))
-    return false;
+  const bool are_scalar = earlier.collective == nullptr && later.collective == nullptr;
+  const auto is_atomic = [](Op op) { return op == Op::atomic || op == Op::atomic_load || op == Op::atomic_store; };
+  if ((are_scalar && earlier.stmt == later.stmt) || (is_atomic(earlier.by) && is_atomic(later.by))) return false;
   const auto [answer, is_new] = answers_.try_emplace({&earlier, &later});
   if (!is_new) return answer->second;
   const bool are_stores = !reads(earlier.how) && !reads(later.how);

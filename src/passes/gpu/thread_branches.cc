@@ -64,7 +64,8 @@ Block with_returns_as_branches(const Block& block, const Kernel& kernel) {
   for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
     const auto* branch = stmt->as<If>();
     if (branch == nullptr || branch->then.empty() || !call_of(branch->then.back(), Op::thread_return) ||
-        !threads_where(kernel, branch->condition, false, {0, kernel.threads[0]}))
+        !(threads_where(kernel, branch->condition, false, {0, kernel.threads[0]}) ||
+          depends_only_on(branch->condition, {kernel.thread_vars[1], kernel.thread_vars[2]})))
       continue;
     Block result(block.begin(), stmt), rest = branch->otherwise;
     rest.insert(rest.end(), stmt + 1, block.end());

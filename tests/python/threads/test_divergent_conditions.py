@@ -237,3 +237,97 @@ def test_threads_cannot_add_values_of_their_own_to_one_element(on_gpu, in_shared
 
     with pytest.raises(CompileError, match="(?s)a value of its own.*test_divergent_conditions.py.*T.atomic_add"):
         on_gpu.compile(main)
+
+
+@T.macro
+def store_then_load(X, G, f, n):
+    T.copy(X, G)
+    T.copy(G[n, 0], f[:, 0:32])
+    T.copy(G[n, 32], f[:, 32:64])
+
+
+@T.macro
+def load_then_clear(X, G, f, n):
+    for i, j in T.Parallel(64, 8):
+        f[j, i] = G[n + j, i] + X[n + j, i]
+    T.clear(G)
+
+
+@T.macro
+def clear_then_store(X, G, f, n):
+    T.copy(X[n, 0], f)
+    T.fill(G, 0)
+    T.copy(f, G[n, 0])
+
+
+@pytest.mark.parametrize("form", [store_then_load, load_then_clear, clear_then_store])
+def test_the_tile_operations_of_a_block_are_ordered_in_a_tensor(on, rng, form):
+    @T.prim_func
+    def main(X: ints(16, 64), G: ints(16, 64), n: T.int32, Out: ints(8, 64)):
+        with T.Kernel(1, threads=128):
+            f = T.alloc_fragment((8, 64), "int32")
+            form(X, G, f, n)
+            T.copy(f, Out)
+
+    x, g = rng.integers(1, 99, (16, 64), "int32"), np.zeros((16, 64), "int32")
+    assert_array_equal(on.run(on.compile(main, out_idx=3), x, g, 3), x[3:11])
+    kept = {store_then_load: slice(None), load_then_clear: slice(0), clear_then_store: slice(3, 11)}[form]
+    assert_array_equal(g[kept], x[kept])
+    assert g.sum() == x[kept].sum()
+
+
+def test_an_update_in_place_needs_no_barrier():
+    @T.prim_func
+    def main(X: ints(1024, 64), n: T.int32):
+        with T.Kernel(128, threads=128) as b:
+            f = T.alloc_fragment((8, 64), "int32")
+            for _ in T.serial(n):
+                T.copy(X[b * 8, 0], f)
+                for i, j in T.Parallel(8, 64):
+                    X[b * 8 + i, j] = f[i, j] * 3
+
+    assert "__syncthreads" not in tilelang.lower(main, "cuda -arch=sm_80").kernel_source
+
+
+def test_threads_exchange_in_a_vectorized_loop(on):
+    @T.prim_func
+    def main(Out: ints(256)):
+        with T.Kernel(1, threads=64):
+            t, tile = T.get_thread_binding(), T.alloc_shared(256, "int32")
+            for v in T.vectorized(4):
+                tile[t * 4 + v] = t * 4 + v
+            for v in T.vectorized(4):
+                tile[t * 4 + v] = tile[(63 - t) * 4 + v]
+            T.copy(tile, Out)
+
+    assert_array_equal(on.run(on.compile(main, out_idx=0)), np.arange(256).reshape(64, 4)[::-1].ravel())
+
+
+def test_a_barrier_id_from_an_argument_may_not_be_one_of_ours(places):
+    @T.prim_func
+    def main(X: ints(64), barrier: T.int32, Out: ints(64)):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared(64, "int32")
+            if T.get_thread_binding() < 64:
+                T.copy(X, tile)
+                for i in T.Parallel(64):
+                    Out[i] = tile[63 - i]
+            else:
+                T.sync_threads(barrier, 64)
+
+    on, x = places["sim"], np.arange(64, dtype="int32")
+    kernel = on.compile(main, out_idx=2)
+    assert_array_equal(on.run(kernel, x, 14), x[::-1])
+    with pytest.raises(RuntimeError, match="barrier ids from 15 on"):
+        on.run(kernel, x, 15)
+
+
+def test_scalar_code_exchanges_through_a_tensor(on):
+    @T.prim_func
+    def main(Scratch: ints(128), Out: ints(128)):
+        with T.Kernel(1, threads=128):
+            t = T.get_thread_binding()
+            Scratch[t] = t
+            Out[t] = Scratch[127 - t]
+
+    assert_array_equal(on.run(on.compile(main, out_idx=1), np.zeros(128, "int32")), np.arange(128)[::-1])

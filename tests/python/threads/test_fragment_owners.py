@@ -239,3 +239,38 @@ def test_any_other_loop_leaves_each_thread_its_own_part(on, rng, form):
     x, total = rng.integers(1, 9, 256, "int32"), np.zeros(1, "int32")
     on.run(on.compile(main), x, x.copy(), total)
     assert total[0] == x.sum()
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_fragment, T.alloc_shared], ids=["fragment", "shared"])
+def test_a_gather_in_place_reads_the_old_values(on, rng, allocate):
+    @T.prim_func
+    def main(X: ints(64), Order: ints(64), Out: ints(64)):
+        with T.Kernel(1, threads=32):
+            tile = allocate(64, "int32")
+            T.copy(X, tile)
+            for i in T.Parallel(64):
+                source = Order[i]
+                tile[i] = tile[source]
+            T.copy(tile, Out)
+
+    x, order = rng.integers(-99, 99, 64, "int32"), rng.permutation(64).astype("int32")
+    assert_array_equal(on.run(on.compile(main, out_idx=2), x, order), x[order])
+
+
+def test_iterations_that_update_one_element_of_memory_take_turns(on, rng):
+    @T.prim_func
+    def main(X: ints(4, 64), Rows: ints(4), Pairs: ints(32)):
+        with T.Kernel(1, threads=128):
+            sums = T.alloc_shared(4, "int32")
+            T.clear(sums)
+            T.clear(Pairs)
+            for i, j in T.Parallel(4, 64):
+                sums[i] += X[i, j]
+            for i, j in T.Parallel(4, 64):
+                Pairs[j // 2] += X[i, j]
+            T.copy(sums, Rows)
+
+    x = rng.integers(-9, 9, (4, 64), "int32")
+    rows, pairs = on.run(on.compile(main, out_idx=[1, 2]), x)
+    assert_array_equal(rows, x.sum(1))
+    assert_array_equal(pairs, x.reshape(4, 32, 2).sum((0, 2)))

@@ -167,3 +167,41 @@ def test_rows_cannot_all_read_what_one_of_them_updates(on):
 
     with pytest.raises(CompileError, match="(?s)old values of tile.*test_rows_of_threads.py"):
         on.compile(main)
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_the_rows_that_have_not_returned_reduce(on, rng, is_static):
+    @T.prim_func
+    def main(X: ints(4, 64), n: T.int32, Out: ints(4)):
+        with T.Kernel(1, threads=(64, 4)):
+            y, x, total = row_index(), T.alloc_fragment(64, "int32"), T.alloc_fragment(1, "int32")
+            Out[y] = 0
+            if y == (2 if is_static else n):
+                T.thread_return()
+            T.copy(X[y, :], x)
+            T.reduce_sum(x, total, dim=0)
+            if T.get_thread_binding() == 0:
+                Out[y] = total[0]
+
+    x = rng.integers(1, 9, (4, 64), "int32")
+    assert_array_equal(on.run(on.compile(main, out_idx=2), x, 2), x.sum(1) * [1, 1, 0, 1])
+
+
+def test_rows_on_two_sides_of_a_branch_keep_their_tiles_apart(on, rng):
+    @T.macro
+    def scan(X, Out, row):
+        tile = T.alloc_shared(64, "int32")
+        T.copy(X[row, :], tile)
+        T.cumsum(tile)
+        T.copy(tile, Out[row, :])
+
+    @T.prim_func
+    def main(X: ints(2, 64), Out: ints(2, 64)):
+        with T.Kernel(1, threads=(48, 2)):
+            if row_index() == 0:
+                scan(X, Out, 0)
+            else:
+                scan(X, Out, 1)
+
+    x = rng.integers(-9, 9, (2, 64), "int32")
+    assert_array_equal(on.run(on.compile(main, out_idx=1), x), x.cumsum(1))
