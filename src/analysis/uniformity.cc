@@ -370,17 +370,22 @@ Dependence Uniformity::by_groups(const Dependence& value, int64_t lanes) const {
   return result;
 }
 
+std::optional<int64_t> Uniformity::evaluate(const Expr& formula, int64_t thread) const {
+  auto& [known, values] = evaluated_[formula->identity];
+  if (!same(known, formula)) values.assign(kernel_.threads[0], std::nullopt);
+  known = formula;
+  if (!values[thread]) values[thread] = evaluate_at(formula, {kernel_.thread_vars[0]}, {thread});
+  return values[thread];
+}
+
 void Uniformity::add_formula(const Expr& formula, const ThreadSet& among, Dependence& into) const {
-  const Exprs vars{kernel_.thread_vars[0]};
-  if ((among.boundaries() & ~into.evident).none() || !uses(formula, vars[0])) return;
+  if ((among.boundaries() & ~into.evident).none() || !uses(formula, kernel_.thread_vars[0])) return;
   ThreadBits found;
-  Ints at(1);
   std::optional<int64_t> previous;
   const ThreadRange hull = among.hull();
   for (int64_t thread = hull.first, in_warps = 0; thread < hull.end(); ++thread) {
     if (!among.members()[thread]) continue;
-    at[0] = thread;
-    const std::optional<int64_t> value = evaluate_at(formula, vars, at);
+    const std::optional<int64_t> value = evaluate(formula, thread);
     if (previous && value != previous) found[thread] = true, in_warps += thread % least_warp != 0 ? 1 : 0;
     if (!value || in_warps > most_changes_in_warps) {
       found |= bits_of({thread, hull.end() - thread}) & among.boundaries();
@@ -582,16 +587,15 @@ bool Uniformity::splits(const Stmt& stmt) const {
 
 Active Uniformity::narrowed(Active active, const Stmt& branch, bool taken) const {
   const Expr& condition = branch.as<If>()->condition;
-  const auto& [x, y, z] = kernel_.thread_vars;
   // Those of `set` in which `test` has the value `taken`; nothing if that cannot be worked out.
-  const auto where = [&](const ThreadSet& set, const Expr& test, const Exprs& vars) -> std::optional<ThreadSet> {
+  const auto where = [&](const ThreadSet& set, const Expr& test, bool by_rows) -> std::optional<ThreadSet> {
     ThreadBits members = set.members();
-    Ints at(vars.size());
+    const int64_t height = kernel_.threads[1];
     for (int64_t number = set.hull().first; number < set.hull().end(); ++number) {
       if (!members[number]) continue;
-      at[0] = vars.size() == 1 ? number : number % kernel_.threads[1];
-      if (vars.size() > 1) at[1] = number / kernel_.threads[1];
-      const std::optional<int64_t> holds = evaluate_at(test, vars, at);
+      const std::optional<int64_t> holds = by_rows ? evaluate_at(test, {kernel_.thread_vars[1], kernel_.thread_vars[2]},
+                                                                 {number % height, number / height})
+                                                   : evaluate(test, number);
       if (!holds) return std::nullopt;
       members[number] = (*holds != 0) == taken;
     }
@@ -600,10 +604,10 @@ Active Uniformity::narrowed(Active active, const Stmt& branch, bool taken) const
   for (const Expr& part : taken ? conjuncts(condition) : Exprs{condition}) {
     Dependence dependence;
     const Expr formula = gather(part, {key_of(branch), active}, dependence);
-    if (formula && !uses(formula, x)) continue;
-    if (const std::optional<ThreadSet> threads = formula ? where(active.threads, formula, {x}) : std::nullopt) {
+    if (formula && !uses(formula, kernel_.thread_vars[0])) continue;
+    if (const std::optional<ThreadSet> threads = formula ? where(active.threads, formula, false) : std::nullopt) {
       active.threads = *threads;
-    } else if (const auto rows = dependence.has(Dependence::row) ? where(active.rows, part, {y, z}) : std::nullopt) {
+    } else if (const auto rows = dependence.has(Dependence::row) ? where(active.rows, part, true) : std::nullopt) {
       active.rows = *rows;
     } else {
       if (formula) add_formula(formula, active.threads, dependence);

@@ -123,6 +123,7 @@ class Uniformity {
   Expr gather_shuffle(const Expr& call, const Query& query, Dependence& into) const;
   Expr gather_access(const Expr& access, const Query& query, Dependence& into) const;
   void add_formula(const Expr& formula, const ThreadSet& among, Dependence& into) const;
+  std::optional<int64_t> evaluate(const Expr& formula, int64_t thread) const;
   Value value_of(const Expr& expr, const Query& query) const;
   Dependence by_groups(const Dependence& value, int64_t lanes) const;
   Dependence per_thread(bool is_evident) const;
@@ -137,6 +138,8 @@ class Uniformity {
   std::unordered_map<Expr, Value> names_;
   std::unordered_map<Buffer, Dependence> contents_, pointers_;
   std::unordered_map<const void*, std::vector<std::pair<Expr, Value>>> loads_;  // of tracked buffers, by statement
+  // The values of formulas, by `identity` and then by thread, as far as they have been needed.
+  mutable std::unordered_map<uint64_t, std::pair<Expr, std::vector<std::optional<int64_t>>>> evaluated_;
 };
 
 // Parents first, with the threads that may reach each statement. `visit` says whether to go inside.

@@ -203,6 +203,19 @@ class ScalarStores {
     if (!is_collective && value.changes.any() && written_apart_.has(access->buffer)) differing_.add(access->buffer);
   }
 
+  // Whether threads store different values for a reason other than a fragment that may yet get a single copy.
+  bool is_own_value(const Stmt& stmt, const Active& active) const {
+    bool found = false;
+    for_each_operand(stmt, [&](const Expr& operand) {
+      const Expr rest = rewrite(operand, [&](const Expr& part) {
+        const bool is_open = part->buffer && part->buffer->scope == Scope::fragment && !own_values_.has(part->buffer);
+        return is_open ? make_op(Op::make_vector, part->type, part->args) : part;
+      });
+      found |= uniformity_.of(rest, stmt, active).differs(active.threads);
+    });
+    return found;
+  }
+
   void note_store(const Stmt& stmt, const Expr& access, const Active& active, const Exprs& conditions) {
     const ThreadSet& threads = active.threads;
     Dependence place;
@@ -218,7 +231,7 @@ class ScalarStores {
       overlap = overlaps.between(*write, *write);
     }
     const bool differs = uniformity_.of_operands(stmt, active).differs(threads);
-    if (differs && !is_guarded && overlap >= Overlap::conditional) own_values_.add(access->buffer);
+    if (!is_guarded && overlap >= Overlap::conditional && is_own_value(stmt, active)) own_values_.add(access->buffer);
     if (overlap != Overlap::disjoint && (differs || is_guarded)) differing_.add(access->buffer);
     if (threads != uniformity_.everyone().threads) written_apart_.add(access->buffer);
     const bool is_partial = active.guard.evidently_differs(threads) || place.evidently_differs(threads);
@@ -243,15 +256,23 @@ Function resolve_fragments(const Function& fn, PassContext& context) {
       kernel.body = std::move(body);
       uniformity = Uniformity(kernel, Uniformity::Collectives::unchecked);
     }
-    const ScalarStores stores(kernel, uniformity, known);
     const BufferSet pointed_at = effects_of(kernel.body).escapes;
-    for (const Buffer& fragment : fragments_in(kernel.body)) {
-      if (!pointed_at.has(fragment) && stores.needs_one_copy(fragment)) {
+    // What is computed from a fragment that has moved no longer differs between threads.
+    for (bool has_moved = true; has_moved;) {
+      const ScalarStores stores(kernel, uniformity, known);
+      const std::vector<Buffer> fragments = fragments_in(kernel.body);
+      has_moved = false;
+      for (const Buffer& fragment : fragments) {
+        if (pointed_at.has(fragment) || !stores.needs_one_copy(fragment)) continue;
         context.declined(fragment->span, "layout",
                          format("{} lives in shared memory: some threads store to it for the others", fragment->name));
         kernel.body = with_fragment_in(kernel.body, fragment, Scope::shared);
-      } else if (stores.differs_by_thread(fragment)) {
-        kernel.body = replace_allocations(kernel.body, {{fragment, fragment}}, {{"per_thread", 1}});
+        has_moved = true;
+      }
+      if (has_moved) uniformity = Uniformity(kernel, Uniformity::Collectives::unchecked);
+      for (const Buffer& fragment : fragments) {
+        if (!has_moved && stores.differs_by_thread(fragment))
+          kernel.body = replace_allocations(kernel.body, {{fragment, fragment}}, {{"per_thread", 1}});
       }
     }
     return kernel;

@@ -13,10 +13,18 @@ Function find_private_loops(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& outside) {
     std::optional<Uniformity> uniformity;
     const auto is_shared = [](const Buffer& buffer) { return buffer->scope == Scope::shared; };
+    Exprs in_collectives;  // the variables of loops that get no barriers anyway
+    walk(kernel.body, [&](const Stmt& outer) {
+      if (!is_collective(outer)) return;
+      walk({outer}, [&](const Stmt& stmt) {
+        if (const auto* loop = stmt.as<For>()) in_collectives.push_back(loop->var);
+      });
+    });
     Kernel result = kernel;
     result.body = rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
       if (stmt.as<For>() == nullptr || has_collective({stmt})) return Block{stmt};
       For loop = *stmt.as<For>();
+      if (std::ranges::count(in_collectives, loop.var) != 0) return Block{stmt};
       const Effects effects = effects_of(stmt);
       const bool is_vector = loop.kind == LoopKind::vectorized;
       const auto exchange = [&] {

@@ -36,12 +36,27 @@ def by_one_warp(f, tx, X, n):
 
 
 @T.macro
+def before_an_update_by_all(f, tx, X, n):
+    if tx == 63:
+        f[5] = 60
+    f[5] += n
+
+
+@T.macro
 def by_each_thread(f, tx, X, n):
     f[63 - tx] += T.if_then_else(tx == 58, 94, 0)
 
 
 @pytest.mark.parametrize(
-    "store", [by_thread_zero, by_a_chosen_thread, by_the_thread_that_finds_it, by_one_warp, by_each_thread]
+    "store",
+    [
+        by_thread_zero,
+        by_a_chosen_thread,
+        by_the_thread_that_finds_it,
+        by_one_warp,
+        before_an_update_by_all,
+        by_each_thread,
+    ],
 )
 def test_a_store_by_some_threads_reaches_the_tile(on, store):
     @T.prim_func
