@@ -6,6 +6,7 @@
 //         total[r] += X[row(r)]              if row(r) < n: total[r] += x[r]
 #include <algorithm>
 
+#include "analysis/threads.h"
 #include "ir/rounding.h"
 #include "passes/gpu/addressing.h"
 #include "passes/gpu/passes.h"
@@ -16,6 +17,7 @@ namespace {
 
 // What a thread may hold for this. A kernel that has registers to spare, and none in use by the loop, may hold more.
 constexpr int64_t usual_bytes = 128, spare_bytes = 512;
+constexpr int64_t few_registers = 64;
 constexpr int64_t widest_vector = 16;  // in elements; a chunk holds whole ones
 
 class Batcher {
@@ -68,7 +70,10 @@ class Batcher {
       args[i] =
           take_loads(args[i], is_lazy && i > 0 ? logical_and(path, is_negated ? logical_not(first) : first) : path);
     }
-    return with_args(expr, std::move(args));
+    // A load that was not made has left a zero already.
+    const bool is_taken =
+        expr->op == Op::select && expr->args[1]->op == Op::load && args[1]->buffer != expr->args[1]->buffer;
+    return is_taken && is_zero(args[2]) ? args[1] : with_args(expr, std::move(args));
   }
 
   Expr take(const Expr& load, const Expr& path) {
@@ -139,21 +144,37 @@ std::optional<Block> batch(Span span, const For& loop, const Addresses& addresse
   return Block{make_unrolled(span, "chunk", chunks, each, loop.attrs.with({"factor", 1}))};
 }
 
+// The roles that the user has left too few registers to hold a batch.
+std::vector<ThreadRange> threads_with_few_registers(const Kernel& kernel, const Analyzer& outside) {
+  std::vector<ThreadRange> roles;
+  if (!has_op(kernel.body, Op::set_max_registers)) return roles;
+  walk_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
+    const Expr limit = call_of(stmt, Op::set_max_registers);
+    if (limit && as_int(limit->args[0]).value_or(0) <= few_registers) roles.push_back(threads_at(kernel, known));
+    return !is_collective(stmt);
+  });
+  return roles;
+}
+
 }  // namespace
 
 Function batch_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
   const Addresses addresses(fn);
-  return rewrite_kernels(fn, [&](Kernel kernel) {
+  return rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& outside) {
     const bool has_spare_registers = kernel.attrs.integer("min_blocks") == 1 && !kernel.attrs.flag("producer") &&
                                      kernel.threads[0] * kernel.threads[1] * kernel.threads[2] <= 256;
-    kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
-      const auto* loop = stmt.as<For>();
-      if (loop == nullptr || loop->kind != LoopKind::vectorized || as_int(loop->extent).value_or(0) < 2)
-        return std::nullopt;
-      if (!loop->attrs.flag("collective") || loop->attrs.flag("async")) return std::nullopt;
-      return batch(stmt.span(), *loop, addresses, has_spare_registers);
-    });
+    const std::vector<ThreadRange> lean = threads_with_few_registers(kernel, outside);
+    kernel.body =
+        rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
+          const auto* loop = stmt.as<For>();
+          if (loop == nullptr || loop->kind != LoopKind::vectorized || as_int(loop->extent).value_or(0) < 2)
+            return std::nullopt;
+          if (!loop->attrs.flag("collective") || loop->attrs.flag("async")) return std::nullopt;
+          if (std::ranges::any_of(lean, [&](ThreadRange role) { return role.overlaps(threads_at(kernel, known)); }))
+            return std::nullopt;
+          return batch(stmt.span(), *loop, addresses, has_spare_registers);
+        });
     return kernel;
   });
 }

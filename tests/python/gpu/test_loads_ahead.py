@@ -165,3 +165,22 @@ def test_other_names_of_a_tile_and_a_tensor(on_gpu, rng):
 
     x = small(rng, 3, 256, dtype="float32")
     assert_array_equal(on_gpu.run(on_gpu.compile(main, out_idx=1), x), (x * 2 + x[:, ::-1]).sum(0))
+
+
+@pytest.mark.parametrize("registers", [32, 120])
+def test_a_role_with_few_registers_holds_no_batch_of_loads(registers):
+    @T.prim_func
+    def main(X: T.Tensor((64, 128), "float16"), Y: T.Tensor((64, 128), "float16"), rows: T.int32):
+        with T.Kernel(1, threads=384):
+            x, full = T.alloc_shared((64, 128), "float16"), T.alloc_barrier(128)
+            if T.get_thread_binding() < 128:
+                T.dec_max_nreg(registers)
+                for i, j in T.Parallel(64, 128):
+                    if i < rows:
+                        x[i, j] = X[i, j]
+                T.mbarrier_arrive(full)
+            else:
+                T.mbarrier_wait_parity(full, 0)
+                T.copy(x, Y)
+
+    assert ("X_batch" in kernel_body(main)) == (registers > 32)
