@@ -4,6 +4,7 @@
 
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/passes.h"
+#include "ir/rounding.h"
 #include "ir/visit.h"
 #include "passes/gpu/block_order.h"
 #include "passes/gpu/registers.h"
@@ -62,9 +63,23 @@ Kernel with_persistent_blocks(const Kernel& original) {
   return kernel;
 }
 
+int64_t blocks_by_memory(const Kernel& kernel, const PassContext& context) {
+  return context.target.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
+}
+
+// How many blocks each multiprocessor must hold for a small grid to run in one wave. It is 1 where registers set no
+// limit to that, or where the kernel would have to spill for it.
+int64_t blocks_of_one_wave(const Kernel& kernel, const PassContext& context) {
+  constexpr int64_t margin = 32, most_blocks = 16;
+  const int64_t blocks = ceil_div(product(*as_ints({kernel.grid.begin(), kernel.grid.end()})), multiprocessors);
+  if (blocks < 2 || blocks > std::min(most_blocks, blocks_by_memory(kernel, context))) return 1;
+  const int64_t registers = entry_registers(kernel, blocks);
+  return registers < most_registers && registers >= estimate_registers(kernel) + margin ? blocks : 1;
+}
+
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
 // loads in each thread, is better served by spending them on loads in flight.
-Kernel with_spare_registers(Kernel kernel) {
+Kernel with_spare_registers(Kernel kernel, const PassContext& context) {
   const bool streams = any_stmt(kernel.body, [](const Stmt& stmt) {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || as_int(loop->extent).value_or(8) < 8 || has_collective({stmt})) return false;
@@ -74,13 +89,10 @@ Kernel with_spare_registers(Kernel kernel) {
   // The blocks of a cooperative launch must all be resident, which is certain only with one on each multiprocessor.
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
   const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= multiprocessors);
-  if ((leaves_gpu_half_empty(kernel) || streams) && !kernel.attrs.has("min_blocks") && may_grow)
-    kernel.attrs.set({"min_blocks", 1});
+  const bool is_small = leaves_gpu_half_empty(kernel);
+  if ((is_small || streams) && !kernel.attrs.has("min_blocks") && may_grow)
+    kernel.attrs.set({"min_blocks", is_small ? blocks_of_one_wave(kernel, context) : 1});
   return kernel;
-}
-
-int64_t blocks_by_memory(const Kernel& kernel, const PassContext& context) {
-  return context.target.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
 }
 
 Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
@@ -144,7 +156,7 @@ Function plan_occupancy(const Function& fn, PassContext& context) {
     const auto* kernel = stmt.as<Kernel>();
     if (kernel == nullptr) return std::nullopt;
     return Block{make_stmt(stmt.span(), kernel->attrs.flag("producer") ? plan(stmt.span(), *kernel, context)
-                                                                       : with_spare_registers(*kernel))};
+                                                                       : with_spare_registers(*kernel, context))};
   });
 }
 
