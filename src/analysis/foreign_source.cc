@@ -218,7 +218,7 @@ class Checker {
 
   bool is_allowed(size_t i) const {
     const std::string& name = tokens_[i];
-    if (is_in(loops, name)) return allows_while_;
+    if (is_in(loops, name) || (name == "for" && at(i + 2) == ";")) return allows_while_;
     // A static variable would be shared between threads.
     if (name == "static")
       return i == 0 || is_in(" const constexpr __device__ inline __forceinline__ TL_DEVICE ", at(i + 1)) ||

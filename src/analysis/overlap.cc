@@ -229,11 +229,12 @@ Overlap Overlaps::enumerate(Side a, Side b, int64_t group) const {
   for (size_t axis = 0; axis < a.indices.size(); ++axis) {
     Index &first = a.indices[axis], &second = b.indices[axis];
     int64_t modulus = std::gcd(first.modulus, second.modulus);
-    for (const auto& [term, sign] : first.common) {
-      const auto twin = std::ranges::find_if(
-          second.common, [&](const auto& other) { return other.second == sign && same(other.first, term); });
+    for (const auto& term : first.common) {
+      const auto twin = std::ranges::find_if(second.common, [&](const auto& other) {
+        return other.second == term.second && same(other.first, term.first);
+      });
       if (twin == second.common.end()) {
-        modulus = std::gcd(modulus, known_.divisor(term));
+        modulus = std::gcd(modulus, known_.divisor(term.first));
       } else {
         second.common.erase(twin);
       }
@@ -272,8 +273,9 @@ Overlap Overlaps::enumerate(Side a, Side b, int64_t group) const {
   Touches first = touches_of(a);
   std::ranges::sort(first);
   const bool meet = std::ranges::any_of(touches_of(b), [&](const auto& touch) {
-    const auto others = std::ranges::equal_range(first, touch.first, {}, &Touches::value_type::first);
-    return !others.empty() && (others.front().second != touch.second || others.back().second != touch.second);
+    const auto [begin, end] = std::equal_range(first.begin(), first.end(), touch,
+                                               [](const auto& x, const auto& y) { return x.first < y.first; });
+    return begin != end && (begin->second != touch.second || end[-1].second != touch.second);
   });
   if (!is_evaluated) return Overlap::unknown;
   if (!meet) return Overlap::disjoint;
@@ -308,7 +310,7 @@ bool Overlaps::is_proved_apart(const AccessSite& a, const AccessSite& b) const {
              (at[axis]->type == dtype::i32 || at[axis]->type == dtype::i64);
     };
     if (!is_plain(first, first_widths) || !is_plain(second, second_widths)) continue;
-    const Expr x = first[axis], y = of_other(second[axis]);
+    const Expr &x = first[axis], y = of_other(second[axis]);
     if (known.proves(less(x, y)) || known.proves(less(y, x)) || known.proves(not_equal(x, y))) return true;
     known.assume(equal(x, y));
   }

@@ -107,7 +107,7 @@ class Inserter {
           .hint("move the barrier out of the branches");
     }
     Touches pending;
-    const Block body = visit(kernel_.body, {{0, kernel_.threads[0]}, uniformity_.everyone().rows}, pending);
+    Block body = visit(kernel_.body, {{0, kernel_.threads[0]}, uniformity_.everyone().rows}, pending);
     if (named_.empty() || unknown_ids_.empty()) return body;
     return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
       if (std::ranges::count(unknown_ids_, stmt) == 0) return std::nullopt;

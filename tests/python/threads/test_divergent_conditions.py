@@ -158,6 +158,19 @@ def test_an_exchange_is_found_on_any_trip(on, partner):
     assert_array_equal(on.run(on.compile(main, out_idx=2), trips, 3), expected)
 
 
+def test_an_exchange_under_a_late_condition(on):
+    @T.prim_func
+    def main(Trips: ints(64), Out: ints(64)):
+        with T.Kernel(1, threads=64):
+            t, tile = T.get_thread_binding(), T.alloc_shared(64, "int32")
+            for k in T.serial(Trips[t]):
+                tile[t] = k + t
+                if k >= 66:
+                    Out[t] = tile[63 - t]
+
+    assert_array_equal(on.run(on.compile(main, out_idx=1), np.full(64, 68, "int32")), 67 + 63 - np.arange(64))
+
+
 def test_an_exchange_through_a_variable_index_before_a_return(on):
     @T.prim_func
     def main(Trips: ints(64), Out: ints(64)):

@@ -34,11 +34,12 @@ def function(body, before=""):
 
 
 OPAQUE = {
-    "volatile": function("for (; *(volatile int*)p == 0;) {}"),
+    "volatile": function("for (int i = 0; *(volatile int*)p == 0; ++i) {}"),
     "plain wait": function("while (*p == 0) {}"),
+    "wait in a for": function("for (;;) if (*p) break;"),
     "through a helper": function("g(p);", "__device__ int g(const int* p) { return __ldcv(p); }"),
-    "through a macro": function("for (; *(V int*)p == 0;) {}", "#define V vola\\\ntile"),
-    "through a type": function("for (; *(word*)p == 0;) {}", "typedef volatile int word;"),
+    "through a macro": function("for (int i = 0; *(V int*)p == 0; ++i) {}", "#define V vola\\\ntile"),
+    "through a type": function("for (int i = 0; *(word*)p == 0; ++i) {}", "typedef volatile int word;"),
     "through a constructor": function("S s;", "struct S { __device__ S() { __nanosleep(9); } };"),
     "through an operator": function("half a; a % a;", "__device__ int operator%(half a, half b) { __threadfence(); }"),
     "through a pointer": function("auto g = __threadfence; g();"),
@@ -49,7 +50,7 @@ OPAQUE = {
     "special register": function('int v; asm("mov.u32 %0, %%nctaid.x;" : "=r"(v));'),
     "assembly in a macro": function("asm volatile(WAIT);", '#define WAIT "griddepcontrol.wait;"'),
     "block index": function("int v = 2 * blockIdx.x;"),
-    "device variable": function("for (; flag == 0;) {}", "__device__ int flag = 0;"),
+    "device variable": function("for (int i = 0; flag == 0; ++i) {}", "__device__ int flag = 0;"),
     "static variable": function("static int calls = 0; ++calls;"),
     "only declared": "__device__ void f(const int* p);",
     "in a header": function("", "#include <my_own.h>"),
