@@ -7,9 +7,9 @@
 //       g(Y[k])                          now = next; y = Y[k]; next = X[k + 1]
 //                                        f(now); barriers; g(y)
 //
-// What does not fit in registers, and what goes to shared memory, is prefetched into L2 for the next trip. So is
-// what the kernel loads only after such a loop, or after a wait for its copies.
+// In a small grid, what does not fit in registers or goes to shared memory is prefetched into L2 for the next trip.
 #include <algorithm>
+#include <unordered_set>
 
 #include "analysis/signals.h"
 #include "analysis/threads.h"
@@ -41,8 +41,12 @@ Block prefetch(const ForeseenLoad& load) {
 
 class LoopPlanner {
  public:
-  LoopPlanner(const Stmt& stmt, int64_t registers, PassContext& context)
-      : span_(stmt.span()), loop_(*stmt.as<For>()), context_(context), registers_(registers) {
+  LoopPlanner(const Stmt& stmt, const Kernel& kernel, int64_t registers, PassContext& context)
+      : span_(stmt.span()), loop_(*stmt.as<For>()), kernel_(kernel), context_(context), registers_(registers) {
+    for (const Stmt& outer : kernel.body) {
+      const auto* let = outer.as<Let>();
+      if (let != nullptr && is_stable(let->value)) names_[let->var] = substitute(let->value, names_);
+    }
     int64_t barriers = 0;
     for (; first_late_ < loop_.body.size() && barriers < barriers_in_latency; ++first_late_)
       walk({loop_.body[first_late_]}, [&](const Stmt& part) { barriers += call_of(part, Op::sync_threads) ? 1 : 0; });
@@ -75,13 +79,34 @@ class LoopPlanner {
       registers_ -= needed;
       return hold(load);
     }
-    if (load.count() <= prefetches_left_) {
+    if (load.count() <= prefetches_left_ && is_worth_prefetching(load)) {
       prefetches_left_ -= load.count();
       context_.chose(load.span, "pipeline",
                      format("the next trip's part of {} is prefetched", load.access->buffer->name));
       append(prefetches_, prefetch(load));
     }
     return {};
+  }
+
+  // Prefetches pass by L1, so those of many blocks queue up at a line that they share. In a grid that fills the GPU
+  // they only add to the traffic.
+  bool is_worth_prefetching(const ForeseenLoad& load) const {
+    const std::optional<Ints> grid = as_ints({kernel_.grid.begin(), kernel_.grid.end()});
+    if (!grid || product(*grid) > multiprocessors) return false;
+    if (load.access->op == Op::load && load.count() > 2) return false;
+    const Exprs blocks(kernel_.block_vars.begin(), kernel_.block_vars.end());
+    const Expr offset = substitute(element_offset(load.access->buffer, first_element(load.access)), names_);
+    const Expr by_block = rewrite(offset, [&](const Expr& part) {
+      const bool is_other = part->op == Op::load || (part->op == Op::var && std::ranges::count(blocks, part) == 0);
+      return is_other && part->type.is_integer() ? make_int(1, part->type) : part;
+    });
+    std::unordered_set<int64_t> starts;
+    for (int64_t block = 0; block < product(*grid); ++block) {
+      const int64_t x = (*grid)[0], y = (*grid)[1];
+      const std::optional<int64_t> start = evaluate_at(by_block, blocks, {block % x, block / x % y, block / x / y});
+      if (!start || !starts.insert(*start).second) return false;
+    }
+    return true;
   }
 
   // Wide values are held as whole words: taking one apart would wait for it.
@@ -125,54 +150,29 @@ class LoopPlanner {
 
   Span span_;
   const For& loop_;
+  const Kernel& kernel_;
   PassContext& context_;
   int64_t registers_, prefetches_left_ = most_prefetches;
   size_t first_late_ = 0;  // of the statements that a load from the top of the trip reaches in time
+  Substitution names_;     // such as those of the block's place in a reordered grid
   Block storage_, handover_, top_, ahead_, prefetches_;
 };
 
-// ptxas cannot start a load before a wait for copies, or before a loop that it keeps rolled.
-bool holds_loads_back(const Stmt& stmt) {
-  return any_stmt({stmt}, [](const Stmt& part) {
-    const auto* loop = part.as<For>();
-    return call_of(part, Op::cp_async_wait) ||
-           (loop != nullptr && loop->kind != LoopKind::unrolled && has_op(loop->body, Op::sync_threads));
-  });
-}
-
-Block with_late_loads_prefetched(const Block& body, IsFixed is_fixed, PassContext& context) {
-  const auto wait = static_cast<size_t>(std::ranges::find_if(body, holds_loads_back) - body.begin());
-  if (wait == body.size()) return body;
-  Block prefetches;
-  int64_t left = most_prefetches / 2;
-  rewrite_foreseen_loads(body, is_fixed, [&](const ForeseenLoad& load) {
-    if (load.position > wait && load.count() <= left) {
-      left -= load.count();
-      context.chose(load.span, "pipeline", format("{} is prefetched before the first wait", load.access->buffer->name));
-      append(prefetches, prefetch(load));
-    }
-    return Expr();
-  });
-  // Where the threads are about to wait anyway, so that no load that they need sooner is held up.
-  Block result = body;
-  result.insert(result.begin() + static_cast<int>(wait), prefetches.begin(), prefetches.end());
-  return result;
-}
-
-bool loads_between_barriers(const Stmt& stmt) {
+constexpr auto loads_between_barriers = [](const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
   return loop != nullptr && loop->kind != LoopKind::unrolled && has_op(loop->body, Op::sync_threads) &&
          std::ranges::any_of(effects_of(stmt).reads,
                              [](const Buffer& buffer) { return buffer->scope == Scope::global; });
-}
+};
 
 // How many more registers a thread may take without costing the multiprocessor a block; nothing if there are so many
 // warps on it that they hide each other's waits.
 std::optional<int64_t> spare_registers(const Kernel& kernel, const PassContext& context) {
   const int64_t threads = product({kernel.threads.begin(), kernel.threads.end()});
   const int64_t needed = estimate_registers(kernel) + reserve;
-  int64_t blocks = std::min(context.target.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse)),
-                            register_file / (threads * needed));
+  int64_t blocks = context.target.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
+  // One who schedules the copies has also chosen how many blocks are resident, so the estimate may not lower that.
+  if (!kernel.attrs.flag("hand_scheduled")) blocks = std::min(blocks, register_file / (threads * needed));
   if (const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()}))
     blocks = std::min(blocks, ceil_div(product(*grid), multiprocessors));
   blocks = std::max({blocks, kernel.attrs.integer("min_blocks"), int64_t{1}});
@@ -186,7 +186,7 @@ Function load_ahead(const Function& fn, PassContext& context) {
   if (!context.options.prefetch) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](Kernel kernel) {
-    if (!has_op(kernel.body, Op::sync_threads) || kernel.attrs.flag("producer") || is_role_work(kernel.body) ||
+    if (!any_stmt(kernel.body, loads_between_barriers) || kernel.attrs.flag("producer") || is_role_work(kernel.body) ||
         has_op(kernel.body, Op::set_max_registers))
       return kernel;
     const std::optional<int64_t> registers = spare_registers(kernel, context);
@@ -195,18 +195,17 @@ Function load_ahead(const Function& fn, PassContext& context) {
     const auto is_fixed = [&](const Buffer& tensor) {
       return !addresses.is_raw(tensor) && !addresses.may_change(tensor, kernel_effects);
     };
-    kernel.body = rewrite(
-        with_late_loads_prefetched(kernel.body, is_fixed, context), [&](const Stmt& stmt) -> std::optional<Block> {
-          if (!loads_between_barriers(stmt)) return std::nullopt;
-          const For& loop = *stmt.as<For>();
-          const Effects effects = effects_of(loop.body);
-          const bool takes_messages = awaits_flag(loop.body) || has_op(loop.body, Op::sync_grid) ||
-                                      has_op(loop.body, Op::pdl_sync) || has_op(loop.body, Op::cluster_wait);
-          if (!is_stable(loop.extent) || effects.jumps || effects.opaque || takes_messages ||
-              any_stmt(loop.body, loads_between_barriers))
-            return std::nullopt;
-          return LoopPlanner(stmt, *registers, context).run(is_fixed);
-        });
+    kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+      if (!loads_between_barriers(stmt)) return std::nullopt;
+      const For& loop = *stmt.as<For>();
+      const Effects effects = effects_of(loop.body);
+      const bool takes_messages = awaits_flag(loop.body) || has_op(loop.body, Op::sync_grid) ||
+                                  has_op(loop.body, Op::pdl_sync) || has_op(loop.body, Op::cluster_wait);
+      if (!is_stable(loop.extent) || effects.jumps || effects.opaque || takes_messages ||
+          any_stmt(loop.body, loads_between_barriers))
+        return std::nullopt;
+      return LoopPlanner(stmt, kernel, *registers, context).run(is_fixed);
+    });
     return kernel;
   });
 }

@@ -65,7 +65,7 @@ class Preparer {
                      room_for_two_fragments(kernel.body)) {}
 
   Block prepare(const Block& written, const Analyzer& known, int64_t stages) {
-    const Block body =
+    Block body =
         without_unread_loads(rewrite(written, [&](const Stmt& stmt) { return as_pieces(stmt, known); }), escaped_);
     if (stages < 2) return body;
     const Effects effects = effects_of(body);

@@ -116,7 +116,7 @@ class Finder {
       return with_args(expr, args);
     }
     if (expr->op == Op::load && expr->type == expr->buffer->type) {
-      if (const Expr value = take(expr, expr->type.bytes(), place)) return value;
+      if (Expr value = take(expr, expr->type.bytes(), place)) return value;
     }
     const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
     args.clear();

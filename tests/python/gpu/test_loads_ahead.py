@@ -186,23 +186,17 @@ def test_a_role_with_few_registers_holds_no_batch_of_loads(registers):
     assert ("X_batch" in kernel_body(main)) == (registers > 32)
 
 
-@pytest.mark.parametrize("leaves_early", [False, True])
-def test_what_follows_the_loop_is_prefetched_before_it(on_gpu, rng, leaves_early):
+@pytest.mark.parametrize(("blocks", "is_own", "prefetches"), [(64, True, True), (64, False, False), (512, True, False)])
+def test_only_a_small_grid_prefetches_and_only_what_blocks_do_not_share(blocks, is_own, prefetches):
     @T.prim_func
-    def main(X: T.Tensor((3, 256), "float32"), Bias: T.Tensor((2, 256), "float32"), S: T.Tensor((2, 256), "float32")):
-        with T.Kernel(3 if leaves_early else 2, threads=64) as block:
+    def main(X: T.Tensor((blocks, 8, 256), "float32"), S: T.Tensor((blocks, 256), "float32")):
+        with T.Kernel(blocks, threads=64) as block:
             x, total = T.alloc_shared((256,), "float32"), T.alloc_fragment((256,), "float32")
             T.clear(total)
-            for step in T.Pipelined(3, num_stages=2):
-                T.copy(X[step, :], x)
+            for step in T.Pipelined(8, num_stages=0):
+                T.copy(X[block if is_own else 0, step, :], x)
                 for j in T.Parallel(256):
                     total[j] += x[255 - j]
-            if block >= 2:
-                T.thread_return()
-            for j in T.Parallel(256):
-                S[block, j] = total[j] + Bias[block, j]
+            T.copy(total, S[block, :])
 
-    x, bias = small(rng, 3, 256, dtype="float32"), small(rng, 2, 256, dtype="float32")
-    assert_array_equal(on_gpu.run(on_gpu.compile(main, out_idx=2), x, bias), x.sum(0)[::-1] + bias)
-    body = kernel_body(main)
-    assert body.index("tw_prefetch_l2(&Bias") < body.index("tw_cp_async_wait")
+    assert ("tw_prefetch_l2" in kernel_body(main)) == prefetches
