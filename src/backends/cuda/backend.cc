@@ -49,6 +49,7 @@ constexpr Pass passes[] = {
 
     // The schedule.
     {"StageStores", stage_stores},
+    {"WidenAdditions", widen_additions},
     {"LowerExplicitAsync", lower_explicit_async},
     {"OrderBlocks", gpu::order_blocks},
     {"PlanRings", plan_rings},

@@ -26,6 +26,9 @@ Function lower_explicit_async(const Function& fn, PassContext& context);
 // Needs: layouts. Leaves: accumulators stored through small per-warp tiles and TMA, and shared tiles by TMA.
 Function stage_stores(const Function& fn, PassContext& context);
 
+// Needs: layouts. Leaves: the additions of accumulators that TMA did not take as atomics of four floats.
+Function widen_additions(const Function& fn, PassContext& context);
+
 // Leaves: in kernels that can have a producer, TMA loads as ring_fill, each followed by its ring_release.
 Function plan_rings(const Function& fn, PassContext& context);
 

@@ -7,6 +7,7 @@
 
 #include "analysis/liveness.h"
 #include "analysis/trips.h"
+#include "backends/cuda/accumulators.h"
 #include "backends/cuda/gemm.h"
 #include "backends/cuda/passes.h"
 #include "backends/cuda/store_order.h"
@@ -19,29 +20,7 @@ namespace {
 
 using namespace gpu;
 
-constexpr int64_t warp_rows = 16, smallest_bulk_bytes = 2048;
-
-// The warps, if `layout` is an accumulator's with nothing ragged or repeated.
-std::optional<WarpGrid> warps_of(const Fragment& layout) {
-  const int64_t count = layout.threads().count / warp_threads;
-  if (layout.shape.size() != 2 || layout.is_ragged() || !layout.threads().made_of(warp_threads)) return std::nullopt;
-  for (int64_t rows = 1; rows <= count; ++rows) {
-    const WarpGrid warps{rows, count / rows, layout.threads()};
-    if (count % rows == 0 &&
-        nvidia_instruction({dtype::f16, dtype::f16, dtype::f32}).c_tile(layout.shape[0], layout.shape[1], warps) ==
-            layout)
-      return warps;
-  }
-  return std::nullopt;
-}
-
-// An atomic that TMA can do for a whole tile: a relaxed addition of floats whose old value nobody reads.
-bool is_plain_addition(const Expr& call) {
-  if (!call || call->attrs.text("kind") != "add" || !call->type.is_none()) return false;
-  const DType type = call->args[0]->buffer->type;
-  const std::string& order = call->attrs.text("order");
-  return (order.empty() || order == "relaxed") && (type == dtype::f32 || type == dtype::f16 || type == dtype::bf16);
-}
+constexpr int64_t smallest_bulk_bytes = 2048;
 
 // What the last statement of a loop writes, if it is a store or a plain addition.
 struct Write {

@@ -128,3 +128,34 @@ def test_a_store_lands_before_its_role_signals_another(on_hopper, rng, second, a
     top = {"copy": x[32:48], "fill": x[:16] * 0, "read": x[16:32]}[second]
     assert_array_equal(on_hopper.run(kernel, x), np.concatenate([top, x[16:32]]))
     assert kernel.get_kernel_source().split("__global__")[1].count("tw_tma_store") == 1 + (second == "copy")
+
+
+@pytest.mark.parametrize(
+    ("rows", "threads", "columns", "is_wide"),
+    [(32, 128, 64, True), (128, 128, 52, True), (64, 256, 64, True), (64, 128, 62, False)],
+)
+def test_rows_of_an_accumulator_are_scattered_four_floats_at_a_time(on_gpu, rng, rows, threads, columns, is_wide):
+    @T.prim_func
+    def main(
+        A: T.Tensor((rows, 32), "float16"),
+        B: T.Tensor((32, 64), "float16"),
+        To: T.Tensor((rows,), "int32"),
+        C: T.Tensor((10, columns), "float32"),
+    ):
+        with T.Kernel(2, threads=threads):
+            a, b = T.alloc_shared((rows, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            c = T.alloc_fragment((rows, 64), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, clear_accum=True)
+            for i, j in T.Parallel(rows, 64):
+                row = To[i]
+                if row != 3:
+                    T.atomic_add(C[row, j], c[i, j] * 2 + j)
+
+    a, b, to = small(rng, rows, 32), small(rng, 32, 64), rng.integers(0, 12, rows).astype(np.int32)
+    c, expected = np.zeros((10, columns), np.float32), np.zeros((12, 64), np.float32)
+    on_gpu.run(on_gpu.compile(main), a, b, to, c)
+    np.add.at(expected, to[to != 3], (a.astype("f") @ b * 2 + np.arange(64))[to != 3] * 2)
+    assert_array_equal(c, expected[:10, :columns])
+    assert ("tw_atomic_add_f32x4" in kernel_body(main)) == is_wide
