@@ -94,9 +94,9 @@ Kernel stage_streams(Kernel kernel, PassContext& context) {
   kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
     int64_t bytes = 0;
     for (const Buffer& tile : streamed_tiles(stmt)) bytes += size_bytes(tile);
-    if (bytes == 0) return std::nullopt;
+    if (bytes == 0 || (!context.options.automatic_barriers && stages_of(stmt) == 0)) return std::nullopt;
     For loop = *stmt.as<For>();
-    int64_t depth = std::min(std::clamp(bytes_in_flight / resident / bytes, stages, most_stages),
+    int64_t depth = std::min(std::clamp(bytes_in_flight / resident / bytes, stages + 1, most_stages),
                              as_int(loop.extent).value_or(most_stages));
     while (depth > 1 && context.target.blocks_with_shared(taken + (depth - 1) * bytes) < resident) --depth;
     if (depth <= std::max<int64_t>(stages_of(stmt), 1)) return std::nullopt;
@@ -112,11 +112,12 @@ Kernel stage_streams(Kernel kernel, PassContext& context) {
 }  // namespace
 
 Function choose_stages(const Function& fn, PassContext& context) {
-  if (!context.options.async_copy || !context.options.automatic_barriers) return fn;
+  if (!context.options.async_copy) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& outside) {
     if (has_op(kernel.body, Op::cp_async_commit)) return kernel;
-    return stage_streams(stage_products(kernel, outside, addresses, context), context);
+    const bool may_add_tiles = context.options.automatic_barriers;
+    return stage_streams(may_add_tiles ? stage_products(kernel, outside, addresses, context) : kernel, context);
   });
 }
 
