@@ -64,9 +64,10 @@ constexpr Pass passes[] = {
     {"Distribute", gpu::distribute},
     {"GuardAccesses", guard_accesses},
     {"ApplyLayouts", apply_layouts},
-    {"Simplify", simplify},  // the next four match on canonical indices
+    {"Simplify", simplify},  // the next five match on canonical indices
     {"FindPrivateLoops", gpu::find_private_loops},
     {"UseMatrixMoves", use_matrix_moves},
+    {"UnmaskLoads", gpu::unmask_loads},
     {"BatchLoads", gpu::batch_loads},
     {"Vectorize", gpu::vectorize},
 

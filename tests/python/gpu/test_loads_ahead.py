@@ -200,3 +200,24 @@ def test_only_a_small_grid_prefetches_and_only_what_blocks_do_not_share(blocks, 
             T.copy(total, S[block, :])
 
     assert ("tw_prefetch_l2" in kernel_body(main)) == prefetches
+
+
+@pytest.mark.parametrize("mask", ["fixed", "keeps it in bounds"])
+def test_a_fixed_mask_does_not_narrow_a_load(on_gpu, rng, mask):
+    width = 64 if mask == "fixed" else 32
+
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), X: T.Tensor((64, width), "float32"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                c[i, j] = T.if_then_else(j < i * width // 64, c[i, j] * X[i, j], -1)
+            T.copy(c, C)
+
+    a, x = small(rng, 64, 64), small(rng, 64, width, dtype="float32")
+    i, j = np.indices((64, 64))
+    expected = np.where(j < i * width // 64, a.astype("f") @ a * np.pad(x, ((0, 0), (0, 64 - width))), -1)
+    assert_array_equal(on_gpu.run(on_gpu.compile(main, out_idx=2), a, x), expected)
+    assert kernel_body(main).count("X[") == (1 if mask == "fixed" else 2)
