@@ -101,6 +101,17 @@ bool syncs_after(const Block& block, const Stmt& stmt) {
   return found;
 }
 
+// Plain stores drain under the next tile's products if those last long enough, while a wait for TMA would delay them.
+bool has_long_products(const Block& block) {
+  constexpr int64_t few_trips = 4;
+  return any_stmt(block, [](const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    const auto has_products = [](const Stmt& inner) { return is_loop(inner) && has_op({inner}, Op::gemm); };
+    return loop != nullptr && has_products(stmt) && !any_stmt(loop->body, has_products) &&
+           as_int(loop->extent).value_or(few_trips + 1) > few_trips;
+  });
+}
+
 class Stager {
  public:
   Stager(const Kernel& kernel, Tma& tma, PassContext& context, bool through_panels)
@@ -186,7 +197,7 @@ class Stager {
     search(kernel_.body, outside, {});
     for (const auto& [tensor, copies] : stores) {
       const std::optional<Rivals> rivals = find_rivals(kernel_, outside, tensor, copies);
-      if (!rivals) continue;
+      if (!rivals || (rivals->in_other_roles && has_long_products(kernel_.body))) continue;
       for (const Stmt& copy : copies) ordered_.insert(copy.get());
       for (const Stmt& rival : rivals->statements) rivals_.insert(rival.get());
       tells_other_roles_ |= rivals->in_other_roles;
