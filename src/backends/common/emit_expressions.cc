@@ -6,6 +6,7 @@
 #include "backends/common/c_types.h"
 #include "backends/common/emitter.h"
 #include "ir/visit.h"
+#include "passes/bounds.h"
 #include "support/error.h"
 
 namespace tw {
@@ -39,6 +40,21 @@ constexpr Operator operators[] = {
     {Op::logical_and, "&&", logical, comparison, comparison},
     {Op::logical_or, "||", logical, comparison, comparison},
 };
+
+// Whether a condition is cheap, and defined even where nothing asks for it.
+bool is_harmless(const Expr& condition, const Analyzer& known) {
+  constexpr Op simple[] = {Op::var, Op::constant, Op::eq,          Op::ne,         Op::lt,
+                           Op::le,  Op::isnan,    Op::logical_and, Op::logical_or, Op::logical_not};
+  return !contains(condition, [&](const Expr& part) {
+    if (part->op == Op::load)
+      return part->buffer->scope != Scope::local || !is_int(in_bounds(part->buffer, part->args, known), 1);
+    if (part->type == dtype::i32 && (part->op == Op::add || part->op == Op::sub || part->op == Op::mul)) {
+      const Interval range = known.range(part);
+      return range.low <= INT32_MIN || range.high >= INT32_MAX;
+    }
+    return std::ranges::count(simple, part->op) == 0;
+  });
+}
 
 // C's name for float64; float32 adds an `f`.
 constexpr std::pair<Op, std::string_view> math_functions[] = {
@@ -421,6 +437,17 @@ Code Emitter::portable(const Expr& expr) {
       if (!result.is_bool()) return wrapped(result, {'~' + code(args[0]).at(prefix), prefix});
       [[fallthrough]];
     case Op::logical_not: return {'!' + code(args[0]).at(prefix), prefix};
+    case Op::logical_and:
+    case Op::logical_or: {
+      // A GPU's compiler may make a branch of each short circuit, and then moves no load across it.
+      // It does well on the tests of an index, which compare integers alone.
+      const bool is_logic = contains(expr, [](const Expr& part) {
+        return part->type.is_float() || (part->op == Op::var && part->type.is_bool());
+      });
+      if (!dialect_.is_gpu || in_index_ || !is_logic || !is_harmless(args[1], known_)) return infix(expr);
+      const std::string left = code(args[0]).at(prefix), right = code(args[1]).at(prefix);
+      return converted("bool", {format("{} {} {}", left, expr->op == Op::logical_and ? '&' : '|', right), bitwise});
+    }
     case Op::select: {
       const std::string condition = code(args[0]).at(logical), then = code(args[1]).at(logical);
       return {format("{} ? {} : {}", condition, then, code(args[2]).at(choice)), choice};

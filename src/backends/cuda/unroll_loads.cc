@@ -14,7 +14,8 @@ namespace tw::cuda {
 namespace {
 
 constexpr int64_t factor = 8, most_inner_trips = 32;
-// Code that runs once is fetched from memory as it runs, so a large body gains nothing from more copies.
+// In a small grid, code runs once and is fetched from memory as it runs, so a large body gains nothing from more
+// copies.
 constexpr int64_t most_nodes = 4000, most_factor = 128;
 
 // Whether the loop's body loads from global memory, and stays small when its own loops are unrolled.
@@ -86,7 +87,7 @@ Function unroll_loads(const Function& fn, PassContext& context) {
       kernel.body = unroll_where(kernel.body, [&](const For& loop, int64_t trips) {
         if (trips < 2 || !only_gathers(loop)) return int64_t{0};
         const int64_t most =
-            std::min(most_nodes / std::max<int64_t>(nodes_of(loop.body), 1), is_small ? most_factor : factor);
+            is_small ? std::min(most_nodes / std::max<int64_t>(nodes_of(loop.body), 1), most_factor) : factor;
         if (trips <= most) return trips;
         const auto part = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(most / 2, factor))));
         return trips >= 2 * part ? part : 0;

@@ -10,6 +10,7 @@
 //
 // Where a guard may differ between lanes, the wide access runs if it holds in all of them, and single ones otherwise.
 #include <algorithm>
+#include <bit>
 
 #include "arith/quantify.h"
 #include "ir/visit.h"
@@ -25,7 +26,7 @@ namespace {
 
 // Longer loops that index no registers are unrolled only in part. One that loads from global memory is unrolled
 // further, since only the loads of one unrolled stretch are in flight together.
-constexpr int64_t longest_unrolled = 16, partial_factor = 4, loading_factor = 16;
+constexpr int64_t longest_unrolled = 16, partial_factor = 4, least_loading_factor = 16, most_loading_factor = 64;
 constexpr int64_t most_unrolled_nodes = 1500;
 
 bool in_memory(const Buffer& buffer) { return buffer->scope == Scope::global || buffer->scope == Scope::shared; }
@@ -78,17 +79,20 @@ class Vectorizer {
     });
     result.kind = LoopKind::unrolled;
     if (extent == 0 || (!indexes_registers && extent / lanes_ > longest_unrolled))
-      result.attrs.set({"factor", is_short_load() ? loading_factor : partial_factor});
+      result.attrs.set({"factor", long_loop_factor()});
     return {make_stmt(span_, result)};
   }
 
  private:
-  bool is_short_load() const {
+  int64_t long_loop_factor() const {
     int64_t nodes = 0;
     walk_exprs(loop_.body, [&](const Expr&) { ++nodes; });
     const auto is_global = [](const Buffer& buffer) { return buffer->scope == Scope::global; };
-    return nodes * loading_factor <= most_unrolled_nodes &&
-           std::ranges::any_of(effects_of(loop_.body).reads, is_global);
+    const auto fitting =
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most_unrolled_nodes / std::max<int64_t>(nodes, 1))));
+    if (fitting < least_loading_factor || std::ranges::none_of(effects_of(loop_.body).reads, is_global))
+      return partial_factor;
+    return as_int(loop_.extent) ? std::min(fitting, most_loading_factor) : least_loading_factor;
   }
 
   bool is_aligned(const Buffer& buffer) const { return addresses_.is_aligned(buffer) || tested_.has(buffer); }
@@ -249,9 +253,11 @@ class Vectorizer {
   }
 
   Stmt move(const Expr& from, const Expr& to, int64_t length) const {
+    const int64_t bytes = length * from->type.bits / 8;
+    Attrs attrs{{"bytes", bytes}};
+    if (bytes == alignment_bytes && tested_.has(to->buffer)) attrs.set({"whole", 1});
     return make_call(span_, Op::move_bytes,
-                     {element_region(from->buffer, from->args), element_region(to->buffer, to->args)},
-                     {{"bytes", length * from->type.bits / 8}});
+                     {element_region(from->buffer, from->args), element_region(to->buffer, to->args)}, attrs);
   }
 
   // Chooses between whole words. A branch that cleared each element would have narrow ones unpacked and packed again.

@@ -86,9 +86,10 @@ def test_a_tensor_from_a_table_of_pointers_is_moved_in_vectors():
             T.async_copy(source, tile)
             T.ptx_wait_group(0)
             T.sync_threads()
-            T.copy(tile, Y[block, :])
+            for i in T.Parallel(1024):
+                source[i] = tile[i] + Y[block, i]
 
-    assert re.search(r"tw_cp_async\w*16", kernel_body(main))
+    assert re.search(r"tw_cp_async\w*16.*tw_store_words", kernel_body(main), re.S)
 
 
 @pytest.mark.parametrize("spelling", ["select", "branch"])
@@ -139,6 +140,23 @@ def test_bytes_move_between_local_arrays_as_words(on_gpu, rng):
     x = small(rng, 64, 8, dtype="int8")
     assert_array_equal(result_of(on_gpu, main, x, like=x), x[::-1])
     assert "lane" not in kernel_body(main)
+
+
+def test_logic_on_values_has_no_short_circuit_unless_it_guards_an_access(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((32, 2), "float32"), Y: T.Tensor((32, 2), "int32")):
+        with T.Kernel(1, threads=32):
+            t, held = T.get_thread_binding(), T.alloc_local((2,), "float32")
+            T.copy(X[t, :], held)
+            Y[t, 0] = T.isnan(held[0]) or (held[0] < held[1] and held[1] < 2)
+            Y[t, 1] = t < 2 and held[t] < 1
+
+    x = small(rng, 32, 2, dtype="float32")
+    x[5, 0] = np.nan
+    y = result_of(on_gpu, main, x, like=np.zeros((32, 2), np.int32))
+    assert_array_equal(y[:, 0], np.isnan(x[:, 0]) | ((x[:, 0] < x[:, 1]) & (x[:, 1] < 2)))
+    assert_array_equal(y[:, 1], [*(x.diagonal() < 1), *[0] * 30])
+    assert [kernel_body(main).count(symbol) for symbol in ("||", "&&")] == [0, 1]
 
 
 def test_a_role_takes_the_lowest_free_barrier():

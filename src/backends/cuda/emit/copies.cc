@@ -31,6 +31,17 @@ Code remote_store(const Expr& expr, Emitter& emitter) {
   return {name + emitter.expand("(tw_address_in(@0, $2), $1)", expr->args)};
 }
 
+// NVRTC splits a vector store into words, and does not always join them again.
+Code whole_store(const Expr& move, Emitter& emitter) {
+  emitter.define_helper("void", "tw_store_words", "void* at, const void* source", [&] {
+    Asm call;
+    const std::string at = call.input("l", "at"), words = call.list("r", "words.v", 4);
+    return format("const {} words = *(const {}*)source;\n  {}", emitter.type(dtype::u32.with_lanes(4)),
+                  emitter.type(dtype::u32.with_lanes(4)), call.statement(format("st.v4.b32 [{}], {};", at, words)));
+  });
+  return {emitter.expand("tw_store_words(&1, &0)", move->args)};
+}
+
 Code cp_async(const Expr& expr, Emitter& emitter) {
   const int64_t bytes = expr->attrs.integer("bytes");
   const bool guarded = !is_int(expr->args[2], 1);
@@ -132,6 +143,7 @@ std::string Asm::pure(const std::string& instruction) const {
 std::optional<Code> spell_copy_op(const Expr& expr, Emitter& emitter) {
   switch (expr->op) {
     case Op::cp_async: return cp_async(expr, emitter);
+    case Op::move_bytes: return expr->attrs.flag("whole") ? std::optional(whole_store(expr, emitter)) : std::nullopt;
     case Op::remote_store: return remote_store(expr, emitter);
     case Op::tma_load:
     case Op::tma_store: return tma(expr, emitter);
