@@ -108,6 +108,7 @@ def in_stages(stages):
 
 
 @pytest.mark.parametrize("stages", [1, 3])
+@pytest.mark.needs_cuda_source
 def test_a_pipeline_brings_its_own_barriers(on_gpu, rng, stages):
     program, x = column_sums(in_stages(stages)), small(rng, 6, 8, 128, dtype="float32")
     assert_array_equal(on_gpu.run(on_gpu.compile(program, out_idx=1, pass_configs=BY_HAND), x)[0], x.sum((0, 1)))
