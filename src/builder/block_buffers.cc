@@ -51,6 +51,31 @@ Block with_own_copies(const Buffer& buffer, const Block& declarations, const Blo
   return result;
 }
 
+// A kernel that only reads the buffer must be hoping for what an earlier one wrote.
+void check_not_handed_over(const Block& body, const Buffer& buffer) {
+  bool is_first = true;
+  walk_host(body, [&](const Stmt& kernel) {
+    if (kernel.as<Kernel>() == nullptr) return;
+    bool is_used = false, is_written = false;
+    walk({kernel}, [&](const Stmt& stmt) {
+      is_used |= uses_storage(stmt, buffer) && !declared_storage(stmt);
+      const auto* store = stmt.as<Store>();
+      is_written |= store != nullptr && storage(store->buffer) == buffer;
+    });
+    walk_exprs({kernel}, [&](const Expr& expr) {
+      for (size_t i = 0; i < expr->args.size(); ++i) {
+        const Expr& arg = expr->args[i];
+        is_written |= arg->op == Op::region && storage(arg->buffer) == buffer && (expr->op != Op::copy || i > 0);
+      }
+    });
+    if (is_used && !is_written && !is_first) {
+      throw UserError(kernel.span(), "this kernel reads {}, which keeps nothing from the kernel before", buffer->name)
+          .hint("pass the values through a tensor, or through T.alloc_global");
+    }
+    is_first &= !is_used;
+  });
+}
+
 Block move_into_kernels(const Block& block, const Buffer& buffer, Block& declarations) {
   Block result;
   for (const Stmt& stmt : block) {
@@ -90,8 +115,10 @@ Block move_block_buffers_into_kernels(const Block& body) {
                       (*buffer)->name)
           .hint("move this statement into the kernel");
     });
+    if (is_used_by_host) continue;
+    check_not_handed_over(body, *buffer);
     Block declarations;
-    if (!is_used_by_host) result = move_into_kernels(result, *buffer, declarations);
+    result = move_into_kernels(result, *buffer, declarations);
   }
   return result;
 }

@@ -7,6 +7,7 @@
 #include "analysis/threads.h"
 #include "ir/visit.h"
 #include "passes/common.h"
+#include "passes/partial_values.h"
 #include "support/error.h"
 
 namespace tw {
@@ -100,7 +101,9 @@ BufferSet ordered_tensors(const Block& block) {
 
 Function mark_tensor_updates(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [&](Kernel kernel) {
-    if (!has_scalar_store(kernel.body) || !(context.target.is_gpu() || tells_threads_apart(kernel))) return kernel;
+    if (!context.target.is_gpu() && !tells_threads_apart(kernel)) return kernel;
+    check_partial_values(kernel);
+    if (!has_scalar_store(kernel.body)) return kernel;
     const BufferSet tensors = stored_by_all(kernel, context.target);
     if (!tensors.empty()) kernel.body = with_loads_marked(kernel.body, tensors);
     return kernel;

@@ -16,7 +16,7 @@ TEST(CheckProgram, RefusesWhatHasNoMeaning) {
                "k.py:7:3: the fill on B stands inside T.Parallel");
   pass.refuses("parallel (i < 4) { if i == 2 { break_loop() } }", "`break` cannot leave");
   pass.refuses("alloc L: local float32[4] parallel (i < 4) { let j = i + 0 L[j] = 0.0 }", "L is private");
-  pass.refuses("alloc S: shared float32[n]", "shape of S");
+  pass.refuses("alloc S: fragment float32[n]", "shape of S");
   pass.refuses("alloc S: shared float32[65536, 65536]", "65536 x 65536");
   pass.refuses("alloc G: global float32[4]", "cannot allocate");
   pass.refuses("parallel (i < 65536, j < 65536) { }", "one block can run at most");

@@ -145,6 +145,18 @@ def test_tiles_declared_above_the_launches(on, rng):
     assert_array_equal(on.run(on.compile(main, out_idx=1), x), [np.roll(x, 16, 1) + x[:, [step]] for step in (0, 1)])
 
 
+def test_a_tile_above_the_launches_carries_nothing_between_them():
+    with pytest.raises(CompileError, match="keeps nothing from the kernel before"):
+
+        @T.prim_func
+        def main(X: Row, Y: Row):
+            S = T.alloc_shared(32, "int32")
+            with T.Kernel(1):
+                T.copy(X, S)
+            with T.Kernel(1):
+                T.copy(S, Y)
+
+
 def test_a_tile_above_the_launch_is_not_the_hosts():
     with pytest.raises(CompileError, match="cannot be used outside T.Kernel"):
 

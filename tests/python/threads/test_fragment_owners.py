@@ -202,6 +202,36 @@ def test_an_iteration_sees_its_own_earlier_stores(on, rng):
     assert_array_equal(on.run(on.compile(main, out_idx=1), x), x.cumsum(1))
 
 
+def summed_in_a_variable(use):
+    @T.prim_func
+    def main(X: ints(64), Out: ints(64)):
+        with T.Kernel(1, threads=32):
+            t, total = T.get_thread_binding(), T.alloc_var("int32")
+            for i in T.Parallel(64):
+                total += X[i]
+            if use == "shuffled":
+                total = T.warp_reduce_sum(total)
+            if use == "by one thread":
+                if t == 0:
+                    Out[0] = total
+            else:
+                for i in T.Parallel(64):
+                    Out[i] = X[i] - total
+
+    return main
+
+
+@pytest.mark.parametrize("use", ["by one thread", "in a loop"])
+def test_one_threads_part_of_a_sum_is_not_taken_for_the_whole(on_gpu, use):
+    with pytest.raises(CompileError, match="seen only its own iterations"):
+        on_gpu.compile(summed_in_a_variable(use))
+
+
+def test_parts_of_a_sum_may_be_combined_by_hand(on_gpu, rng):
+    x = rng.integers(-9, 9, 64, "int32")
+    assert_array_equal(on_gpu.run(on_gpu.compile(summed_in_a_variable("shuffled"), out_idx=1), x), x - x.sum())
+
+
 def test_an_iteration_cannot_read_what_another_has_just_stored(on):
     @T.prim_func
     def main(X: ints(8, 8), Out: ints(8, 8)):
