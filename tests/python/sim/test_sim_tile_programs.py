@@ -100,6 +100,7 @@ def test_shared_memory_that_nothing_wrote():
     def main(B: T.Tensor((64,), "float32")):
         with T.Kernel(1, threads=64):
             counts = T.alloc_shared((64,), "float32")
+            T.clear(counts[:32])
             for i in T.Parallel(64):
                 counts[i] += 1
             T.copy(counts, B)
@@ -153,7 +154,7 @@ def test_imported_source_is_run_and_checked():
 
 def test_the_manuals_walkthrough(tmp_path):
     manual = (Path(__file__).parents[3] / "docs/simulator.md").read_text()
-    script, report = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
+    script, report = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)[:2]
 
     def run(barrier):
         (path := tmp_path / barrier / "race.py").parent.mkdir(exist_ok=True)
