@@ -30,8 +30,14 @@ DEV float exp2_fast(float x) {
   return x;
 }
 // Four neighbouring lanes hold one accumulator row.
-DEV float row_max(float v) { v = fmaxf(v, __shfl_xor_sync(~0u, v, 1)); return fmaxf(v, __shfl_xor_sync(~0u, v, 2)); }
-DEV float row_sum(float v) { v += __shfl_xor_sync(~0u, v, 1); return v + __shfl_xor_sync(~0u, v, 2); }
+DEV float row_max(float v) {
+  v = fmaxf(v, __shfl_xor_sync(~0u, v, 1));
+  return fmaxf(v, __shfl_xor_sync(~0u, v, 2));
+}
+DEV float row_sum(float v) {
+  v += __shfl_xor_sync(~0u, v, 1);
+  return v + __shfl_xor_sync(~0u, v, 2);
+}
 
 // One side's view of a ring of K or V tiles.
 struct Ring {
@@ -57,9 +63,9 @@ struct Work {
 
 extern "C" __global__ void __launch_bounds__(256 + 128 * PRODUCER, 1)
 #if CLUSTER > 1
-__cluster_dims__(CLUSTER, 1, 1)
+    __cluster_dims__(CLUSTER, 1, 1)
 #endif
-attention(MAP map_q, MAP map_k, MAP map_v, MAP map_o, u32* counter, int heads, int seq) {
+        attention(MAP map_q, MAP map_k, MAP map_v, MAP map_o, u32* counter, int heads, int seq) {
   const u32 q_tile = smem_base(), staging = q_tile + Q_BYTES + 2 * STAGES * KV_BYTES;
   const u32 q_full = staging + WARPS * STORE_BUFS * 2048, q_empty = q_full + 8;
   volatile int* mailbox = (int*)(smem + (q_full + 16 - q_tile));  // the work index; travels with Q
@@ -119,9 +125,15 @@ attention(MAP map_q, MAP map_k, MAP map_v, MAP map_o, u32* counter, int heads, i
       for (int j = 0; j < STAGES; j++) load_kv(w, j);
     }
     const int group = warp / 4;
-    auto take_turn = [&] { if (PINGPONG) named_sync(1 + group, 256); };
-    auto pass_turn = [&] { if (PINGPONG) named_arrive(2 - group, 256); };
-    auto release_q = [&] { if (lane == 0) mbar_arrive(q_empty); };
+    auto take_turn = [&] {
+      if (PINGPONG) named_sync(1 + group, 256);
+    };
+    auto pass_turn = [&] {
+      if (PINGPONG) named_arrive(2 - group, 256);
+    };
+    auto release_q = [&] {
+      if (lane == 0) mbar_arrive(q_empty);
+    };
     auto release = [&](Ring& ring) {
       if (lane < CLUSTER) CLUSTER > 1 ? mbar_arrive_remote(ring.empty(), lane) : mbar_arrive(ring.empty());
       ring.count++;
@@ -141,19 +153,20 @@ attention(MAP map_q, MAP map_k, MAP map_v, MAP map_o, u32* counter, int heads, i
       top[0] = top[1] = minus_infinity();
       if (Q_REGS) {
         UNROLL for (int i = 0; i < D / 16; i++)
-          ldmatrix(q + 4 * i, fragment_addr(q_tile + (i / 4 * BM + warp * 16) * 128, i % 4, lane));
+            ldmatrix(q + 4 * i, fragment_addr(q_tile + (i / 4 * BM + warp * 16) * 128, i % 4, lane));
         fence_async_proxy();
         __syncwarp();
         release_q();
       }
 
-      auto issue_qk = [&](float (&s)[BN / 2]) {
+      auto issue_qk = [&](float(&s)[BN / 2]) {
         const Desc a(q_tile + group * 64 * 128), b(k.tile());
         mbar_wait(k.full(), k.parity());
         wgmma_fence();
         UNROLL for (int i = 0; i < D / 16; i++) {
           const u64 keys = b.at(i / 4 * BN * 128 + i % 4 * 32);
-          Q_REGS ? wgmma<0>(s, q + 4 * i, keys, i > 0) : wgmma<0, 0>(s, a.at(i / 4 * BM * 128 + i % 4 * 32), keys, i > 0);
+          Q_REGS ? wgmma<0>(s, q + 4 * i, keys, i > 0)
+                 : wgmma<0, 0>(s, a.at(i / 4 * BM * 128 + i % 4 * 32), keys, i > 0);
         }
         wgmma_commit();
       };
@@ -165,20 +178,26 @@ attention(MAP map_q, MAP map_k, MAP map_v, MAP map_o, u32* counter, int heads, i
         UNROLL for (int i = 0; i < BN / 16; i++) wgmma<1>(o, p + 4 * i, b.at(i * 16 * 128), true);
         wgmma_commit();
       };
-      auto retire_qk = [&](float (&s)[BN / 2]) { pin(s), release(k); };
+      auto retire_qk = [&](float(&s)[BN / 2]) { pin(s), release(k); };
       auto retire_pv = [&] { pin(o), release(v); };
-      auto retire_q = [&] { if (!Q_REGS) release_q(); };
+      auto retire_q = [&] {
+        if (!Q_REGS) release_q();
+      };
 
-      auto load_inline = [&](int j) { if (!PRODUCER && warp == WARPS - 1 && elect()) load_kv(w, j + STAGES - 1); };
+      auto load_inline = [&](int j) {
+        if (!PRODUCER && warp == WARPS - 1 && elect()) load_kv(w, j + STAGES - 1);
+      };
       // ptxas hoists a wgmma wait or a bar.sync above arithmetic unless a basic block ends between
       // them. Waiting for V once more costs almost nothing and its loop is such an end.
-      auto end_block = [&] { if (HOLD_WAIT) mbar_wait(v.full(), v.parity()); };
+      auto end_block = [&] {
+        if (HOLD_WAIT) mbar_wait(v.full(), v.parity());
+      };
 
-      auto softmax = [&](float (&s)[BN / 2], int j) {
+      auto softmax = [&](float(&s)[BN / 2], int j) {
         if (MASK_ALL || (j + 1) * BN > (CAUSAL ? row0 + 1 : seq)) {  // uniform over the warp
           const int last = (CAUSAL ? row0 + lane / 4 : seq - 1) - j * BN - lane % 4 * 2;
-          UNROLL for (int i = 0; i < BN / 2; i++)
-            if (i / 4 * 8 + i % 2 - (CAUSAL ? i / 2 % 2 * 8 : 0) > last) s[i] = minus_infinity();
+          UNROLL for (int i = 0; i < BN / 2; i++) if (i / 4 * 8 + i % 2 - (CAUSAL ? i / 2 % 2 * 8 : 0) > last) s[i] =
+              minus_infinity();
         }
         UNROLL for (int r = 0; r < 2; r++) {
           auto at = [&](int i) -> float& { return s[i / 2 * 4 + 2 * r + i % 2]; };  // the row's i-th element
@@ -187,13 +206,16 @@ attention(MAP map_q, MAP map_k, MAP map_v, MAP map_o, u32* counter, int heads, i
           m = row_max(m);
           shrink[r] = exp2_fast((top[r] - m) * SCALE);
           top[r] = m;
-          UNROLL for (int i = 0; i < BN / 4; i++) at(i) = exp2_fast(fmaf(at(i), SCALE, -m * SCALE)), part = i ? part + at(i) : at(i);
+          UNROLL for (int i = 0; i < BN / 4; i++) at(i) = exp2_fast(fmaf(at(i), SCALE, -m * SCALE)),
+                                                  part = i ? part + at(i) : at(i);
           sum[r] = sum[r] * shrink[r] + (SUM_EACH ? row_sum(part) : part);
         }
       };
       // Pairs of neighbouring accumulators are already laid out as wgmma's A operand.
-      auto make_p = [&](float (&s)[BN / 2]) { UNROLL for (int i = 0; i < BN / 4; i++) p[i] = pack_f16(s[2 * i], s[2 * i + 1]); };
-      auto rescale = [&](float (&by)[2]) { UNROLL for (int i = 0; i < D / 2; i++) o[i] *= by[i / 2 % 2]; };
+      auto make_p = [&](float(&s)[BN / 2]) {
+        UNROLL for (int i = 0; i < BN / 4; i++) p[i] = pack_f16(s[2 * i], s[2 * i + 1]);
+      };
+      auto rescale = [&](float(&by)[2]) { UNROLL for (int i = 0; i < D / 2; i++) o[i] *= by[i / 2 % 2]; };
 
       take_turn(), issue_qk(s), pass_turn();
       wgmma_wait<0>(), retire_qk(s);
@@ -209,7 +231,7 @@ attention(MAP map_q, MAP map_k, MAP map_v, MAP map_o, u32* counter, int heads, i
       retire_q();
 #elif OVERLAP == 1
       float s2[BN / 2];
-      auto step = [&](float (&now)[BN / 2], float (&next)[BN / 2], int j) {
+      auto step = [&](float(&now)[BN / 2], float(&next)[BN / 2], int j) {
         issue_qk(next), pass_turn(), load_inline(j + 1);
         softmax(now, j), make_p(now), rescale(shrink);
         pin(p), pin(o), end_block();

@@ -29,9 +29,9 @@ struct Ring {
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 #if CLUSTER > 1
-__cluster_dims__(CLUSTER, 1, 1)
+    __cluster_dims__(CLUSTER, 1, 1)
 #endif
-gemm(MAP map_a, MAP map_b, MAP map_c, u16* c, int M, int N, int K) {
+        gemm(MAP map_a, MAP map_b, MAP map_c, u16* c, int M, int N, int K) {
   const u32 stages = smem_base(), staging = stages + STAGES * STAGE_BYTES;
   const u32 full = staging + WARPS * STORE_BUFS * 2048, empty = full + 8 * STAGES;
   const int warp = UNIFORM ? uniform(threadIdx.x / 32) : threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -48,7 +48,8 @@ gemm(MAP map_a, MAP map_b, MAP map_c, u16* c, int M, int N, int K) {
   auto for_each_tile = [&](auto body) {
     int tile = blockIdx.x / CLUSTER;
     do {
-      const int first = tile / (BAND * tiles_n) * BAND, height = min(BAND, tiles_m - first), i = tile % (BAND * tiles_n);
+      const int first = tile / (BAND * tiles_n) * BAND, height = min(BAND, tiles_m - first),
+                i = tile % (BAND * tiles_n);
       body(((first + i % height) * CLUSTER + rank) * BM, i / height * BN);
     } while (PERSIST && (tile += gridDim.x / CLUSTER) < tiles_m * tiles_n);
   };
@@ -74,9 +75,7 @@ gemm(MAP map_a, MAP map_b, MAP map_c, u16* c, int M, int N, int K) {
   if (PRODUCER && warp >= WARPS) {
     if (MOVE_REGS) regs_shrink<PRODUCER_REGS>();
     if (warp == WARPS && elect())
-      for_each_tile([&](int m0, int n0) {
-        ROLLED for (int step = 0; step < steps; step++) load(m0, n0, step);
-      });
+      for_each_tile([&](int m0, int n0) { ROLLED for (int step = 0; step < steps; step++) load(m0, n0, step); });
   } else {
     if (MOVE_REGS) regs_grow<CONSUMER_REGS>();
     const int group_row = warp / 4 * SLABS * 64;
@@ -97,8 +96,7 @@ gemm(MAP map_a, MAP map_b, MAP map_c, u16* c, int M, int N, int K) {
         const Desc a(stage + group_row * 128), b(stage + A_BYTES, B_KN ? PANEL_BYTES : 0);
         mbar_wait(full + 8 * tail.slot, tail.parity);
         wgmma_fence();
-        UNROLL for (int k = 0; k < BK / 16; k++)
-          UNROLL for (int s = 0; s < SLABS; s++)
+        UNROLL for (int k = 0; k < BK / 16; k++) UNROLL for (int s = 0; s < SLABS; s++)
             wgmma<0, B_KN>(acc[s], a.at(s * 64 * 128 + k * 32), b.at(B_KN ? k * 16 * 128 : k * 32), step > 0 || k > 0);
         wgmma_commit();
         wgmma_wait<IN_FLIGHT>();
