@@ -44,14 +44,13 @@ def test_reductions(on, rng, dtype, columns, dim, scope):
     skip_unsupported(on, dtype)
     a = rows_of(dtype, columns, rng)
     if dtype in FLOATS:
-        most, least = (np.maximum, np.minimum) if a.itemsize == 2 else (np.fmax, np.fmin)
         kinds = [
             (T.reduce_max, {}, np.fmax.reduce(a, 1)),
             (T.reduce_min, {}, np.fmin.reduce(a, 1)),
             (T.reduce_absmax, {}, np.fmax.reduce(abs(a), 1)),
-            (T.reduce_max, {"nan_propagate": True}, most.reduce(a, 1)),
-            (T.reduce_min, {"nan_propagate": True}, least.reduce(a, 1)),
-            (T.reduce_absmax, {"nan_propagate": True}, most.reduce(abs(a), 1)),
+            (T.reduce_max, {"nan_propagate": True}, np.maximum.reduce(a, 1)),
+            (T.reduce_min, {"nan_propagate": True}, np.minimum.reduce(a, 1)),
+            (T.reduce_absmax, {"nan_propagate": True}, np.maximum.reduce(abs(a), 1)),
             (T.reduce_sum, {}, a.astype(float).sum(1).astype(a.dtype)),
         ]
     else:
