@@ -25,6 +25,8 @@ class RoleSteps(ControlSteps):
         """Any range, perhaps inside another, with a further condition or with an `else`."""
         outer = first, end = self.thread_span or (0, self.threads)
         cuts = [n for n in (20, 32, 33, 48, 64, 80, 96, 128, 160, 256) if first < n < end]
+        if self.held_loops and self.in_thread_branch:  # inside a role, only whole warps can hold a barrier
+            cuts = [n for n in cuts if n % 32 == 0]
         least = max(16, max(self.sizes) // 2)  # fewer threads could not hold the tiles
         spans = [
             (a, b) for a, b in itertools.combinations([first, *cuts, end], 2) if b - a >= least and (a, b) != outer

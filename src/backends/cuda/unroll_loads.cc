@@ -24,7 +24,8 @@ bool is_short_load(const For& loop) {
   walk(loop.body, [&](const Stmt& inner) {
     if (inner.as<While>() != nullptr) inner_trips += most_inner_trips + 1;
     if (const auto* part = inner.as<Parallel>()) {
-      const bool is_flat = !any_stmt(part->body, is_loop) && part->attrs.has("layout");
+      const bool is_flat =
+          !any_stmt(part->body, [](const Stmt& inner) { return is_loop(inner); }) && part->attrs.has("layout");
       inner_trips += is_flat ? gpu::layout_of(part->attrs).registers() : most_inner_trips + 1;
     } else if (is_collective(inner)) {
       inner_trips += most_inner_trips + 1;

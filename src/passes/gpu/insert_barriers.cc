@@ -255,11 +255,12 @@ class Inserter {
     return context_.options.automatic_barriers || first.flag("internal") || reads_own_tile;
   }
 
-  // Conflicts inside one role are left to the walk of that role, so that other roles need not stop for them.
-  void order(Span span, const Touches& next, const Who& who, Touches& pending, Block& out) {
+  // Conflicts inside one role are left to the walk of that role, so that other roles need not stop for them. That needs
+  // a statement whose inside `is_walked`.
+  void order(Span span, const Touches& next, const Who& who, bool is_walked, Touches& pending, Block& out) {
     for (const Touch& earlier : pending) {
       for (const Touch& later : next) {
-        const bool left_to_role = later.who.in_role && later.who != who && later.who.contains(earlier.who);
+        const bool left_to_role = is_walked && later.who.in_role && later.who != who && later.who.contains(earlier.who);
         if (!later.checked || left_to_role || earlier.met.contains(later.who.threads) || !who.contains(earlier.who) ||
             !conflicts(earlier, later))
           continue;
@@ -347,7 +348,7 @@ class Inserter {
       }
       Touches touches;
       collect(stmt, who, true, true, touches);
-      order(stmt.span(), touches, who, pending, out);
+      order(stmt.span(), touches, who, !is_simple, pending, out);
       if (!is_simple) {
         const bool parts_rows = rows() > 1 && uniformity_.control(stmt, who.active()).has(Dependence::row);
         Touches before = parts_rows ? pending : Touches();
@@ -407,7 +408,7 @@ class Inserter {
       const Touches entry = pending;
       result = map_blocks(result, [&](const Block& body) {
         Block visited = visit(body, inner, pending, may_cut && trip == 0);
-        if (stmt.as<While>() != nullptr) order(stmt.span(), header, inner, pending, visited);
+        if (stmt.as<While>() != nullptr) order(stmt.span(), header, inner, false, pending, visited);
         return visited;
       });
       merge(pending, jumped_);

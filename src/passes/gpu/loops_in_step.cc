@@ -75,8 +75,13 @@ Block with_counters_solved(const Stmt& loop, std::span<const Stmt> earlier, cons
 
 class Stepper {
  public:
-  Stepper(const Kernel& kernel, const Analyzer& known, PassContext& context)
-      : kernel_(kernel), known_(known), context_(context), uniformity_(kernel), tensors_(ordered_tensors(kernel.body)) {
+  Stepper(const Kernel& kernel, const Analyzer& known, PassContext& context, bool is_staged = false)
+      : kernel_(kernel),
+        known_(known),
+        context_(context),
+        uniformity_(kernel),
+        tensors_(ordered_tensors(kernel.body)),
+        is_staged_(is_staged) {
     for (const auto& [buffer, attrs] : allocations_in(kernel.body)) {
       if (!attrs.flag("internal")) by_user_.add(buffer);
     }
@@ -142,7 +147,9 @@ class Stepper {
   // As the pass that inserts barriers will see it, when fragments have become registers.
   bool splits(const Stmt& stmt, const Active& active) const {
     const Dependence control = uniformity_.control(stmt, active);
-    return active.differ_in(control) || control.has(Dependence::fragment);
+    // The shared copy of a fragment is filled by one row, and so what is read from it will seem to depend on the row.
+    const bool reads_copy = is_staged_ && active.rows.count() > 1 && control.has(Dependence::trip);
+    return active.differ_in(control) || control.has(Dependence::fragment) || reads_copy;
   }
 
   bool may_exchange(const Block& code, const Active& active, const Exprs& conditions) const {
@@ -235,6 +242,7 @@ class Stepper {
   PassContext& context_;
   Uniformity uniformity_;
   BufferSet tensors_;  // that are ordered as shared memory is
+  bool is_staged_;     // whether fragments have moved into shared memory for this code
   BufferSet by_user_;  // whose barriers can be switched off
 };
 
@@ -245,7 +253,7 @@ Block put_in_step(const Block& block, const Kernel& kernel, ThreadRange threads,
   const auto step = [&](const Block& part, bool reads_first) {
     Kernel whole = kernel;
     append(whole.body, part);  // so that its own variables are judged too
-    Stepper stepper(whole, known, context);
+    Stepper stepper(whole, known, context, true);
     const Active active{ThreadSet(threads), stepper.everyone().rows};
     return reads_first ? stepper.read_first(part, active, {}) : stepper.together(part, active);
   };

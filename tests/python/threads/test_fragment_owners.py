@@ -319,3 +319,41 @@ def test_iterations_that_update_one_element_of_memory_take_turns(on, rng):
     rows, pairs = on.run(on.compile(main, out_idx=[1, 2]), x)
     assert_array_equal(rows, x.sum(1))
     assert_array_equal(pairs, x.reshape(4, 32, 2).sum((0, 2)))
+
+
+def test_rows_of_threads_swap_elements_of_one_fragment_in_step(on, rng):
+    @T.prim_func
+    def main(X: ints(64, 16), Out: ints(64, 16)):
+        with T.Kernel(1, threads=(32, 4)):
+            f = T.alloc_fragment((64, 16), "int32")
+            T.copy(X, f)
+            for k in T.serial(8):
+                if f[k, 2] < 0:
+                    break
+                f[k, 1], f[9, 0] = f[9, 0], f[k, 1]
+            T.copy(f, Out)
+
+    x = rng.integers(0, 99, (64, 16), "int32")
+    x[5, 2] = -1
+    want = x.copy()
+    want[[0, 1, 2, 3, 4, 9], [1, 1, 1, 1, 1, 0]] = x[[9, 0, 1, 2, 3, 4], [0, 1, 1, 1, 1, 1]]
+    assert_array_equal(on.run(on.compile(main, out_idx=1), x), want)
+
+
+def test_short_tile_operations_of_a_role_are_ordered(on_hopper, rng):
+    """Both run in a few of the role's threads, and those of the second include those of the first."""
+
+    @T.prim_func
+    def main(X: ints(17, 8), Out: ints(8)):
+        with T.Kernel(1, threads=64):
+            done, tile, least = T.alloc_barrier([32]), T.alloc_shared((17, 8), "int32"), T.alloc_shared((8,), "int32")
+            if T.get_thread_binding() >= 32:
+                T.mbarrier_arrive(done[0])
+                T.copy(X, tile)
+                T.reduce_min(tile, least, dim=0)
+                for i in T.Parallel(8):
+                    T.atomic_add(Out[i], least[i])
+
+    x, out = rng.integers(-99, 99, (17, 8), "int32"), np.zeros(8, "int32")
+    on_hopper.run(on_hopper.compile(main), x, out)
+    assert_array_equal(out, x.min(0))
