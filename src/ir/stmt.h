@@ -92,7 +92,8 @@ struct While {
 };
 
 // [cluster; swizzle_panel, swizzle_by_column; min_blocks; producer_registers, consumer_registers, keep_registers;
-// source: C++ to put before the kernel; entry: the body is the `source`'s kernel of this name]
+// source: C++ to put before the kernel; entry: the body is the `source`'s kernel of this name;
+// name: of the device function]
 struct Kernel {
   std::array<Expr, 3> block_vars;
   std::array<Expr, 3> grid;
@@ -141,7 +142,8 @@ struct Param {
 };
 
 // The body runs on the host and launches its kernels in order.
-// [may_alias: indices of parameters that may overlap; outputs: indices of those that the function returns]
+// [may_alias: indices of parameters that may overlap; outputs: indices of those that the function returns;
+// host_mapped: indices of those in pinned host memory]
 struct Function {
   std::string name;
   std::vector<Param> params;

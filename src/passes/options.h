@@ -13,7 +13,7 @@ struct Options {
   bool line_directives = false;
   bool verify_each_pass = false;
 
-  // Bit i set: the i-th of `alignment_conditions` may not be assumed. All ones give code for any arguments.
+  // The assumptions that a variant drops: see `alignment_bit` and `overlap_bit`. All ones give code for any arguments.
   uint64_t unaligned = 0;
 
   // Each of these changes speed alone.
