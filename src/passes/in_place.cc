@@ -163,7 +163,12 @@ class Prover {
       tile_uses_[storage(buffer)].push_back(is_own ? count_of(place.extents) : Expr());
       return;
     }
-    if (storage(buffer) != written_ && storage(buffer) != other_) return;
+    // For a second use of a value, a compiler may load it again, after the store has replaced it.
+    if (storage(buffer) != written_ && storage(buffer) != other_) {
+      holds_ &= !writes(how) || !is_derived;
+      return;
+    }
+    holds_ &= !path.is_stored;
     const Exprs element = known_.simplify(substitute(access->args, place.lanes));
     if (!first_) first_ = place, element_ = element, seen_as_ = buffer;
     if (buffer->base || seen_as_->base)
@@ -172,7 +177,7 @@ class Prover {
               place.is_parallel == first_->is_parallel &&
               std::ranges::equal(place.loops, first_->loops, {}, &Index::var, &Index::var);
     if (storage(buffer) == other_) {
-      holds_ &= !writes(how) && !path.is_stored && loaded_in_.value_or(place.parallel) == place.parallel;
+      holds_ &= !writes(how) && loaded_in_.value_or(place.parallel) == place.parallel;
       path.is_loaded = true;
       loaded_in_ = place.parallel;
     } else if (writes(how)) {

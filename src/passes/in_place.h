@@ -5,7 +5,7 @@
 //     copy(tile, Y[b * 256 : b * 256 + 256])
 //
 // Here it is: just one iteration of one block reaches each element, and what it stores in Y is computed from what it
-// loaded from X. No compiler can move such a store above its load.
+// loaded from X. No compiler can move such a store above its load, and nothing else needs what was loaded.
 #pragma once
 
 #include "arith/analyzer.h"

@@ -494,3 +494,21 @@ def test_given_source_serves_only_the_overlap_that_it_was_written_for():
         else:
             with pytest.raises(ArgumentError, match="serves only separate tensors"):
                 edited(*args)
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_value_with_a_second_use_is_not_loaded_again_after_it_was_replaced(on, reloads):
+    tile = T.Tensor((18, 16), "float32")
+
+    @T.prim_func
+    def main(X: tile, Y: tile, Step: tile, Total: tile, blocks: T.int32):
+        with T.Kernel(blocks, threads=32) as b:
+            for i, j in T.Parallel(3, 16):
+                value = X[b * 3 + i, j] + Step[b * 3 + i, j]
+                Y[b * 3 + i, j] = value
+                Total[b * 3 + i, j] += Y[b * 3 + i, j] if reloads else value
+
+    x, step, total = (np.full((18, 16), value, "float32") for value in (1, 10, 100))
+    on.run(kernel := on.compile(main), x, x, step, total, 6)
+    assert (x == 11).all() and (total == 111).all()
+    assert variants(kernel)
