@@ -508,7 +508,8 @@ def test_a_value_with_a_second_use_is_not_loaded_again_after_it_was_replaced(on,
                 Y[b * 3 + i, j] = value
                 Total[b * 3 + i, j] += Y[b * 3 + i, j] if reloads else value
 
-    x, step, total = (np.full((18, 16), value, "float32") for value in (1, 10, 100))
-    on.run(kernel := on.compile(main), x, x, step, total, 6)
-    assert (x == 11).all() and (total == 111).all()
+    kernel, (x, step, total) = on.compile(main), (Memory(on, 18, 16) for _ in range(3))
+    kernel(x.data, x.data, step.data, total.data, 6)
+    equal(x.after, x.before + step.before)
+    equal(total.after, total.before + x.after)
     assert variants(kernel)
