@@ -236,6 +236,18 @@ def _clamp_at_limit(dtype: str, rng: np.random.Generator) -> Case:
     return Case(mark_full, [x, 40], np.stack([x.clip(0, 40), x >= 40]))
 
 
+def _narrow_negation(rng: np.random.Generator) -> Case:
+    @T.prim_func
+    def negate(X: T.Tensor((128,), "int16"), Y: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            i = T.get_thread_binding()
+            negated = -X[i]
+            Y[i] = negated
+
+    x = (rng.permutation(128) * 512 - 32768).astype("int16")
+    return Case(negate, [x], (-x).astype("int32"))
+
+
 def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     """The name and the maker of each case that suits an architecture."""
     has_ocp_float8 = arch.startswith("sm_") and int(arch[3:].rstrip("af")) >= 89
@@ -253,5 +265,6 @@ def cases(arch: str) -> Iterator[tuple[str, Maker]]:
         yield f"atomic add {dtype}", _atomics(dtype)
     yield "canary: loop over neighbours", _neighbours
     yield "canary: halved negation", _halved_negation
+    yield "canary: int16 negation", _narrow_negation
     for dtype in ("int32", "int16"):
         yield f"canary: {dtype} clamp at its limit", functools.partial(_clamp_at_limit, dtype)

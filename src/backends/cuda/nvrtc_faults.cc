@@ -1,4 +1,4 @@
-// NVRTC compiles three forms of correct source wrongly. They are rewritten for every version, and `tilelang check` has
+// NVRTC compiles four forms of correct source wrongly. They are rewritten for every version, and `tilelang check` has
 // a kernel for each.
 //
 //  - In a loop that walks along neighbouring elements, as an insertion sort does, an access under a condition may get
@@ -8,6 +8,8 @@
 //  - ptxas fuses `max(min(x, n), 0) == n` into one VIMNMX.RELU, whose predicate compares the result with x, whichever
 //    operand was meant. It does the same with any 16-bit minimum or maximum. So such a value is compared by
 //    `(unsigned)(a ^ b) < 1`, with the 1 hidden, and narrow integers are compared in 32 bits.
+//  - ptxas negates a 16-bit integer in 32 bits and may not wrap the result, so that -(-32768) widens to 32768. What is
+//    narrowed is therefore hidden, and the compiler forms no 16-bit negation.
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -226,6 +228,16 @@ Expr without_narrow_extremum(const Expr& expr) {
   return make_cast(type, make_binary(expr->op, a, make_cast(dtype::i32, expr->args[1])));
 }
 
+Expr without_narrow_negation(const Expr& expr) {
+  if (expr->op != Op::cast || !expr->type.is_integer() || expr->type.bits >= 32 || expr->type.lanes > 1) return expr;
+  const Expr& full = expr->args[0];
+  const bool may_negate =
+      full->type.is_integer() && full->type.bits >= 32 && contains(full, [](const Expr& part) {
+        return part->op == Op::neg || part->op == Op::sub || part->op == Op::mul || part->op == Op::bit_not;
+      });
+  return may_negate ? make_cast(expr->type, make_op(Op::hidden, dtype::i32, {make_cast(dtype::i32, full)})) : expr;
+}
+
 }  // namespace
 
 Function avoid_nvrtc_faults(const Function& fn, PassContext& /*context*/) {
@@ -242,7 +254,8 @@ Function avoid_nvrtc_faults(const Function& fn, PassContext& /*context*/) {
     });
     const Clamps clamps(kernel.body);
     kernel.body = rewrite_exprs(kernel.body, [&](const Expr& expr) {
-      return without_fused_equality(without_narrow_extremum(without_shifted_negation(expr, unrolled_vars)), clamps);
+      return without_fused_equality(
+          without_narrow_extremum(without_narrow_negation(without_shifted_negation(expr, unrolled_vars))), clamps);
     });
     return kernel;
   });

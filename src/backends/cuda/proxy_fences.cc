@@ -34,6 +34,21 @@ BufferSet reached(const Block& block) {
 }
 
 // A thread that leaves its arrival to its cp.async copies never sees them land, so those who await them fence instead.
+// The fence is slow, so it comes after the threads' own reads: a producer may be about to replace what they read.
+Block with_fences_after_waits(const Block& block, const BufferSet& barriers) {
+  Block result;
+  bool is_due = false;
+  for (const Stmt& stmt : block) {
+    const bool is_own_work = is_collective(stmt) && reached({stmt}).empty() && !effects_of(stmt).is_fence();
+    if (is_due && !is_own_work) result.push_back(make_call(stmt.span(), Op::fence_proxy_async));
+    result.push_back(map_blocks(stmt, [&](const Block& inner) { return with_fences_after_waits(inner, barriers); }));
+    const Expr wait = call_of(stmt, Op::mbarrier_wait);
+    is_due = (is_due && is_own_work) || (wait && barriers.has(wait->args[0]->buffer));
+  }
+  if (is_due) result.push_back(make_call(block.back().span(), Op::fence_proxy_async));
+  return result;
+}
+
 Block fence_awaited_copies(const Block& block) {
   BufferSet barriers, copied;
   walk(block, [&](const Stmt& stmt) {
@@ -41,11 +56,7 @@ Block fence_awaited_copies(const Block& block) {
     if (is_async_loop(stmt) || call_of(stmt, Op::cp_async)) copied.add(effects_of(stmt).writes);
   });
   if (barriers.empty() || !copied.meets(reached(block))) return block;
-  return rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
-    const Expr wait = call_of(stmt, Op::mbarrier_wait);
-    if (!wait || !barriers.has(wait->args[0]->buffer)) return std::nullopt;
-    return Block{stmt, make_call(stmt.span(), Op::fence_proxy_async)};
-  });
+  return with_fences_after_waits(block, barriers);
 }
 
 class Fencer {

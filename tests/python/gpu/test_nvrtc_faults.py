@@ -142,3 +142,16 @@ def test_a_narrow_maximum_compared_with_its_operand(on, dtype):
     on.run(on.compile(main), x, y)
     np.testing.assert_array_equal(y, [x >= 0, np.where(x > 0, x, 77), x.clip(max=0)])
     assert "tw_max<int>" in cuda_source(main)
+
+
+def test_a_negated_int16_wraps_before_it_is_widened(on):
+    @T.prim_func
+    def main(X: T.Tensor((2,), "int16"), Y: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=2):
+            negated = -X[T.get_thread_binding()]
+            Y[T.get_thread_binding()] = negated
+
+    y = np.zeros(2, "int32")
+    on.run(on.compile(main), np.int16([-32768, 5]), y)
+    assert y.tolist() == [-32768, -5]
+    assert "(short)tw_hidden(" in cuda_source(main)
