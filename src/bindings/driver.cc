@@ -12,18 +12,18 @@
 #include "driver/lower.h"
 #include "driver/switches.h"
 #include "passes/doubts.h"
-#include "runtime/code_object.h"
-#include "runtime/cuda_compiler.h"
-#include "runtime/fingerprints.h"
-#include "runtime/hip_compiler.h"
-#include "runtime/host_compiler.h"
+#include "toolchain/code_object.h"
+#include "toolchain/cuda_compiler.h"
+#include "toolchain/fingerprints.h"
+#include "toolchain/hip_compiler.h"
+#include "toolchain/host_compiler.h"
 
 namespace tw {
 namespace {
 
 using namespace driver;
 using namespace nb::literals;
-using runtime::Cache;
+using toolchain::Cache;
 
 nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
@@ -101,19 +101,19 @@ void bind_building(nb::module_& m) {
   m.def("load", load, RunsUnlocked());
   m.def("make_signature", make_signature, RunsUnlocked());
 
-  nb::class_<runtime::CudaToolkit>(m, "CudaToolkit")
-      .def_ro("nvrtc", &runtime::CudaToolkit::nvrtc)
-      .def_ro("nvcc", &runtime::CudaToolkit::nvcc)
-      .def_ro("headers", &runtime::CudaToolkit::headers)
-      .def("nvrtc_version", runtime::nvrtc_version);
-  m.def("find_cuda_toolkit", runtime::find_cuda_toolkit);
-  nb::class_<runtime::HipCompiler>(m, "HipCompiler")
-      .def_ro("path", &runtime::HipCompiler::path)
-      .def_ro("is_hiprtc", &runtime::HipCompiler::is_hiprtc)
-      .def_ro("device_libraries", &runtime::HipCompiler::device_libraries)
-      .def("require", &runtime::HipCompiler::require);
-  m.def("find_hip_compiler", runtime::find_hip_compiler);
-  using runtime::KernelMetadata;
+  nb::class_<toolchain::CudaToolkit>(m, "CudaToolkit")
+      .def_ro("nvrtc", &toolchain::CudaToolkit::nvrtc)
+      .def_ro("nvcc", &toolchain::CudaToolkit::nvcc)
+      .def_ro("headers", &toolchain::CudaToolkit::headers)
+      .def("nvrtc_version", toolchain::nvrtc_version);
+  m.def("find_cuda_toolkit", toolchain::find_cuda_toolkit);
+  nb::class_<toolchain::HipCompiler>(m, "HipCompiler")
+      .def_ro("path", &toolchain::HipCompiler::path)
+      .def_ro("is_hiprtc", &toolchain::HipCompiler::is_hiprtc)
+      .def_ro("device_libraries", &toolchain::HipCompiler::device_libraries)
+      .def("require", &toolchain::HipCompiler::require);
+  m.def("find_hip_compiler", toolchain::find_hip_compiler);
+  using toolchain::KernelMetadata;
   nb::class_<KernelMetadata>(m, "KernelMetadata")
       .def_ro("name", &KernelMetadata::name)
       .def_ro("vector_registers", &KernelMetadata::vector_registers)
@@ -123,14 +123,14 @@ void bind_building(nb::module_& m) {
       .def_ro("scratch_bytes", &KernelMetadata::scratch_bytes)
       .def_ro("max_threads", &KernelMetadata::max_threads);
   m.def("read_code_object", [](const nb::bytes& bytes) {
-    return runtime::read_code_object({bytes.c_str(), bytes.size()});
+    return toolchain::read_code_object({bytes.c_str(), bytes.size()});
   });
-  nb::class_<runtime::HostCompiler>(m, "HostCompiler")
-      .def_ro("path", &runtime::HostCompiler::path)
-      .def_ro("version", &runtime::HostCompiler::version);
-  m.def("host_compiler", runtime::host_compiler);
-  m.def("processor_fingerprint", runtime::processor_fingerprint);
-  m.def("build_fingerprint", runtime::build_fingerprint);
+  nb::class_<toolchain::HostCompiler>(m, "HostCompiler")
+      .def_ro("path", &toolchain::HostCompiler::path)
+      .def_ro("version", &toolchain::HostCompiler::version);
+  m.def("host_compiler", toolchain::host_compiler);
+  m.def("processor_fingerprint", toolchain::processor_fingerprint);
+  m.def("build_fingerprint", toolchain::build_fingerprint);
 }
 
 void bind_libraries(nb::module_& m) {
@@ -168,13 +168,13 @@ void bind_cache(nb::module_& m) {
       .def("load",
            [](const Cache& cache, const std::string& key) {
              nb::list fields;
-             for (const std::string& field : cache.load(key).value_or(runtime::Fields()))
+             for (const std::string& field : cache.load(key).value_or(toolchain::Fields()))
                fields.append(to_bytes(field));
              return fields;
            })
       .def("describe",
            [](const Cache& cache, const std::string& key) {
-             return cache.load(key).value_or(runtime::Fields{"damaged"}).at(0);
+             return cache.load(key).value_or(toolchain::Fields{"damaged"}).at(0);
            })
       .def("store", &Cache::store, RunsUnlocked())
       .def("entries", &Cache::entries, RunsUnlocked())

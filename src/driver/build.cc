@@ -4,21 +4,21 @@
 
 #include "backends/cuda/emit/generate.h"
 #include "backends/hip/backend.h"
-#include "runtime/cuda_compiler.h"
 #include "runtime/embedded/cpu_module.h"
 #include "runtime/embedded/cuda_module.h"
 #include "runtime/embedded/hip_module.h"
-#include "runtime/fingerprints.h"
-#include "runtime/hip_compiler.h"
-#include "runtime/host_compiler.h"
 #include "runtime/host_program.h"
 #include "sim/simulator.h"
 #include "support/error.h"
+#include "toolchain/cuda_compiler.h"
+#include "toolchain/fingerprints.h"
+#include "toolchain/hip_compiler.h"
+#include "toolchain/host_compiler.h"
 
 namespace tw::driver {
 namespace {
 
-using runtime::Fields;
+using toolchain::Fields;
 using Words = std::vector<std::string>;
 
 using dlpack::DeviceType;
@@ -34,8 +34,8 @@ class MetalModule : public runtime::Module {
   int multiprocessors(int /*device*/) override { return 80; }
 };
 
-runtime::HipCompiler hip_compiler(const BuildSettings& settings) {
-  return runtime::find_hip_compiler(settings.toolkit_roots, settings.target.arch);
+toolchain::HipCompiler hip_compiler(const BuildSettings& settings) {
+  return toolchain::find_hip_compiler(settings.toolkit_roots, settings.target.arch);
 }
 
 Words cuda_flags(const BuildSettings& settings) {
@@ -73,7 +73,7 @@ std::shared_ptr<runtime::Module> load_module(const Words& kernels, const Binary&
   if (settings.target.vector_bytes > cpu_target().vector_bytes) {
     throw ToolchainError("this processor cannot run code for {}\nhint: use target=\"cpu\"", settings.target.arch);
   }
-  const auto library = std::make_shared<runtime::SharedLibrary>(binary.image);
+  const auto library = std::make_shared<toolchain::SharedLibrary>(binary.image);
   std::vector<runtime::CpuKernel*> entries;
   for (const std::string& name : kernels) entries.push_back(library->function<runtime::CpuKernel>(name));
   return std::make_shared<runtime::CpuModule>(std::move(entries), library);
@@ -145,46 +145,46 @@ Binary build(const Generated& generated, const BuildSettings& settings) {
   if (settings.target.kind == TargetKind::hip) {
     const bool fast_math = std::ranges::any_of(
         cuda_flags(settings), [](const std::string& flag) { return flag.ends_with("-use_fast_math"); });
-    auto [code_object, log] = runtime::compile_hip(hip_compiler(settings), generated.source, settings.target.arch,
-                                                   portable_flags(settings), fast_math, settings.timeout_seconds);
+    auto [code_object, log] = toolchain::compile_hip(hip_compiler(settings), generated.source, settings.target.arch,
+                                                     portable_flags(settings), fast_math, settings.timeout_seconds);
     return {.image = std::move(code_object), .log = std::move(log)};
   }
   if (settings.target.kind == TargetKind::cuda) {
     auto [cubin, ptx, log] =
-        runtime::compile_cuda(runtime::find_cuda_toolkit(settings.toolkit_roots), generated.source,
-                              settings.target.arch, cuda_flags(settings), settings.timeout_seconds);
+        toolchain::compile_cuda(toolchain::find_cuda_toolkit(settings.toolkit_roots), generated.source,
+                                settings.target.arch, cuda_flags(settings), settings.timeout_seconds);
     return {std::move(cubin), std::move(ptx), std::move(log)};
   }
   auto [library, log] =
-      runtime::build_shared_library(generated.source, cpu_flags(settings, false), settings.timeout_seconds);
+      toolchain::build_shared_library(generated.source, cpu_flags(settings, false), settings.timeout_seconds);
   return {.image = std::move(library), .log = std::move(log)};
 }
 
 std::optional<std::string> build_key(const Generated& generated, const BuildSettings& settings) {
-  const std::optional<std::string> headers = runtime::headers_fingerprint(generated.source, settings.flags);
+  const std::optional<std::string> headers = toolchain::headers_fingerprint(generated.source, settings.flags);
   if (!headers) return std::nullopt;
   // The simulator names those places in its reports.
   const std::string source = settings.simulate ? generated.source : without_places(generated.source);
-  return runtime::hash_fields({"binary", runtime::build_fingerprint(), source, join(generated.kernels), *headers,
-                               settings.target.arch, text_of(settings.simulate),
-                               runtime::hash_fields(cuda_flags(settings)),
-                               device_type(settings) == DeviceType::cpu ? runtime::processor_fingerprint() : ""});
+  return toolchain::hash_fields({"binary", toolchain::build_fingerprint(), source, join(generated.kernels), *headers,
+                                 settings.target.arch, text_of(settings.simulate),
+                                 toolchain::hash_fields(cuda_flags(settings)),
+                                 device_type(settings) == DeviceType::cpu ? toolchain::processor_fingerprint() : ""});
 }
 
 std::string compiler_fingerprint(const BuildSettings& settings) {
   if (device_type(settings) == DeviceType::metal) return "";
   if (device_type(settings) == DeviceType::rocm) return hip_compiler(settings).fingerprint();
   if (device_type(settings) == DeviceType::cuda) {
-    return runtime::cuda_compiler_fingerprint(runtime::find_cuda_toolkit(settings.toolkit_roots), settings.flags);
+    return toolchain::cuda_compiler_fingerprint(toolchain::find_cuda_toolkit(settings.toolkit_roots), settings.flags);
   }
   try {
-    return runtime::host_compiler().version;
+    return toolchain::host_compiler().version;
   } catch (const ToolchainError&) {
     return "";
   }
 }
 
-Binary build_cached(const Generated& generated, const BuildSettings& settings, const runtime::Cache& cache,
+Binary build_cached(const Generated& generated, const BuildSettings& settings, const toolchain::Cache& cache,
                     FunctionRef<void()> on_miss) {
   if (device_type(settings) == DeviceType::metal) return build(generated, settings);  // nothing is compiled here
   const std::string compiler = compiler_fingerprint(settings);

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "backends/common/backend.h"
-#include "runtime/cache.h"
 #include "runtime/executable.h"
+#include "toolchain/cache.h"
 
 namespace tw::driver {
 
@@ -51,7 +51,7 @@ std::optional<std::string> build_key(const Generated& generated, const BuildSett
 std::string compiler_fingerprint(const BuildSettings& settings);
 
 // On a machine with no compiler, takes what any compiler made. `on_miss` is called before compiling.
-Binary build_cached(const Generated& generated, const BuildSettings& settings, const runtime::Cache& cache,
+Binary build_cached(const Generated& generated, const BuildSettings& settings, const toolchain::Cache& cache,
                     FunctionRef<void()> on_miss);
 
 std::shared_ptr<runtime::Runner> load(const Generated& generated, const Binary& binary, const BuildSettings& settings);

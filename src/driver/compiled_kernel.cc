@@ -71,7 +71,7 @@ class CompiledKernel::State {
         options(chosen.options),
         settings{chosen.target, chosen.simulate, chosen.options.fast_math, chosen.flags},
         cache(chosen.cache_folder.empty() ? nullptr
-                                          : new runtime::Cache(chosen.cache_folder, chosen.cache_limit_bytes)),
+                                          : new toolchain::Cache(chosen.cache_folder, chosen.cache_limit_bytes)),
         usual(generate(0)),
         executable(driver::make_signature(fn, usual, {}, settings), load(usual),
                    [this](uint64_t unaligned) { return load(generate(unaligned)); }) {}
@@ -94,7 +94,7 @@ class CompiledKernel::State {
   const Function fn;
   const Options options;
   const driver::BuildSettings settings;
-  const std::unique_ptr<runtime::Cache> cache;
+  const std::unique_ptr<toolchain::Cache> cache;
   const Generated usual;
   runtime::Executable executable;
 };

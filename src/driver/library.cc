@@ -1,21 +1,16 @@
 #include "driver/library.h"
 
-#ifdef __linux__
-#include <elf.h>
-#endif
-
-#include <cstring>
-
 #include "driver/launcher_source.h"
 #include "ir/text.h"
-#include "runtime/cuda_compiler.h"
-#include "runtime/files.h"
-#include "runtime/fingerprints.h"
-#include "runtime/hip_compiler.h"
-#include "runtime/host_compiler.h"
 #include "runtime/host_plan.h"
-#include "runtime/process.h"
+#include "support/elf.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/process.h"
+#include "toolchain/cuda_compiler.h"
+#include "toolchain/fingerprints.h"
+#include "toolchain/hip_compiler.h"
+#include "toolchain/host_compiler.h"
 
 namespace tw::driver {
 namespace {
@@ -55,7 +50,7 @@ std::string link(const std::string& source, Words flags, const BuildSettings& se
 #endif
   flags.insert(flags.begin(), {"-std=c++20", "-O1", "-fwrapv", "-w", "-fvisibility=hidden", "-pthread", "-ldl", "-s",
                                "-Wl,-Bsymbolic,-z,nodelete"});
-  return runtime::build_shared_library(source, flags, settings.timeout_seconds).library;
+  return toolchain::build_shared_library(source, flags, settings.timeout_seconds).library;
 }
 
 BuildSettings for_real(BuildSettings settings) {
@@ -68,28 +63,28 @@ std::string build_with_toolkit(const std::string& source, const BuildSettings& s
   const std::string& arch = settings.target.arch;
   const bool is_hip = settings.target.kind == TargetKind::hip;
   const std::string_view name = is_hip ? "hipcc" : "nvcc";
-  Words command =
-      is_hip ? Words{runtime::find_hip_compiler(settings.toolkit_roots, arch).hipcc, "-fPIC", "--offload-arch=" + arch}
-             : Words{runtime::find_cuda_toolkit(settings.toolkit_roots).nvcc, "-Xcompiler=-fPIC",
-                     format("-gencode=arch=compute_{},code={}", arch.substr(3), arch)};
+  Words command = is_hip ? Words{toolchain::find_hip_compiler(settings.toolkit_roots, arch).hipcc, "-fPIC",
+                                 "--offload-arch=" + arch}
+                         : Words{toolchain::find_cuda_toolkit(settings.toolkit_roots).nvcc, "-Xcompiler=-fPIC",
+                                 format("-gencode=arch=compute_{},code={}", arch.substr(3), arch)};
   if (command[0].empty()) {
     throw ToolchainError(
         "{} source with a launcher of its own needs {}, which was not found\n"
         "hint: set {}, or make the source with TLWrapper.wrap",
         is_hip ? "HIP" : "CUDA", name, is_hip ? "ROCM_PATH to a ROCm installation" : "CUDA_HOME to a CUDA toolkit");
   }
-  const runtime::TemporaryFolder folder;
+  const TemporaryFolder folder;
   const std::string input = folder.file(is_hip ? "library.hip" : "library.cu");
-  runtime::write_file(input, source);
+  write_file(input, source);
   command.insert(command.end(), {"-shared", input, "-o", folder.file("library.so")});
   for (const std::string& flag : is_hip ? portable_flags(settings) : settings.flags) command.push_back(flag);
-  const runtime::Finished run = runtime::run_program(command, settings.timeout_seconds);
+  const Finished run = run_program(command, settings.timeout_seconds);
   if (!run.succeeded) throw ToolchainError("{} failed:\n{}\ncommand: {}", name, run.output, join(command, " "));
-  return runtime::read_file(folder.file("library.so")).value_or("");
+  return read_file(folder.file("library.so")).value_or("");
 }
 
 std::string link_variants(const std::string& launcher, const std::vector<Generated>& variants,
-                          const BuildSettings& settings, const runtime::Cache* cache) {
+                          const BuildSettings& settings, const toolchain::Cache* cache) {
   if (settings.target.is_gpu()) {
     std::vector<Binary> binaries;
     binaries.reserve(variants.size());
@@ -99,7 +94,7 @@ std::string link_variants(const std::string& launcher, const std::vector<Generat
     return link(launcher + image_definitions(binaries), {}, settings);
   }
   // Each variant is a source file of its own, since they define the same names.
-  const runtime::TemporaryFolder folder;
+  const TemporaryFolder folder;
   Words flags;
   for (size_t i = 0; i < variants.size(); ++i) {
     std::string renames;
@@ -107,7 +102,7 @@ std::string link_variants(const std::string& launcher, const std::vector<Generat
       renames += format("#define {} {}{}\n", name, name, variant_suffix(i));
     }
     flags.push_back(folder.file(format("variant{}.cc", i)));
-    runtime::write_file(flags.back(), renames + variants[i].source);
+    write_file(flags.back(), renames + variants[i].source);
   }
   for (const std::string& flag : cpu_flags(settings, true)) flags.push_back(flag);
   flags.insert(flags.end(),
@@ -118,22 +113,9 @@ std::string link_variants(const std::string& launcher, const std::vector<Generat
 // The loader maps a file without asking whether all of it is there, and then dies of a signal.
 std::string_view unless_cut_short(std::string_view bytes) {
 #ifdef __linux__
-  Elf64_Ehdr head{};
-  if (!bytes.starts_with(ELFMAG)) throw ToolchainError("this is not a shared library");
-  const auto has = [&](uint64_t offset, uint64_t size) {
-    return offset <= bytes.size() && size <= bytes.size() - offset;
-  };
-  const auto read = [&](auto& record, uint64_t offset) {
-    return has(offset, sizeof record) && std::memcpy(&record, bytes.data() + offset, sizeof record) != nullptr;
-  };
-  bool is_whole = read(head, 0);
-  for (size_t i = 0; is_whole && head.e_ident[EI_CLASS] == ELFCLASS64 && i < head.e_phnum; ++i) {
-    Elf64_Phdr segment{};
-    Elf64_Dyn first{};  // lies near the end, and is empty if room was made for a copy that then stopped
-    is_whole = read(segment, head.e_phoff + i * sizeof segment) && has(segment.p_offset, segment.p_filesz) &&
-               (segment.p_type != PT_DYNAMIC || (read(first, segment.p_offset) && first.d_tag != DT_NULL));
-  }
-  if (!is_whole) throw ToolchainError("the end of this library is missing\nhint: copy or export it again");
+  if (!elf::has_magic(bytes)) throw ToolchainError("this is not a shared library");
+  if (elf::is_cut_short(bytes))
+    throw ToolchainError("the end of this library is missing\nhint: copy or export it again");
 #endif
   return bytes;
 }
@@ -161,7 +143,7 @@ class LibraryRunner : public runtime::Runner {
 
  private:
   using Call = int(const runtime::Value* inputs, int device, void* stream);
-  runtime::SharedLibrary library_;
+  toolchain::SharedLibrary library_;
   Call* call_;
   int (*init_)();
 };
@@ -188,21 +170,21 @@ std::string build_wrapped(const std::string& wrapped, const BuildSettings& setti
 }
 
 std::string build_library(const std::string& launcher, const std::vector<Generated>& variants,
-                          const BuildSettings& settings, const runtime::Cache* cache) {
+                          const BuildSettings& settings, const toolchain::Cache* cache) {
   const BuildSettings real = for_real(settings);
   const auto make = [&] {
-    return runtime::Fields{format("library {} {}", real.target.arch, variants.at(0).host.name),
-                           link_variants(launcher, variants, real, cache)};
+    return toolchain::Fields{format("library {} {}", real.target.arch, variants.at(0).host.name),
+                             link_variants(launcher, variants, real, cache)};
   };
-  runtime::Fields key = {"library", launcher, compiler_fingerprint(real), runtime::host_compiler().version};
-  std::vector<std::optional<std::string>> parts = {runtime::headers_fingerprint(launcher, real.flags)};
+  toolchain::Fields key = {"library", launcher, compiler_fingerprint(real), toolchain::host_compiler().version};
+  std::vector<std::optional<std::string>> parts = {toolchain::headers_fingerprint(launcher, real.flags)};
   for (const Generated& variant : variants) parts.push_back(build_key(variant, real));
   for (const std::optional<std::string>& part : parts) {
     if (cache == nullptr || !part) return make()[1];
     key.push_back(*part);
   }
   return cache->load_or_make(
-      runtime::hash_fields(key), [](const runtime::Fields& found) { return found.size() == 2; }, make)[1];
+      toolchain::hash_fields(key), [](const toolchain::Fields& found) { return found.size() == 2; }, make)[1];
 }
 
 std::unique_ptr<runtime::Executable> LoadedLibrary::executable(const Function& fn,

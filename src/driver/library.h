@@ -18,7 +18,7 @@ std::string build_wrapped(const std::string& wrapped, const BuildSettings& setti
 
 // The same from a launcher and each of its variants. `cache` may be null.
 std::string build_library(const std::string& launcher, const std::vector<Generated>& variants,
-                          const BuildSettings& settings, const runtime::Cache* cache);
+                          const BuildSettings& settings, const toolchain::Cache* cache);
 
 struct LoadedLibrary {
   Function host;

@@ -8,13 +8,13 @@
 #include "driver/switches.h"
 #include "ir/limits.h"
 #include "ir/text.h"
-#include "runtime/fingerprints.h"
 #include "support/error.h"
+#include "toolchain/fingerprints.h"
 
 namespace tw::driver {
 namespace {
 
-using runtime::Fields;
+using toolchain::Fields;
 
 Backend backend_for(TargetKind kind) {
   switch (kind) {
@@ -41,13 +41,13 @@ Lowered lower(const Function& fn, const Target& target, const Options& options,
 
 std::string lowering_key(const Function& fn, const Target& target, const Options& options) {
   // Places in the source count, since remarks, messages and #line directives name them.
-  Fields fields = {"source", runtime::build_fingerprint(), to_string(fn, {.spans = true}), target.arch};
+  Fields fields = {"source", toolchain::build_fingerprint(), to_string(fn, {.spans = true}), target.arch};
   fields.push_back(format("{} {}", options.index_bits, options.unaligned));
   for (const Switch& one : switches) fields.push_back(text_of(options.*one.field));
-  return runtime::hash_fields(fields);
+  return toolchain::hash_fields(fields);
 }
 
-Lowered lower_cached(const Function& fn, const Target& target, const Options& options, const runtime::Cache& cache) {
+Lowered lower_cached(const Function& fn, const Target& target, const Options& options, const toolchain::Cache& cache) {
   std::optional<Lowered> result;
   const auto read = [&](const Fields& found) { return (result = from_fields(found)).has_value(); };
   cache.load_or_make(lowering_key(fn, target, options), read, [&] {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/common/backend.h"
-#include "runtime/cache.h"
+#include "toolchain/cache.h"
 
 namespace tw::driver {
 
@@ -22,6 +22,6 @@ Lowered lower(const Function& fn, const Target& target, const Options& options,
 // Equal keys give equal results.
 std::string lowering_key(const Function& fn, const Target& target, const Options& options);
 
-Lowered lower_cached(const Function& fn, const Target& target, const Options& options, const runtime::Cache& cache);
+Lowered lower_cached(const Function& fn, const Target& target, const Options& options, const toolchain::Cache& cache);
 
 }  // namespace tw::driver

@@ -5,8 +5,8 @@
 
 #include "ir/rounding.h"
 #include "ir/visit.h"
-#include "runtime/code_object.h"
 #include "support/format.h"
+#include "toolchain/code_object.h"
 
 namespace tw::driver {
 namespace {
@@ -73,7 +73,7 @@ void read_log(Resources& used, std::string_view log) {
 }
 
 void read_metadata(Resources& used, std::string_view code_object) {
-  for (const runtime::KernelMetadata& kernel : runtime::read_code_object(code_object)) {
+  for (const toolchain::KernelMetadata& kernel : toolchain::read_code_object(code_object)) {
     if (kernel.name != used.kernel) continue;
     used.registers = std::max<int64_t>(kernel.vector_registers, 1);
     used.stack_bytes = kernel.scratch_bytes;

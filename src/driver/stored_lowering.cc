@@ -8,7 +8,7 @@
 namespace tw::driver {
 namespace {
 
-using runtime::Fields;
+using toolchain::Fields;
 
 constexpr int leading_fields = 4, remark_fields = 6;
 

@@ -2,14 +2,14 @@
 // with a call before every load and store. The sanitizers insert those calls; their run-time libraries are not linked.
 #include <algorithm>
 
-#include "runtime/files.h"
-#include "runtime/host_compiler.h"
-#include "runtime/process.h"
 #include "sim/prelude.h"
 #include "sim/program.h"
 #include "sim/simulator.h"
 #include "sim/translate.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/process.h"
+#include "toolchain/host_compiler.h"
 
 namespace tw::sim {
 namespace {
@@ -43,12 +43,12 @@ std::string language_standard(const std::vector<std::string>& nvcc_flags) {
 }
 
 std::string preprocess(const std::string& source, const Settings& settings, const Arch& arch,
-                       const runtime::HostCompiler& compiler) {
-  const runtime::TemporaryFolder folder;
+                       const toolchain::HostCompiler& compiler) {
+  const TemporaryFolder folder;
   const bool includes = source.find("include") != std::string::npos || !preprocessor_flags(settings.flags).empty();
   if (includes) write_headers(arch, folder);
-  runtime::write_file(folder.file(prelude_file), prelude(arch, source, includes));
-  runtime::write_file(folder.file("input"), format("#line 1 \"{}\"\n{}\n", arch.dialect->source_file, prepare(source)));
+  write_file(folder.file(prelude_file), prelude(arch, source, includes));
+  write_file(folder.file("input"), format("#line 1 \"{}\"\n{}\n", arch.dialect->source_file, prepare(source)));
 
   std::vector<std::string> command = {compiler.path,
                                       "-E",
@@ -65,13 +65,13 @@ std::string preprocess(const std::string& source, const Settings& settings, cons
                                       folder.file("output")};
   for (const std::string& flag : preprocessor_flags(settings.flags)) command.push_back(flag);
   if (arch.is(Language::metal)) command.emplace_back("-nostdinc");
-  const runtime::Finished run = runtime::run_program(command);
+  const Finished run = run_program(command);
   if (!run.succeeded) throw ToolchainError("the simulator could not preprocess the kernel:\n{}", run.output);
-  return runtime::read_file(folder.file("output")).value_or("");
+  return read_file(folder.file("output")).value_or("");
 }
 
 // Without optimisation every access stays as it was written, every call keeps its frame, and the build is quickest.
-std::vector<std::string> build_flags(const runtime::HostCompiler& compiler, std::string_view preprocessed) {
+std::vector<std::string> build_flags(const toolchain::HostCompiler& compiler, std::string_view preprocessed) {
   std::vector<std::string> flags = {"-O0",
                                     "-g1",
                                     "-gz=none",
@@ -111,12 +111,12 @@ std::vector<std::string> build_flags(const runtime::HostCompiler& compiler, std:
 }  // namespace
 
 std::string compile(const std::string& source, const std::vector<std::string>& kernel_names, const Settings& settings) {
-  const runtime::HostCompiler compiler = runtime::host_compiler();
+  const toolchain::HostCompiler compiler = toolchain::host_compiler();
   const Arch arch = Arch::parse(settings.arch);
   const std::string preprocessed = preprocess(source, settings, arch, compiler);
   std::vector<std::string> flags = build_flags(compiler, preprocessed);
   flags.push_back(language_standard(settings.flags));
-  return pack_binary(runtime::compile_shared_library(translate(preprocessed, arch, kernel_names), flags), source);
+  return pack_binary(toolchain::compile_shared_library(translate(preprocessed, arch, kernel_names), flags), source);
 }
 
 }  // namespace tw::sim

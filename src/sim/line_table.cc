@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "support/elf.h"
+
 namespace tw::sim {
 namespace {
 
@@ -30,21 +32,6 @@ struct Reader {
     return static_cast<int64_t>(value);
   }
 };
-
-std::string_view elf_section(std::string_view file, std::string_view name) {
-  if (!file.starts_with("\177ELF\2")) return {};
-  const auto field = [&](size_t at, size_t size) { return Reader{file, at}.fixed(size); };
-  const auto header = [&](size_t index) { return field(0x28, 8) + index * field(0x3A, 2); };
-  const auto content = [&](size_t index) {
-    return file.substr(std::min<size_t>(field(header(index) + 0x18, 8), file.size()), field(header(index) + 0x20, 8));
-  };
-  const std::string_view names = content(field(0x3E, 2));
-  for (size_t index = 0; index < field(0x3C, 2); ++index) {
-    const std::string_view rest = names.substr(std::min<size_t>(field(header(index), 4), names.size()));
-    if (rest.substr(0, rest.find('\0')) == name) return content(index);
-  }
-  return {};
-}
 
 // DWARF 5, section 6.2. Files are left out: the translator makes line numbers tell them apart.
 void run_line_program(Reader unit, std::vector<LineTable::Row>& rows) {
@@ -95,7 +82,7 @@ void run_line_program(Reader unit, std::vector<LineTable::Row>& rows) {
 }  // namespace
 
 LineTable::LineTable(std::string_view library) {
-  for (Reader section{elf_section(library, ".debug_line")}; section.at + 4 < section.bytes.size();) {
+  for (Reader section{elf::section(library, ".debug_line")}; section.at + 4 < section.bytes.size();) {
     const size_t unit_bytes = section.fixed(4);
     run_line_program({section.bytes.substr(section.at, unit_bytes)}, rows_);
     section.at += unit_bytes;

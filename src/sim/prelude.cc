@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
 #include "sim/access_hooks.h"
 #include "support/format.h"
@@ -94,13 +93,13 @@ std::string prelude(const Arch& arch, std::string_view source, bool includes) {
   return text + format("{}{}{}", common, cuda, math);
 }
 
-void write_headers(const Arch& arch, const runtime::TemporaryFolder& folder) {
+void write_headers(const Arch& arch, const TemporaryFolder& folder) {
   for (const Header& header : headers)
     for (size_t at = 0; arch.is(header.language) && at < header.names.size();) {
       const std::string_view name = header.names.substr(at, header.names.find(' ', at) - at);
-      const std::filesystem::path path = folder.file(name);
-      std::filesystem::create_directories(path.parent_path());
-      runtime::write_file(path, format("#line 1 \"{}/{}\"\n{}", prelude_file, name, header.text));
+      const std::string path = folder.file(name);
+      make_folders(parent_folder(path));
+      write_file(path, format("#line 1 \"{}/{}\"\n{}", prelude_file, name, header.text));
       at += name.size() + 1;
     }
 }

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/files.h"
 #include "sim/arch.h"
+#include "support/files.h"
 
 namespace tw::sim {
 
@@ -15,7 +15,7 @@ constexpr std::string_view prelude_file = "tw_sim_prelude";
 std::string prelude(const Arch& arch, std::string_view source, bool includes);
 
 // The headers that a source may include.
-void write_headers(const Arch& arch, const runtime::TemporaryFolder& folder);
+void write_headers(const Arch& arch, const TemporaryFolder& folder);
 
 // Whether `file`, from a line marker, is the prelude or holds the text of one of those headers.
 bool is_stand_in(std::string_view file);

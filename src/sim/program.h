@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "runtime/host_compiler.h"
 #include "runtime/module.h"
 #include "sim/arch.h"
 #include "sim/source_map.h"
+#include "toolchain/host_compiler.h"
 
 struct TwSimHost;
 
@@ -48,7 +48,7 @@ class Program {
 
  private:
   std::string binary_;
-  runtime::SharedLibrary library_;
+  toolchain::SharedLibrary library_;
   Arch arch_;
   std::vector<Kernel> kernels_;
   const std::byte *image_, *image_end_;

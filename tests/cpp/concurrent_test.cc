@@ -8,7 +8,7 @@
 #include "driver/lower.h"
 #include "every_target.h"
 #include "runtime/embedded/thread_pool.h"
-#include "runtime/files.h"
+#include "support/files.h"
 #include "tilewright/tilewright.h"
 
 namespace tw {
@@ -48,26 +48,26 @@ TEST(ConcurrentPool, DoesEachItemOnceWhoeverCalls) {
 }
 
 TEST(ConcurrentCache, MakesAnEntryOnce) {
-  const runtime::TemporaryFolder folder;
-  const runtime::Cache cache(folder.file("cache"), INT64_MAX);
+  const TemporaryFolder folder;
+  const toolchain::Cache cache(folder.file("cache"), INT64_MAX);
   std::atomic<int> made = 0;
   on_threads([&](int) {
     for (int key = 0; key < 10; ++key) {
-      const runtime::Fields wanted{text_of(key), std::string(1000, 'x')};
-      const auto any = [](const runtime::Fields&) { return true; };
-      EXPECT_EQ(cache.load_or_make(runtime::hash_fields(wanted), any, [&] { return ++made, wanted; }), wanted);
+      const toolchain::Fields wanted{text_of(key), std::string(1000, 'x')};
+      const auto any = [](const toolchain::Fields&) { return true; };
+      EXPECT_EQ(cache.load_or_make(toolchain::hash_fields(wanted), any, [&] { return ++made, wanted; }), wanted);
     }
   });
   EXPECT_EQ(made, 10);
 }
 
 TEST(ConcurrentCache, GivesAWholeEntryOrNoneWhileOthersWriteAndEvict) {
-  const runtime::TemporaryFolder folder;
-  const runtime::Cache cache(folder.file("cache"), 20'000);
+  const TemporaryFolder folder;
+  const toolchain::Cache cache(folder.file("cache"), 20'000);
   on_threads([&](int number) {
     for (int round = 0; round < 30; ++round) {
-      const runtime::Fields fields{std::string(5000, static_cast<char>('a' + (round + number) % 8))};
-      const std::string key = runtime::hash_fields(fields);
+      const toolchain::Fields fields{std::string(5000, static_cast<char>('a' + (round + number) % 8))};
+      const std::string key = toolchain::hash_fields(fields);
       EXPECT_TRUE(cache.store(key, fields));
       EXPECT_EQ(cache.load(key).value_or(fields), fields);
     }
@@ -75,9 +75,9 @@ TEST(ConcurrentCache, GivesAWholeEntryOrNoneWhileOthersWriteAndEvict) {
 }
 
 TEST(ConcurrentCompiles, OfSharedFunctionsGiveTheSameSource) {
-  const runtime::TemporaryFolder folder;
-  const runtime::Cache cache(folder.file("cache"), INT64_MAX);
-  const Function fn = parse_function(runtime::read_file(test::sample_folder + "/attention").value_or(""));
+  const TemporaryFolder folder;
+  const toolchain::Cache cache(folder.file("cache"), INT64_MAX);
+  const Function fn = parse_function(read_file(test::sample_folder + "/attention").value_or(""));
   const std::vector<Target> targets = test::every_target();
   std::vector<std::vector<std::string>> sources(threads);
   on_threads([&](int number) {
@@ -90,7 +90,7 @@ TEST(ConcurrentCompiles, OfSharedFunctionsGiveTheSameSource) {
 }
 
 TEST(ConcurrentCompiles, ShareACacheAndThenAKernel) {
-  const runtime::TemporaryFolder folder;
+  const TemporaryFolder folder;
   const CompileOptions options{.cache_folder = folder.file("cache")};
   std::vector<std::optional<CompiledKernel>> kernels(threads);
   on_threads([&](int number) {

@@ -1,7 +1,7 @@
 // Every CUDA spelling is accepted by NVRTC and ptxas. What the instructions compute is tested by running kernels.
 #include "backends/cuda/emit/generate.h"
 #include "ir_text.h"
-#include "runtime/cuda_compiler.h"
+#include "toolchain/cuda_compiler.h"
 
 namespace tw {
 namespace {
@@ -33,14 +33,14 @@ class Spellings : public testing::Test {
       unrolled i < 16 { acc[i] = 0.0 sums[i] = 0 q[i] = cast:int8(I[i]) })";
     const std::string finish = "unrolled i < 16 { B[tx * 16 + i] = acc[i] + cast:float32(sums[i]) }";
     const std::string source = generate(test::in_kernel(tensors, buffers + body + finish), arch).source;
-    const runtime::CudaBuild build = runtime::compile_cuda(toolkit_, source, arch, {});
+    const toolchain::CudaBuild build = toolchain::compile_cuda(toolkit_, source, arch, {});
     EXPECT_TRUE(has(build.log, " 0 bytes stack frame")) << build.log;
     EXPECT_FALSE(has(build.log, "C75") || has(build.log, "warning")) << build.log;
     return build.ptx;
   }
 
  private:
-  runtime::CudaToolkit toolkit_ = runtime::find_cuda_toolkit({});
+  toolchain::CudaToolkit toolkit_ = toolchain::find_cuda_toolkit({});
 };
 
 TEST_F(Spellings, AmpereInstructions) {

@@ -7,17 +7,17 @@
 
 #include "driver/lower.h"
 #include "ir/text.h"
-#include "runtime/files.h"
 #include "support/error.h"
+#include "support/files.h"
 
 namespace tw {
 namespace {
 
 // $TILEWRIGHT_TEST_FUNCTIONS names a folder of other functions, which a target may refuse.
 TEST(EveryTarget, KeepsTheIRValidThroughEachPass) {
-  const std::string others = runtime::environment("TILEWRIGHT_TEST_FUNCTIONS");
+  const std::string others = environment("TILEWRIGHT_TEST_FUNCTIONS");
   for (const auto& entry : std::filesystem::directory_iterator(others.empty() ? test::sample_folder : others)) {
-    const Function fn = parse_function(runtime::read_file(entry.path()).value_or(""));
+    const Function fn = parse_function(read_file(entry.path()).value_or(""));
     for (const Target& target : test::every_target()) {
       SCOPED_TRACE(entry.path().string() + " for " + target.arch);
       try {

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "fuzz_parsers/properties.h"
-#include "runtime/files.h"
+#include "support/files.h"
 
 namespace tw {
 namespace {
@@ -15,7 +15,7 @@ TEST(Parsers, AcceptOrRefuseEachInputAsItsNameSays) {
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       SCOPED_TRACE(entry.path().string());
       const bool is_bad = entry.path().filename().string().starts_with("bad_");
-      EXPECT_NO_THROW(EXPECT_NE(parser.check(runtime::read_file(entry.path()).value_or("")), is_bad));
+      EXPECT_NO_THROW(EXPECT_NE(parser.check(read_file(entry.path()).value_or("")), is_bad));
     }
   }
 }

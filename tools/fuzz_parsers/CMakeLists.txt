@@ -5,8 +5,8 @@ project(FuzzParsers LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(src ${PROJECT_SOURCE_DIR}/../../src)
 file(GLOB sources CONFIGURE_DEPENDS ${src}/support/*.cc ${src}/ir/*.cc)
-foreach(name target/target driver/stored_lowering runtime/cache runtime/element_types runtime/files runtime/formula
-             runtime/host_plan runtime/sha256 runtime/signature)
+foreach(name target/target driver/stored_lowering runtime/element_types runtime/formula runtime/host_plan
+             runtime/signature toolchain/cache)
   list(APPEND sources ${src}/${name}.cc)
 endforeach()
 

@@ -5,8 +5,8 @@
 
 #include "ir/syntax.h"
 #include "properties.h"
-#include "runtime/files.h"
 #include "support/error.h"
+#include "support/files.h"
 
 namespace {
 
@@ -65,7 +65,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t roo
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace tw;
-  static const auto parser = std::ranges::find(fuzz::parsers(), runtime::environment("PARSER"), &fuzz::Parser::name);
+  static const auto parser = std::ranges::find(fuzz::parsers(), environment("PARSER"), &fuzz::Parser::name);
   TW_CHECK(parser != fuzz::parsers().end());
   parser->check({reinterpret_cast<const char*>(data), size});
   return 0;

@@ -2,11 +2,11 @@
 
 #include "driver/stored_lowering.h"
 #include "ir/text.h"
-#include "runtime/files.h"
 #include "runtime/host_plan.h"
-#include "runtime/sha256.h"
 #include "runtime/signature.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/sha256.h"
 #include "target/target.h"
 
 namespace tw::fuzz {
@@ -46,18 +46,18 @@ bool architecture(std::string_view bytes) {
 
 // The bytes get a true checksum, which no fuzzer would find. What is read can be stored and read again.
 bool cache_entry(std::string_view bytes) {
-  static const runtime::TemporaryFolder folder;
-  const runtime::Cache cache(folder.file("."), INT64_MAX);
+  static const TemporaryFolder folder;
+  const toolchain::Cache cache(folder.file("."), INT64_MAX);
   const std::string key = "key", body = key + std::string(bytes);
   static const bool has_folder = cache.store(key, {});
   TW_CHECK(has_folder);
-  runtime::write_file(folder.file("tilewright-1/key.entry"), runtime::sha256(body) + body);
-  const std::optional<runtime::Fields> fields = cache.load(key);
+  write_file(folder.file("tilewright-1/key.entry"), sha256(body) + body);
+  const std::optional<toolchain::Fields> fields = cache.load(key);
   if (!fields) return false;
   TW_CHECK(cache.store(key, *fields) && cache.load(key) == fields);
   const std::optional<driver::Lowered> lowered = driver::from_fields(*fields);
   if (!lowered) return false;
-  const runtime::Fields written = driver::to_fields("", *lowered);
+  const toolchain::Fields written = driver::to_fields("", *lowered);
   TW_CHECK(driver::to_fields("", driver::from_fields(written).value()) == written);
   return true;
 }

@@ -1,14 +1,14 @@
-#include "runtime/hip_compiler.h"
+#include "toolchain/hip_compiler.h"
 
 #include <algorithm>
 
-#include "runtime/files.h"
-#include "runtime/fingerprints.h"
-#include "runtime/process.h"
-#include "runtime/run_time_compiler.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/process.h"
+#include "toolchain/fingerprints.h"
+#include "toolchain/run_time_compiler.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 namespace {
 
 using Words = std::vector<std::string>;
@@ -177,7 +177,7 @@ HipCompiler find_hip_compiler(const Words& roots, const std::string& arch) {
   }
   const std::string chosen = environment("TILEWRIGHT_HIP_COMPILER");
   if (chosen.empty()) compiler.path = find_hiprtc(places, arch);
-  if (mentions(chosen.substr(chosen.rfind('/') + 1), ".so") && is_readable(chosen)) compiler.path = chosen;
+  if (mentions(file_name(chosen), ".so") && is_readable(chosen)) compiler.path = chosen;
   compiler.is_hiprtc = !compiler.path.empty();
   if (compiler.is_hiprtc) return compiler;
   compiler.path = chosen.empty() ? find_clang(places) : find_program(chosen).value_or("");
@@ -201,4 +201,4 @@ HipBuild compile_hip(const HipCompiler& compiler, const std::string& source, con
   return compile_with_clang(compiler, source, arch, all, fast_math, timeout_seconds);
 }
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

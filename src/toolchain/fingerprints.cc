@@ -1,7 +1,6 @@
-#include "runtime/fingerprints.h"
+#include "toolchain/fingerprints.h"
 
 #include <dlfcn.h>
-#include <sys/stat.h>
 #ifdef __APPLE__
 #include <mach-o/loader.h>
 #include <sys/sysctl.h>
@@ -17,12 +16,12 @@
 #include <cstdlib>
 #include <set>
 
-#include "runtime/cache.h"
-#include "runtime/files.h"
-#include "runtime/sha256.h"
+#include "support/files.h"
 #include "support/format.h"
+#include "support/sha256.h"
+#include "toolchain/cache.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 namespace {
 
 #ifdef __APPLE__
@@ -146,7 +145,7 @@ class HeaderScan {
     const std::string text = read_file(*real).value_or("");
     found.push_back(name);
     found.push_back(sha256(text));
-    scan(text, path.substr(0, path.rfind('/')));
+    scan(text, parent_folder(path));
   }
 
   std::vector<std::string> folders_;
@@ -166,10 +165,8 @@ const std::string& processor_fingerprint() {
 }
 
 std::string file_fingerprint(const std::string& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return "";
-  const std::string real = real_path(path).value_or(path);
-  return format("{} {}", real.substr(real.rfind('/') + 1), status.st_size);
+  const std::optional<FileStatus> status = file_status(path);
+  return status ? format("{} {}", file_name(real_path(path).value_or(path)), status->bytes) : "";
 }
 
 std::optional<std::string> headers_fingerprint(std::string_view source, const std::vector<std::string>& flags) {
@@ -178,4 +175,4 @@ std::optional<std::string> headers_fingerprint(std::string_view source, const st
   return headers.is_complete ? std::optional(hash_fields(headers.found)) : std::nullopt;
 }
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw::toolchain {
 
 struct CudaToolkit {
   std::string nvrtc;                 // the library's path; empty if there is none
@@ -38,4 +38,4 @@ struct CudaBuild {
 CudaBuild compile_cuda(const CudaToolkit& toolkit, const std::string& source, const std::string& arch,
                        const std::vector<std::string>& nvcc_flags, double timeout_seconds = 0);
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

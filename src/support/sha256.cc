@@ -1,10 +1,10 @@
-#include "runtime/sha256.h"
+#include "support/sha256.h"
 
 #include <array>
 #include <bit>
 #include <cstdint>
 
-namespace tw::runtime {
+namespace tw {
 namespace {
 
 using State = std::array<uint32_t, 8>;
@@ -59,4 +59,4 @@ std::string sha256(std::string_view bytes) {
   return digits;
 }
 
-}  // namespace tw::runtime
+}  // namespace tw

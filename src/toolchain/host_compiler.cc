@@ -1,18 +1,17 @@
-#include "runtime/host_compiler.h"
+#include "toolchain/host_compiler.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <memory>
 
-#include "runtime/files.h"
-#include "runtime/process.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/process.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 namespace {
 
 std::string compiler_path() {
@@ -61,9 +60,8 @@ HostCompiler host_compiler() {
   };
   static std::atomic<const Known*> last = nullptr;
   const std::string path = compiler_path();
-  struct stat status {};
-  stat(path.c_str(), &status);
-  const std::string file = format("{} {} {}", path, status.st_size, modified_nanoseconds(status));
+  const FileStatus status = file_status(path).value_or(FileStatus());
+  const std::string file = format("{} {} {}", path, status.bytes, status.modified_nanoseconds);
   for (const Known* known = last; known != nullptr; known = known->next) {
     if (known->file == file) return known->compiler;
   }
@@ -106,4 +104,4 @@ void* SharedLibrary::symbol(const std::string& name) const {
   throw ToolchainError("the compiled library has no function named '{}'", name);
 }
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

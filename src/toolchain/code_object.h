@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw::toolchain {
 
 struct KernelMetadata {
   std::string name;
@@ -23,4 +23,4 @@ struct KernelMetadata {
 // A ToolchainError if the bytes are not a code object.
 std::vector<KernelMetadata> read_code_object(std::string_view bytes);
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

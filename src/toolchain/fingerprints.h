@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw::toolchain {
 
 // Differs between any two builds of this library.
 const std::string& build_fingerprint();
@@ -21,4 +21,4 @@ std::string file_fingerprint(const std::string& path);
 // it may cover too many, never too few. Nothing if an #include is computed by a macro.
 std::optional<std::string> headers_fingerprint(std::string_view source, const std::vector<std::string>& flags);
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

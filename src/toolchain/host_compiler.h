@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw::toolchain {
 
 struct HostCompiler {
   std::string path;
@@ -48,4 +48,4 @@ class SharedLibrary {
   void* handle_ = nullptr;
 };
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

@@ -1,6 +1,5 @@
-#include "runtime/cache.h"
+#include "toolchain/cache.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -13,12 +12,12 @@
 #include <cstdio>
 #include <ctime>
 
-#include "runtime/files.h"
-#include "runtime/sha256.h"
 #include "support/error.h"
+#include "support/files.h"
 #include "support/interrupt.h"
+#include "support/sha256.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 namespace {
 
 constexpr const char* entry_suffix = ".entry";
@@ -42,13 +41,6 @@ std::optional<Fields> unpack(std::string_view bytes) {
     bytes.remove_prefix(start + size);
   }
   return fields;
-}
-
-void make_folders(const std::string& path) {
-  if (access(path.c_str(), F_OK) == 0) return;
-  if (const size_t slash = path.rfind('/'); slash != 0 && slash != std::string::npos)
-    make_folders(path.substr(0, slash));
-  mkdir(path.c_str(), 0777);
 }
 
 // The system releases the lock when its process dies.
@@ -76,16 +68,6 @@ class FileLock {
  private:
   int file_;
 };
-
-void for_each_file(const std::string& folder, FunctionRef<void(const std::string& name, const struct stat&)> visit) {
-  DIR* listing = opendir(folder.c_str());
-  if (listing == nullptr) return;
-  while (const dirent* item = readdir(listing)) {
-    struct stat status {};
-    if (fstatat(dirfd(listing), item->d_name, &status, 0) == 0 && S_ISREG(status.st_mode)) visit(item->d_name, status);
-  }
-  closedir(listing);
-}
 
 }  // namespace
 
@@ -145,21 +127,23 @@ Fields Cache::load_or_make(const std::string& key, FunctionRef<bool(const Fields
 
 std::vector<Cache::Entry> Cache::entries() const {
   std::vector<Entry> result;
-  for_each_file(folder_, [&](const std::string& name, const struct stat& status) {
-    if (!name.ends_with(entry_suffix)) return;
-    const int64_t used = modified_nanoseconds(status);
-    result.push_back({name.substr(0, name.rfind('.')), status.st_size, used});
-  });
+  for (const std::string& name : list_folder(folder_)) {
+    if (!name.ends_with(entry_suffix)) continue;
+    if (const std::optional<FileStatus> file = file_status(path(name, ""))) {
+      result.push_back({name.substr(0, name.rfind('.')), file->bytes, file->modified_nanoseconds});
+    }
+  }
   std::ranges::sort(result, {}, &Entry::last_used);
   return result;
 }
 
 int64_t Cache::shrink_to(int64_t bytes) const {
   const time_t abandoned = time(nullptr) - (bytes == 0 ? 0 : 3600);  // what killed processes left behind
-  for_each_file(folder_, [&](const std::string& name, const struct stat& status) {
-    const bool is_transient = name.ends_with(".draft") || name.ends_with(".lock");
-    if (is_transient && status.st_mtime <= abandoned) unlink(path(name, "").c_str());
-  });
+  for (const std::string& name : list_folder(folder_)) {
+    if (!name.ends_with(".draft") && !name.ends_with(".lock")) continue;
+    const std::optional<FileStatus> file = file_status(path(name, ""));
+    if (file && file->modified_nanoseconds / 1'000'000'000 <= abandoned) unlink(path(name, "").c_str());
+  }
   const std::vector<Entry> all = entries();
   int64_t total = 0;
   for (const Entry& entry : all) total += entry.bytes;
@@ -181,4 +165,4 @@ void Cache::account(int64_t added_bytes) const {
   if (pwrite(lock.file(), updated, sizeof updated, 0) != sizeof updated) unlink(path("usage", "").c_str());
 }
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

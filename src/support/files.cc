@@ -1,6 +1,5 @@
-#include "runtime/files.h"
+#include "support/files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -9,46 +8,36 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <climits>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <filesystem>
 
 #include "support/error.h"
 
-namespace tw::runtime {
+namespace tw {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr std::string_view disposable_prefix = "tilewright-tmp-";
 constexpr time_t abandoned_after_seconds = time_t{24} * 60 * 60;
 
-// Calls `visit(folder, name)` for each entry of the folder `name` in `parent`, unless that is a link.
-template <class Visit>
-void for_each_entry(int parent, const char* name, const Visit& visit) {
-  const int file = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  DIR* folder = file >= 0 ? fdopendir(file) : nullptr;
-  if (folder == nullptr) return;
-  while (const dirent* entry = readdir(folder)) {
-    if (std::strcmp(entry->d_name, ".") != 0 && std::strcmp(entry->d_name, "..") != 0) visit(file, entry->d_name);
-  }
-  closedir(folder);
+void remove_tree(const std::string& path) {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
 }
 
-void remove_tree(int parent, const char* name) {
-  if (unlinkat(parent, name, 0) == 0) return;
-  for_each_entry(parent, name, remove_tree);
-  unlinkat(parent, name, AT_REMOVEDIR);
-}
-
+// Only this user's own folders are removed, and links are not followed.
 void remove_abandoned(const std::string& parent) {
-  for_each_entry(AT_FDCWD, (parent + "/.").c_str(), [](int folder, const char* name) {
+  for (const std::string& name : list_folder(parent)) {
+    if (!name.starts_with(disposable_prefix)) continue;
+    const std::string path = format("{}/{}", parent, name);
     struct stat status {};
-    if (!std::string_view(name).starts_with(disposable_prefix)) return;
-    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISDIR(status.st_mode)) return;
-    if (status.st_uid == geteuid() && std::time(nullptr) - status.st_mtime > abandoned_after_seconds) {
-      remove_tree(folder, name);
-    }
-  });
+    if (lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()) continue;
+    if (std::time(nullptr) - status.st_mtime > abandoned_after_seconds) remove_tree(path);
+  }
 }
 
 bool is_switched_off(const char* name) {
@@ -75,18 +64,36 @@ std::vector<std::string> split_path_list(std::string_view list) {
 }
 
 std::optional<std::string> real_path(const std::string& path) {
-  char resolved[PATH_MAX];
-  if (realpath(path.c_str(), resolved) == nullptr) return std::nullopt;
-  return resolved;
+  std::error_code error;
+  const fs::path resolved = fs::canonical(path, error);
+  return error ? std::nullopt : std::optional(resolved.string());
 }
 
-int64_t modified_nanoseconds(const struct stat& status) {
-#ifdef __APPLE__
-  const timespec time = status.st_mtimespec;
-#else
-  const timespec time = status.st_mtim;
-#endif
-  return int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+std::string parent_folder(const std::string& path) { return fs::path(path).parent_path(); }
+
+std::string file_name(const std::string& path) { return fs::path(path).filename(); }
+
+std::optional<FileStatus> file_status(const std::string& path) {
+  std::error_code no_size, no_time;
+  const uintmax_t bytes = fs::file_size(path, no_size);
+  const fs::file_time_type modified = fs::last_write_time(path, no_time);
+  if (no_size || no_time) return std::nullopt;
+  const std::chrono::nanoseconds since_1970 = std::chrono::file_clock::to_sys(modified).time_since_epoch();
+  return FileStatus{static_cast<int64_t>(bytes), since_1970.count()};
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  return names;
+}
+
+void make_folders(const std::string& path) {
+  std::error_code ignored;
+  fs::create_directories(path, ignored);
 }
 
 bool is_readable(const std::string& path) { return access(path.c_str(), R_OK) == 0; }
@@ -120,7 +127,7 @@ void write_file(const std::string& path, std::string_view bytes) {
 TemporaryFolder::TemporaryFolder() : is_kept_(is_switched_off("TILELANG_CLEANUP_TEMP_FILES")) {
   static std::atomic<bool> has_swept = false;
   const std::string chosen = environment("TILELANG_TMP_DIR");
-  if (!chosen.empty()) mkdir(chosen.c_str(), 0777);
+  if (!chosen.empty()) make_folders(chosen);
   for (const std::string& parent : {chosen, environment("TMPDIR"), std::string("/tmp"), std::string("/dev/shm")}) {
     path_ = format("{}/{}XXXXXX", parent, is_kept_ ? "tilewright-" : disposable_prefix);
     if (parent.empty() || mkdtemp(path_.data()) == nullptr) continue;
@@ -132,7 +139,7 @@ TemporaryFolder::TemporaryFolder() : is_kept_(is_switched_off("TILELANG_CLEANUP_
 }
 
 TemporaryFolder::~TemporaryFolder() {
-  if (!is_kept_) remove_tree(AT_FDCWD, path_.c_str());
+  if (!is_kept_) remove_tree(path_);
 }
 
-}  // namespace tw::runtime
+}  // namespace tw

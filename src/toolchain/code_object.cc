@@ -1,10 +1,11 @@
-#include "runtime/code_object.h"
+#include "toolchain/code_object.h"
 
 #include <utility>
 
+#include "support/elf.h"
 #include "support/error.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 namespace {
 
 constexpr std::pair<std::string_view, int64_t KernelMetadata::*> fields[] = {
@@ -17,18 +18,6 @@ constexpr std::pair<std::string_view, int64_t KernelMetadata::*> fields[] = {
     {".max_flat_workgroup_size", &KernelMetadata::max_threads}};
 
 [[noreturn]] void refuse() { throw ToolchainError("the code object is damaged, or has no metadata"); }
-
-std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size) {
-  if (offset > bytes.size() || size > bytes.size() - offset) refuse();
-  return bytes.substr(offset, size);
-}
-
-uint64_t little_endian(std::string_view bytes, uint64_t offset, int size) {
-  const std::string_view digits = slice(bytes, offset, size);
-  uint64_t value = 0;
-  for (int i = size; i-- > 0;) value = value << 8 | static_cast<uint8_t>(digits[i]);
-  return value;
-}
 
 // Reads MessagePack one item at a time. A map or an array is a head, after which its members follow as items.
 class Items {
@@ -63,7 +52,8 @@ class Items {
 
  private:
   std::string_view take(uint64_t size) {
-    const std::string_view taken = slice(rest_, 0, size);
+    if (size > rest_.size()) refuse();
+    const std::string_view taken = rest_.substr(0, size);
     rest_.remove_prefix(size);
     return taken;
   }
@@ -75,24 +65,6 @@ class Items {
 
   std::string_view rest_;
 };
-
-std::string_view metadata_note(std::string_view elf) {
-  constexpr uint64_t note_segment = 4, amdgpu_metadata = 32;
-  if (!elf.starts_with("\177ELF\2")) refuse();
-  const uint64_t table = little_endian(elf, 32, 8), entry_bytes = little_endian(elf, 54, 2);
-  for (uint64_t i = 0; i < little_endian(elf, 56, 2); ++i) {
-    const std::string_view segment = slice(elf, table + i * entry_bytes, entry_bytes);
-    if (little_endian(segment, 0, 4) != note_segment) continue;
-    const std::string_view notes = slice(elf, little_endian(segment, 8, 8), little_endian(segment, 32, 8));
-    for (uint64_t at = 0; at < notes.size();) {
-      const uint64_t content = at + 12 + (little_endian(notes, at, 4) + 3) / 4 * 4;
-      const uint64_t size = little_endian(notes, at + 4, 4);
-      if (little_endian(notes, at + 8, 4) == amdgpu_metadata) return slice(notes, content, size);
-      at = content + (size + 3) / 4 * 4;
-    }
-  }
-  refuse();
-}
 
 KernelMetadata read_kernel(Items& items) {
   KernelMetadata kernel;
@@ -110,7 +82,8 @@ KernelMetadata read_kernel(Items& items) {
 }  // namespace
 
 std::vector<KernelMetadata> read_code_object(std::string_view bytes) {
-  Items items(metadata_note(bytes));
+  constexpr uint32_t amdgpu_metadata = 32;
+  Items items(elf::note(bytes, amdgpu_metadata));
   std::vector<KernelMetadata> kernels;
   for (uint64_t keys = items.next().members / 2; keys > 0; --keys) {
     if (items.whole().text != "amdhsa.kernels") {
@@ -122,4 +95,4 @@ std::vector<KernelMetadata> read_code_object(std::string_view bytes) {
   return kernels;
 }
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

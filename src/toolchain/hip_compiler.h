@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw::toolchain {
 
 struct HipCompiler {
   std::string path;  // empty if there is none
@@ -31,4 +31,4 @@ struct HipBuild {
 HipBuild compile_hip(const HipCompiler& compiler, const std::string& source, const std::string& arch,
                      const std::vector<std::string>& flags, bool fast_math, double timeout_seconds = 0);
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

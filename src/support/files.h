@@ -1,7 +1,5 @@
-// Whole files and temporary folders.
+// Whole files, folders and the environment.
 #pragma once
-
-#include <sys/stat.h>
 
 #include <cstdint>
 #include <optional>
@@ -9,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw {
 
 // The variable's value; empty if it is not set.
 std::string environment(const char* name);
@@ -19,8 +17,20 @@ std::vector<std::string> split_path_list(std::string_view list);
 // Absolute, with no links; nothing if there is no such file.
 std::optional<std::string> real_path(const std::string& path);
 
-// When a file was last written, in nanoseconds since 1970.
-int64_t modified_nanoseconds(const struct stat& status);
+// The parts of a path before and after its last slash.
+std::string parent_folder(const std::string& path);
+std::string file_name(const std::string& path);
+
+struct FileStatus {
+  int64_t bytes = 0;
+  int64_t modified_nanoseconds = 0;  // since 1970
+};
+// Nothing unless `path` leads to a regular file.
+std::optional<FileStatus> file_status(const std::string& path);
+// The names in a folder; none if it cannot be read.
+std::vector<std::string> list_folder(const std::string& path);
+// Makes the folder and those above it, as far as that is possible.
+void make_folders(const std::string& path);
 
 bool is_readable(const std::string& path);
 std::optional<std::string> read_file(const std::string& path);
@@ -44,4 +54,4 @@ class TemporaryFolder {
   bool is_kept_;
 };
 
-}  // namespace tw::runtime
+}  // namespace tw

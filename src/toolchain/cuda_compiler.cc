@@ -1,17 +1,17 @@
-#include "runtime/cuda_compiler.h"
+#include "toolchain/cuda_compiler.h"
 
 #include <dlfcn.h>
 
 #include <algorithm>
 
 #include "runtime/embedded/cuda_driver.h"
-#include "runtime/files.h"
-#include "runtime/fingerprints.h"
-#include "runtime/process.h"
-#include "runtime/run_time_compiler.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/process.h"
+#include "toolchain/fingerprints.h"
+#include "toolchain/run_time_compiler.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 namespace {
 
 using Words = std::vector<std::string>;
@@ -79,9 +79,9 @@ constexpr FlagRule flag_rules[] = {
     {"--extended-lambda", exact, drop},
 };
 
-std::string parent(const std::string& path) { return path.substr(0, path.rfind('/')); }
-
-bool driver_runs(int major) { return cu::driver_version() == 0 || cu::driver_version() / 1000 >= major; }
+bool driver_runs(int major) {
+  return runtime::cu::driver_version() == 0 || runtime::cu::driver_version() / 1000 >= major;
+}
 
 std::string cuda_extra() { return driver_runs(newest_major) ? "\"tilewright[cuda]\"" : "\"tilewright[cuda12]\""; }
 
@@ -124,7 +124,7 @@ class Nvrtc : public RunTimeCompiler {
       : RunTimeCompiler("nvrtc", required(path), "pip install --force-reinstall " + cuda_extra()) {
     call("Version", &major, &minor);
     // NVRTC asks for this by name alone, which fails in a folder that the loader does not search.
-    dlopen(format("{}/libnvrtc-builtins.so.{}.{}", parent(path), major, minor).c_str(), RTLD_LAZY | RTLD_LOCAL);
+    dlopen(format("{}/libnvrtc-builtins.so.{}.{}", parent_folder(path), major, minor).c_str(), RTLD_LAZY | RTLD_LOCAL);
   }
 
   bool at_least(int wanted_major, int wanted_minor) const {
@@ -194,7 +194,8 @@ CudaBuild compile_with_nvcc(const CudaToolkit& toolkit, const std::string& sourc
 CudaToolkit find_cuda_toolkit(const Words& roots) {
   Words places = roots;
   for (const char* name : {"CUDA_HOME", "CUDA_PATH"}) places.push_back(environment(name));
-  if (const auto nvcc = find_program("nvcc")) places.push_back(parent(parent(real_path(*nvcc).value_or(*nvcc))));
+  if (const auto nvcc = find_program("nvcc"))
+    places.push_back(parent_folder(parent_folder(real_path(*nvcc).value_or(*nvcc))));
   places.emplace_back("/usr/local/cuda");
   std::erase(places, "");
 
@@ -261,4 +262,4 @@ CudaBuild compile_cuda(const CudaToolkit& toolkit, const std::string& source, co
   return compile_with_nvcc(toolkit, source, arch, nvcc_flags, timeout_seconds);
 }
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw::toolchain {
 
 // One compile. The library stays loaded afterwards.
 class RunTimeCompiler {
@@ -48,4 +48,4 @@ class RunTimeCompiler {
 [[noreturn]] void report_failed_compile(std::string_view language, const std::string& source, const std::string& log,
                                         const std::vector<std::string>& command);
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace tw::runtime {
+namespace tw {
 
 // `name` itself if it has a slash and can be run; else the first match on $PATH.
 std::optional<std::string> find_program(const std::string& name);
@@ -18,4 +18,4 @@ struct Finished {
 // A ToolchainError if the program cannot start, or runs past `timeout_seconds` (0: no limit).
 Finished run_program(const std::vector<std::string>& command, double timeout_seconds = 0);
 
-}  // namespace tw::runtime
+}  // namespace tw

@@ -13,7 +13,7 @@
 
 #include "support/function_ref.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 
 using Fields = std::vector<std::string>;
 
@@ -50,4 +50,4 @@ class Cache {
   int64_t limit_bytes_;
 };
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

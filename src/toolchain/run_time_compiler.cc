@@ -1,4 +1,4 @@
-#include "runtime/run_time_compiler.h"
+#include "toolchain/run_time_compiler.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -17,7 +17,7 @@
 #include "support/error.h"
 #include "support/interrupt.h"
 
-namespace tw::runtime {
+namespace tw::toolchain {
 namespace {
 
 // A thread that runs one task after another. NVRTC never frees what it keeps for a thread, so these are used again.
@@ -190,4 +190,4 @@ void report_failed_compile(std::string_view language, const std::string& source,
                        join(command, " "), needs_tilelang ? hint : "");
 }
 
-}  // namespace tw::runtime
+}  // namespace tw::toolchain

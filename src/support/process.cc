@@ -1,4 +1,4 @@
-#include "runtime/process.h"
+#include "support/process.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -12,8 +12,8 @@
 #include <csignal>
 #include <cstring>
 
-#include "runtime/files.h"
 #include "support/error.h"
+#include "support/files.h"
 #include "support/interrupt.h"
 
 #ifdef __APPLE__
@@ -21,7 +21,7 @@
 #define environ (*_NSGetEnviron())
 #endif
 
-namespace tw::runtime {
+namespace tw {
 namespace {
 
 bool open_pipe(int (&ends)[2]) {
@@ -136,4 +136,4 @@ Finished run_program(const std::vector<std::string>& command, double timeout_sec
   return result;
 }
 
-}  // namespace tw::runtime
+}  // namespace tw

@@ -3,9 +3,9 @@
 #include <string>
 #include <string_view>
 
-namespace tw::runtime {
+namespace tw {
 
 // FIPS 180-4, as 64 hexadecimal digits.
 std::string sha256(std::string_view bytes);
 
-}  // namespace tw::runtime
+}  // namespace tw
