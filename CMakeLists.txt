@@ -34,6 +34,7 @@ endif()
 add_library(tilewright STATIC ${core_sources})
 target_include_directories(tilewright PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>
                                              $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(tilewright SYSTEM PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/third_party/fmt/include>)
 target_compile_options(tilewright PRIVATE ${warnings})
 target_link_libraries(tilewright PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT APPLE)

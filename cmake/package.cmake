@@ -9,7 +9,8 @@ target_include_directories(tilewright PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL
                                              $<INSTALL_INTERFACE:${header_folder}>)
 install(TARGETS tilewright EXPORT TilewrightTargets ARCHIVE COMPONENT cpp)
 install(DIRECTORY include/tilewright/ src/support src/ir src/arith src/builder src/target src/passes
-        DESTINATION ${header_folder} COMPONENT cpp FILES_MATCHING PATTERN *.h PATTERN *.def)
+        DESTINATION ${header_folder} COMPONENT cpp FILES_MATCHING PATTERN *.h PATTERN *.def
+        REGEX "/support/(error|format)\\.h$" EXCLUDE)  # these two need {fmt}
 install(EXPORT TilewrightTargets NAMESPACE Tilewright:: DESTINATION ${package_folder} COMPONENT cpp)
 
 file(CONFIGURE OUTPUT TilewrightConfig.cmake @ONLY CONTENT [[

@@ -19,7 +19,7 @@
 #include "builder/builder.h"
 #include "ir/text.h"
 #include "passes/options.h"
-#include "support/error.h"
+#include "support/exceptions.h"
 #include "target/target.h"
 
 namespace tw {

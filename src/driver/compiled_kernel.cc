@@ -8,6 +8,7 @@
 #include "runtime/element_types.h"
 #include "runtime/embedded/cuda_driver.h"
 #include "runtime/embedded/hip_driver.h"
+#include "support/error.h"
 #include "tilewright/tilewright.h"
 
 namespace tw {

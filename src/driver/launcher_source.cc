@@ -100,6 +100,11 @@ std::string converted(DType type, const std::string& value) {
   return type == dtype::handle ? format("(void*)({})", value) : format("{}({})", c_type(type), value);
 }
 
+// The value of this type that the 64 bits of `word` hold.
+std::string unpacked(DType type, const std::string& word) {
+  return converted(type, type.is_float() ? format("std::bit_cast<double>({})", word) : word);
+}
+
 // Each {} stands for the next operand.
 const char* spelling(const Expr& expr) {
   const bool is_float = expr->args[0]->type.is_float();
@@ -319,8 +324,7 @@ std::string overlap_test(const runtime::OverlapPlan& plan) {
   Writer writer({});
   for (size_t slot = 0; slot < plan.slots.size(); ++slot) {
     const DType type = plan.slots[slot]->type;
-    writer.spell(plan.slots[slot],
-                 converted(type, format(type.is_float() ? "std::bit_cast<double>(frame[{}])" : "frame[{}]", slot)));
+    writer.spell(plan.slots[slot], unpacked(type, format("frame[{}]", slot)));
   }
   Words formulas;
   for (const Expr& formula : plan.formulas) formulas.push_back(writer.value(formula));
@@ -334,8 +338,9 @@ std::string dispatch_source(const Function& fn, const VariantChoices& choices, b
   Words tests = {"true"}, frame;
   for (const Expr& test : alignment_tests(fn)) tests.push_back(writer.value(inputs.resolve(test)));
   for (const Expr& input : inputs.vars()) {
-    frame.push_back(
-        format(input->type.is_float() ? "std::bit_cast<int64_t>(double({}))" : "int64_t({})", writer.value(input)));
+    const std::string value = writer.value(input);
+    frame.push_back(input->type.is_float() ? format("std::bit_cast<int64_t>(double({}))", value)
+                                           : format("int64_t({})", value));
   }
   writer.parameters.insert(writer.parameters.begin(), "Context&& context");
   writer.arguments.insert(writer.arguments.begin(), "context");
@@ -368,7 +373,7 @@ std::string entry_points(const Function& fn, const Target& target) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DType type = inputs[i]->type;
     typed.push_back(runtime::float_format(type) ? converted(type, writer.arguments[i]) : writer.arguments[i]);
-    packed.push_back(converted(type, format(type.is_float() ? "std::bit_cast<double>(inputs[{}])" : "inputs[{}]", i)));
+    packed.push_back(unpacked(type, format("inputs[{}]", i)));
   }
   const char* feature = target.arch == "avx512" ? "avx512vl" : target.arch == "avx2" ? "avx2" : nullptr;
   std::string ready = on_gpu ? "Device::current_device();" : "";

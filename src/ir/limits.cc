@@ -37,7 +37,7 @@ int64_t unrolled_size(const Block& block) {
 }  // namespace
 
 void Limit::refuse(Span span, std::string_view lead) const {
-  throw UserError(span, "{}{}", lead, format(excess, most)).hint("{}", hint);
+  throw UserError(span, "{}{}", lead, format(fmt::runtime(excess), most)).hint("{}", hint);
 }
 
 void SizeCounter::add(const Stmt& stmt, int64_t depth) {

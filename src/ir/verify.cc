@@ -13,7 +13,7 @@ namespace tw {
 namespace {
 
 template <class... Args>
-void require(bool condition, std::string_view pattern, const Args&... args) {
+void require(bool condition, Pattern<Args...> pattern, const Args&... args) {
   if (!condition) throw InternalError(format(pattern, args...));
 }
 

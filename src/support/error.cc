@@ -9,6 +9,13 @@ UserError UserError::located(Span span) const {
   return result;
 }
 
+UserError UserError::with_hint(std::string hint) const {
+  UserError result = *this;
+  result.hint_ = std::move(hint);
+  result.compose();
+  return result;
+}
+
 void UserError::compose() {
   text_ = span_ ? format("{}: {}", span_, message_) : message_;
   if (!hint_.empty()) text_ += "\nhint: " + hint_;

@@ -1,5 +1,9 @@
 #include "support/format.h"
 
+// The rest of {fmt} is compiled here alone.
+#define FMT_HEADER_ONLY
+#include <fmt/format.h>
+
 #include <array>
 #include <charconv>
 
@@ -10,20 +14,6 @@ std::string float_text(double value) {
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
 }
 
-std::string format_texts(std::string_view pattern, std::initializer_list<std::string> texts) {
-  std::string result;
-  const auto* next = texts.begin();
-  for (size_t i = 0; i < pattern.size(); ++i) {
-    const std::string_view pair = pattern.substr(i, 2);
-    if (pair == "{}" && next != texts.end()) {
-      result += *next++;
-      ++i;
-    } else {
-      result += pattern[i];
-      if (pair == "{{" || pair == "}}") ++i;
-    }
-  }
-  return result;
-}
+std::string format_erased(fmt::string_view pattern, fmt::format_args args) { return fmt::vformat(pattern, args); }
 
 }  // namespace tw

@@ -1,15 +1,24 @@
-// A `{}` formatter, since GCC 12 has no <format>. `{{` and `}}` stand for braces.
+// Text from a pattern with `{}` for each argument, by {fmt}. `{{` and `}}` stand for braces. Patterns are checked at
+// compile time. This header is not installed, so the public API's headers must not include it.
 #pragma once
 
-#include <initializer_list>
+// A namespace of our own keeps this copy apart from any other {fmt} in the program that links us.
+#define FMT_BEGIN_NAMESPACE \
+  namespace fmt {           \
+  inline namespace tilewright {
+#define FMT_END_NAMESPACE \
+  }                       \
+  }
+#define FMT_USE_LOCALE 0
+#include <fmt/base.h>
+
 #include <string>
 #include <string_view>
 #include <type_traits>
-#include <vector>
 
 namespace tw {
 
-// The shortest text that reads back as the same number.
+// The shortest text that reads back as the same number. {fmt} would write 1e+05 as 100000.
 std::string float_text(double value);
 
 // Other types join in by declaring `to_string` in their own namespace.
@@ -30,12 +39,41 @@ std::string text_of(const T& value) {
   }
 }
 
-std::string format_texts(std::string_view pattern, std::initializer_list<std::string> texts);
+// What {fmt} is given for an argument: integers and strings as they are, and anything else as its text.
+template <class T>
+using FormatArgument =
+    std::conditional_t<std::is_integral_v<T>, T,
+                       std::conditional_t<std::is_convertible_v<T, std::string_view>, std::string_view, std::string>>;
+
+template <class T>
+FormatArgument<T> format_argument(const T& value) {
+  if constexpr (std::is_same_v<FormatArgument<T>, std::string>) {
+    return text_of(value);
+  } else {
+    return value;
+  }
+}
+
+// A function that passes a pattern on takes a `Pattern<Args...>`. support/exceptions.h names it without {fmt}.
+template <class... Args>
+struct PatternFor {
+  using type = fmt::format_string<FormatArgument<Args>...>;
+};
+template <class... Args>
+using Pattern = typename PatternFor<Args...>::type;
+
+std::string format_erased(fmt::string_view pattern, fmt::format_args args);
 
 struct Formatter {
   template <class... Args>
-  std::string operator()(std::string_view pattern, const Args&... args) const {
-    return format_texts(pattern, {text_of(args)...});
+  std::string operator()(Pattern<Args...> pattern, const Args&... args) const {
+    return converted(pattern.get(), format_argument(args)...);
+  }
+
+ private:
+  template <class... Args>
+  static std::string converted(fmt::string_view pattern, const Args&... args) {
+    return format_erased(pattern, fmt::make_format_args(args...));
   }
 };
 // An object, since a call of a function would also find std::format wherever a newer library's headers bring it in.

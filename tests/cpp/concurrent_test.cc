@@ -9,6 +9,7 @@
 #include "every_target.h"
 #include "runtime/embedded/thread_pool.h"
 #include "support/files.h"
+#include "support/format.h"
 #include "tilewright/tilewright.h"
 
 namespace tw {

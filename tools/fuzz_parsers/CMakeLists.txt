@@ -11,7 +11,7 @@ foreach(name target/target driver/stored_lowering runtime/element_types runtime/
 endforeach()
 
 add_executable(fuzz_parsers main.cc properties.cc ${sources})
-target_include_directories(fuzz_parsers PRIVATE ${src})
+target_include_directories(fuzz_parsers PRIVATE ${src} ${src}/../third_party/fmt/include)
 target_precompile_headers(fuzz_parsers PRIVATE <algorithm> <memory> <optional> <string> <unordered_map> <variant> <vector>)
 target_compile_definitions(fuzz_parsers PRIVATE _GLIBCXX_ASSERTIONS)
 set(checks -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
