@@ -21,6 +21,7 @@ from tilelang.env import cuda_wheel_roots, env, rocm_wheel_roots
 from tilelang.errors import Error, ToolchainError
 from tilelang.jit.decorator import JITImpl
 from tilelang.language import PrimFunc
+from tilelang.transform import opt
 from tilelang.utils import device
 
 
@@ -221,6 +222,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--only", default="", metavar="TEXT", help="only the checks with this in their name")
     command.set_defaults(run=_check)
 
+    opt.add_arguments(commands.add_parser("opt", help="run passes of the compiler on IR text, and print the IR"))
     commands.add_parser("simulate", help="run a program written for a GPU, in the simulator")
     return parser
 

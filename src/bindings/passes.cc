@@ -5,10 +5,9 @@
 
 #include "bindings/bindings.h"
 #include "driver/lower.h"
+#include "driver/named_passes.h"
 #include "driver/resources.h"
 #include "layout/inferred.h"
-#include "passes/common.h"
-#include "passes/expand_tiles.h"
 #include "passes/gpu/slow_accesses.h"
 
 namespace tw {
@@ -32,13 +31,6 @@ class PythonInstrument : public Instrument {
   nb::handle hooks_;
 };
 
-// Those that make sense alone, on a traced function and for no target in particular.
-constexpr Pass standalone_passes[] = {{"check_program", check_program},
-                                      {"inline_indices", inline_indices},
-                                      {"simplify", simplify},
-                                      {"expand_tiles", expand_tiles},
-                                      {"guard_accesses", guard_accesses}};
-
 }  // namespace
 
 void bind_passes(nb::module_& m) {
@@ -47,13 +39,11 @@ void bind_passes(nb::module_& m) {
     Instrument* const instruments[] = {&instrument};
     return driver::lower(fn, target, options, instruments);
   });
-  nb::module_ passes = m.def_submodule("passes");
-  for (const Pass& pass : standalone_passes) {
-    passes.def(std::string(pass.name).c_str(), [&pass](const Function& fn, const Options& options) {
-      PassContext context{.options = options};
-      return run_passes(fn, {&pass, 1}, context);
-    });
-  }
+  nb::class_<driver::Transformed>(m, "Transformed")
+      .def_ro("function", &driver::Transformed::function)
+      .def_ro("remarks", &driver::Transformed::remarks);
+  m.def("pass_names", driver::pass_names);
+  m.def("run_named_passes", driver::run_named_passes);
   m.def("find_slow_accesses", gpu::find_slow_accesses);
 
   using driver::Resources;

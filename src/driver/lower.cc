@@ -12,7 +12,6 @@
 #include "toolchain/fingerprints.h"
 
 namespace tw::driver {
-namespace {
 
 using toolchain::Fields;
 
@@ -25,8 +24,6 @@ Backend backend_for(TargetKind kind) {
   }
   return cpu::backend();
 }
-
-}  // namespace
 
 Lowered lower(const Function& fn, const Target& target, const Options& options,
               std::span<Instrument* const> instruments) {

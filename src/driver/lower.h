@@ -10,6 +10,8 @@
 
 namespace tw::driver {
 
+Backend backend_for(TargetKind kind);
+
 struct Lowered {
   Generated generated;
   std::vector<Remark> remarks;

@@ -79,12 +79,11 @@ def prim_func_pass(
 
 
 def native_pass(name: str) -> Pass:
-    """One of the compiler's passes that can run alone."""
+    """One of the compiler's passes that can run alone, and that do the same for every target."""
 
     def run(func: PrimFunc, _: IRModule, context: PassContext) -> PrimFunc:
-        return func.with_ir(
-            getattr(_core.passes, name)(func.ir, native_options(normalize_pass_configs(context.config)))
-        )
+        options = native_options(normalize_pass_configs(context.config))
+        return func.with_ir(_core.run_named_passes(func.ir, [name], _core.cpu_target("generic"), options).function)
 
     return prim_func_pass(run, name=native_pass_info(name).name)
 
