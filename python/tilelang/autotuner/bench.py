@@ -162,7 +162,7 @@ class Bench:
 
     def _placed(self, value: Array) -> Any:
         kind, number = self._gpu or ("", None)
-        array = _core.RawArray(value.dtype, value.shape, value.strides, number, value.offset, kind)
+        array: Any = _core.RawArray(value.dtype, value.shape, value.strides, number, value.offset, kind)
         array.write(value.data)
         array.layout = {"dtype": value.dtype, "shape": value.shape, "strides": value.strides}
         return array

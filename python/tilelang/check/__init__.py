@@ -55,7 +55,11 @@ class _Memory:
 
 def _find_gpu(kind: str) -> device.Gpu:
     if not device.has_gpu(kind):
-        ask = {"cuda": _core.cuda_problem, "hip": device.hip_problem, "metal": lambda: "torch.mps is not available"}
+        ask: dict[str, Any] = {
+            "cuda": _core.cuda_problem,
+            "hip": device.hip_problem,
+            "metal": lambda: "torch.mps is not available",
+        }
         raise ToolchainError(
             f"there is no {kind} GPU to check: {ask[kind]() or 'its architecture is not supported'}\n"
             "hint: with --simulate, the same kernels run in the simulator"

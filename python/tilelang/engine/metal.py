@@ -45,7 +45,7 @@ class _Tensors(frameworks.Framework):
         if value.numel():
             self._passed[address] = value
         name = str(value.dtype).removeprefix("torch.").removesuffix("_x2")
-        shown = _core.RawArray.describing(name, tuple(value.shape), value.stride(), 0, address, "metal")
+        shown: Any = _core.RawArray.describing(name, tuple(value.shape), value.stride(), 0, address, "metal")
         shown.tensor = value
         return shown
 

@@ -117,8 +117,8 @@ class Program:
         if variant not in self._lowered:
             arguments = (self.func.ir, self.native_target, self.settings.options(variant))
             with self._phase("lower"):
-                cached = self.cache is not None
-                self.adopt(variant, _core.lower_cached(*arguments, self.cache) if cached else _core.lower(*arguments))
+                cache = self.cache
+                self.adopt(variant, _core.lower(*arguments) if cache is None else _core.lower_cached(*arguments, cache))
         return self._lowered[variant]
 
     def source(self, variant: int = 0) -> str:

@@ -63,7 +63,7 @@ def _counted(kind: str, start: Any, stop: Any, step: Any = None, **attrs: Any) -
 
     def open_loop(tracer: Tracer, names: tuple[str, ...]) -> Any:
         first, last, stride = limits = irs(bounds)
-        index = tracer.builder.open_for(names[0] if names else "i", *limits, kind, attrs)
+        index = tracer.builder.open_for(names[0] if names else "i", first, last, stride, kind, attrs)
         is_known = all(limit.op == "constant" for limit in limits)
         tracer.enter("loop", max(-((first.value - last.value) // stride.value), 0) if is_known else None)
         return wrap(index)

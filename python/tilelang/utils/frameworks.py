@@ -260,7 +260,7 @@ class Raw(Framework):
     frees_in_stream_order = True
 
     def empty(self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int | None) -> Any:
-        array = _core.RawArray(dtype, shape, strides, gpu, kind=self.kind)
+        array: Any = _core.RawArray(dtype, shape, strides, gpu, kind=self.kind)
         array.layout = {"dtype": dtype, "shape": shape, "strides": strides}
         return array
 
