@@ -65,7 +65,7 @@ void bind_lowering(nb::module_& m) {
   nb::class_<Lowered>(m, "Lowered")
       .def_ro("generated", &Lowered::generated)
       .def_ro("remarks", &Lowered::remarks)
-      .def_ro("device", &Lowered::device);
+      .def_ro("device", &Lowered::device, nb::sig("def device(self) -> Function | typing.Any"));
   m.def(
       "lower",
       [](const Function& fn, const Target& target, const Options& chosen) { return lower(fn, target, chosen); },
@@ -86,7 +86,8 @@ void bind_building(nb::module_& m) {
            })
       .def_prop_ro("image", [](const Binary& binary) { return to_bytes(binary.image); })
       .def_ro("ptx", &Binary::ptx)
-      .def_prop_ro("log", [](const Binary& binary) { return to_bytes(binary.log).attr("decode")("utf-8", "replace"); });
+      .def_prop_ro(
+          "log", [](const Binary& binary) { return nb::str(to_bytes(binary.log).attr("decode")("utf-8", "replace")); });
   m.def("build", build, RunsUnlocked());
   m.def("build_key", build_key, RunsUnlocked());
   m.def("compiler_fingerprint", compiler_fingerprint, RunsUnlocked());

@@ -67,7 +67,9 @@ void bind_fork_gate(nb::module_& m) {
   nb::class_<ForkGate>(m, "ForkGate")
       .def(nb::init<>())
       .def("__enter__", [](ForkGate& /*gate*/) { enter(); })
-      .def("__exit__", [](ForkGate& /*gate*/, const nb::args& /*error*/) { leave(); })
+      .def(
+          "__exit__", [](ForkGate& /*gate*/, const nb::args& /*error*/) { leave(); },
+          nb::sig("def __exit__(self, *error: object) -> None"))
       .def_prop_ro("is_shut", [](ForkGate& /*gate*/) { return is_forking(); })
       .def_static("before_fork", before_fork)
       .def_static("after_fork_in_parent", after_fork_in_parent)

@@ -33,15 +33,19 @@ void bind_expr(nb::module_& m) {
       .def_prop_ro("type", [](const Expr& e) { return to_string(e->type); })
       .def_prop_ro("args", [](const Expr& e) { return e->args; })
       .def_prop_ro("text", [](const Expr& e) { return e->text; })
-      .def_prop_ro("buffer", [](const Expr& e) { return e->buffer ? nb::cast(BufferHandle{e->buffer}) : nb::none(); })
+      .def_prop_ro(
+          "buffer", [](const Expr& e) { return e->buffer ? nb::cast(BufferHandle{e->buffer}) : nb::none(); },
+          nb::sig("def buffer(self) -> Buffer | typing.Any"))
       .def_prop_ro("callee", [](const Expr& e) { return e->attrs.text("name"); })
       .def("with_args", [](const Expr& e, Exprs args) { return with_args(e, std::move(args)); })
       .def_prop_ro("hash", [](const Expr& e) { return e->hash; })
-      .def_prop_ro("value",
-                   [](const Expr& e) -> nb::object {
-                     if (e->type.is_float()) return nb::float_(e->real);
-                     return e->type == dtype::u64 ? nb::int_(static_cast<uint64_t>(e->integer)) : nb::int_(e->integer);
-                   })
+      .def_prop_ro(
+          "value",
+          [](const Expr& e) -> nb::object {
+            if (e->type.is_float()) return nb::float_(e->real);
+            return e->type == dtype::u64 ? nb::int_(static_cast<uint64_t>(e->integer)) : nb::int_(e->integer);
+          },
+          nb::sig("def value(self) -> typing.Any"))
       .def("same", [](const Expr& a, const Expr& b) { return same(a, b); })
       .def("__str__", [](const Expr& e) { return to_string(e); });
 

@@ -64,7 +64,7 @@ nb::object call(Executable& executable, const nb::tuple& objects, std::optional<
 
 // Does all of a call but the launches. Gives the results, the variant, and for each launch the kernel's index, the
 // grid, the block and the arguments, each of which is a pair: whether it is an address, and its value.
-nb::object record(Executable& executable, const nb::tuple& objects, bool validate, nb::handle framework) {
+nb::tuple record(Executable& executable, const nb::tuple& objects, bool validate, nb::handle framework) {
   const ForksHeldOff forks;
   PythonCaller caller(executable.signature().device(), std::nullopt, framework);
   std::vector<RecordedLaunch> recorded;
@@ -143,7 +143,7 @@ void bind_raw_arrays(nb::module_& m) {
              array.write({bytes.c_str(), bytes.size()});
            })
       .def("read", [](const RawArray& array) {
-        nb::object bytes = nb::steal(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(array.bytes())));
+        auto bytes = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(array.bytes())));
         if (!bytes) throw nb::python_error();
         array.read(PyBytes_AS_STRING(bytes.ptr()));
         return bytes;
@@ -167,7 +167,9 @@ void bind_launcher(nb::module_& m) {
   nb::class_<Executable>(m, "Executable")
       .def(nb::init<Signature, std::shared_ptr<Runner>, Executable::MakeVariant>())
       .def("call", call, "arguments"_a, "stream"_a.none(), "validate"_a, "framework"_a = nb::none(),
-           "divert"_a = nb::none())
+           "divert"_a = nb::none(),
+           nb::sig("def call(self, arguments: tuple, stream: int | None, validate: bool, framework: object = None, "
+                   "divert: object = None) -> typing.Any"))
       .def("record", record);
   nb::class_<StreamEvent>(m, "StreamEvent")
       .def("has_passed", &StreamEvent::has_passed)
