@@ -206,6 +206,14 @@ def on_hopper(on_gpu):
 
 
 @pytest.fixture
+def really(on):
+    """Each chosen place but the simulators, whose calls take the same path as the CPU's."""
+    if on.name.startswith("sim"):
+        pytest.skip("the same path as the CPU's")
+    return on
+
+
+@pytest.fixture
 def gpu(on):
     """Each chosen place that is a card under `torch.cuda`."""
     if on.device != "cuda":

@@ -22,6 +22,13 @@ HEADER = (
 )
 
 
+def same(a, b):
+    """Asserts that two torch tensors, or two sequences of them, are equal."""
+    import torch
+
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+
+
 def scale(dtype="float32", offset=0):
     """B = A * s + offset, for any length."""
     n = T.dynamic("n")

@@ -5,20 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tilelang
 import tilelang.language as T
-from host_kernels import add, scale
+from host_kernels import add, same, scale
 
 torch = pytest.importorskip("torch")
-
-
-def same(a, b):
-    torch.testing.assert_close(a, b, rtol=0, atol=0)
-
-
-@pytest.fixture
-def really(on):
-    if on.name.startswith("sim"):
-        pytest.skip("the same path as the CPU's")
-    return on
 
 
 def test_outputs_are_torch_tensors(really):

@@ -3,23 +3,12 @@
 import pytest
 import tilelang
 import tilelang.language as T
-from host_kernels import add, run_python, scale
+from host_kernels import add, run_python, same, scale
 from tilelang.engine import callback
 from tilelang.errors import ArgumentError, ToolchainError
 from tilelang.jit import kernel_names
 
 torch = pytest.importorskip("torch")
-
-
-def same(a, b):
-    torch.testing.assert_close(a, b, rtol=0, atol=0)
-
-
-@pytest.fixture
-def really(on):
-    if on.name.startswith("sim"):
-        pytest.skip("the same path as the CPU's")
-    return on
 
 
 def model_on(place):
