@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -13,6 +14,7 @@ from tilelang.language.buffer import index_to_coordinates
 from tilelang.language.context import current, instruction_at
 from tilelang.language.expr import NO_EXPR, apply, irs, is_static, static_int, wrap
 from tilelang.language.hints import Hints, annotated
+from tilelang.language.loop_consumers import consuming_frames, refuse_consumer
 from tilelang.language.plain_frames import PlainBlock
 from tilelang.language.scalars import ceildiv
 from tilelang.language.tracer import Tracer
@@ -24,9 +26,9 @@ class Loop:
     def __init__(self, open_blocks: Callable[[Tracer, tuple[str, ...]], Any]) -> None:
         self._open_blocks = open_blocks
 
-    def trace(self, tracer: Tracer, names: tuple[str, ...], frame: FrameType | None = None) -> Iterator[Any]:
-        """Opens the loop, yields its indices once, and closes it. `frame` is a caller that may be undecorated."""
-        depth, block = len(tracer.scopes), frame and PlainBlock(frame)
+    def trace(self, tracer: Tracer, names: tuple[str, ...], frames: Sequence[FrameType] = ()) -> Iterator[Any]:
+        """Opens the loop, yields its indices once, and closes it. `frames` are callers that may be undecorated."""
+        depth, blocks = len(tracer.scopes), [PlainBlock(frame) for frame in frames]
         indices, scopes = self._open_blocks(tracer, names), tracer.scopes[depth:]
         try:
             yield indices
@@ -34,22 +36,22 @@ class Loop:
             for scope in scopes:
                 scope.is_abandoned = True
             raise
-        for scope in scopes if block else ():
-            block.check(scope)  # type: ignore[union-attr]
+        for block, scope in itertools.product(blocks, scopes):
+            block.check(scope)
         while len(tracer.scopes) > depth:
             tracer.close()
 
     def __iter__(self) -> Iterator[Any]:
-        frame = sys._getframe(1)
-        if instruction_at(frame).opname not in ("GET_ITER", "GET_YIELD_FROM_ITER", "FOR_ITER"):
-            raise KernelTypeError(
-                "a run-time loop is traced once, so `enumerate`, `zip`, `list` and the like would see one iteration",
-                hint="use its index in a plain `for`; or give them a `range`, which Python then unrolls",
-            )
-        return self.trace(current(), (), frame)
+        if instruction_at(sys._getframe(1)).opname not in ("GET_ITER", "GET_YIELD_FROM_ITER", "FOR_ITER"):
+            raise refuse_consumer()
+        return self._iterate()
+
+    def _iterate(self) -> Iterator[Any]:
+        # This runs when the first item is asked for. Only then is the consumer of a generator expression on the stack.
+        yield from self.trace(current(), (), consuming_frames(sys._getframe(1)))
 
     def __enter__(self) -> Any:
-        self._entered = self.trace(current(), (), sys._getframe(1))
+        self._entered = self.trace(current(), (), [sys._getframe(1)])
         return next(self._entered)
 
     def __exit__(self, error_type: Any, *_: Any) -> None:

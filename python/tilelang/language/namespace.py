@@ -12,6 +12,7 @@ from tilelang.language.allocate import alloc_var
 from tilelang.language.buffer import Variable
 from tilelang.language.expr import PrimExpr, apply, is_static, is_value, shared_value, to_ir, wrap
 from tilelang.language.flow import Scope
+from tilelang.language.loop_consumers import TRANSPARENT_ITERATORS, refuse_consumer
 from tilelang.language.loops import Loop, serial
 from tilelang.language.names import Names
 from tilelang.language.python_calls import contains, equal, ordered, stand_in, truth
@@ -160,9 +161,13 @@ class Namespace(Names):
                 loop = next((scope for scope in self.tracer.scopes[-1].outwards() if scope.kind == "loop"), self.home)
                 yield from self._body(loop, flag, apply("min", indices, -1) if is_negative else indices)
             return
-        self.loops.append(len(self.tracer.scopes))
+        depth = len(self.tracer.scopes)
+        self.loops.append(depth)
         try:
-            yield from items
+            for item in (iterator := iter(items)):
+                if len(self.tracer.scopes) > depth and not isinstance(iterator, TRANSPARENT_ITERATORS):
+                    raise refuse_consumer()  # as `enumerate` does, it wraps a generator that has opened a run-time loop
+                yield item
         finally:
             self.loops.pop()
         self.has_completed = True

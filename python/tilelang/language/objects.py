@@ -79,6 +79,12 @@ def _array_parts(array: Any) -> Parts:
     return {WHOLE: array.tobytes() if array.size <= _MOST_PARTS else None}
 
 
+def _numpy_generator_parts(generator: Any) -> Parts:
+    import pickle
+
+    return {WHOLE: pickle.dumps(generator)}
+
+
 def _no_parts(_holder: Any) -> Parts:
     return {}
 
@@ -101,6 +107,8 @@ def _find_reader(kind: Any) -> Callable[[Any], Parts] | None:
             return reader
     if kind.__name__ == "ndarray":
         return _array_parts
+    if kind.__module__.startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState"):
+        return _numpy_generator_parts
     if kind.__module__ == "torch" and kind.__name__ == "Tensor":
         return lambda tensor: {WHOLE: None if tensor.is_inference() else tensor._version}
     if not is_library(kind.__module__):
@@ -125,6 +133,14 @@ def _attributes_read(code: types.CodeType) -> frozenset[str] | None:
             if second.opname != "STORE_ATTR":
                 read.add(second.argval)
     return frozenset(read)
+
+
+def _random_generators(module: Any, attributes: tuple[str, ...]) -> list[tuple[str, Any]]:
+    """The global generator, with a label, from which code that names `module` and these attributes may draw."""
+    name = module.__name__ if isinstance(module, types.ModuleType) else None
+    if name == "numpy" and "random" in attributes:
+        return _random_generators(module.random, attributes)
+    return [(name, module.random.__self__)] if name in ("random", "numpy.random") else []
 
 
 def _holds_numbers(value: Any) -> bool:
@@ -296,13 +312,14 @@ class Objects:
 
         views.append(_View(self.watch(names, "", 0), read_parts, read_parts(), False))
         cells = zip(code.co_freevars, holder.__closure__ or (), strict=True)
-        return [*cells, *read_parts().items(), (label, holder.__defaults__)]
+        generators = (found for name in used for found in _random_generators(names[name], code.co_names))
+        return [*cells, *read_parts().items(), (label, holder.__defaults__), *generators]
 
     def narrow(self, method: types.MethodType) -> None:
         """The last mention, of an instance, is only to call `method`. A plain getter or setter reads few parts."""
-        view, code = self.mentions[-1].views[0], getattr(method.__func__, "__code__", None)
-        if code is not None and view.watched.target is method.__self__:
-            keys = _attributes_read(code)
+        view, function = self.mentions[-1].views[0], method.__func__
+        if isinstance(function, types.FunctionType) and view.watched.target is method.__self__:
+            keys = _attributes_read(function.__code__)
             view.keys_read = keys if keys is not None and keys <= view.parts.keys() else None
             for key in view.keys_read or ():
                 self.part(view.watched, key, is_attribute=True)

@@ -42,6 +42,11 @@ def _inner_functions(code: CodeType) -> list[CodeType]:
     return [each for each in code.co_consts if isinstance(each, CodeType) and not each.co_name.startswith("<")]
 
 
+def _is_stateless_module(value: Any) -> bool:
+    """Whether `value` is a module, such as `T`, whose functions change nothing that a kernel reads."""
+    return isinstance(value, ModuleType) and is_library(value.__name__) and not value.__name__.endswith("random")
+
+
 class _Rewriter(ExpressionRewriter):
     """Rewrites statements too."""
 
@@ -285,9 +290,7 @@ def rewritten_code(function: FunctionType, free_names: frozenset[str]) -> CodeTy
     variants = _rewritten.setdefault(code, {})
     named = ((name, function.__globals__.get(name)) for name in code.co_names)
     own = {*code.co_varnames, *code.co_cellvars, *free_names}
-    libraries = (
-        frozenset(name for name, value in named if isinstance(value, ModuleType) and is_library(value.__name__)) - own
-    )
+    libraries = frozenset(name for name, value in named if _is_stateless_module(value)) - own
     key = (definition, code.co_filename, free_names, libraries)
     if key not in variants:
         rewriter = _Rewriter(code, lines, libraries)
