@@ -17,7 +17,7 @@ class Tile:
     dtype: str
     scope: str  # "shared" or "fragment"
     layout: str = ""
-    keeps_layout: bool = False  # no step could need it in another
+    keeps_layout: bool = False  # no step could need it in another, but for a loop with a `loop_layout`
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,13 @@ class Kernel:
 
     def fits(self) -> bool:
         """A change of layout takes a whole fragment through shared memory, so large ones may rightly be refused."""
-        fragments = [tile for tile in self.used_tiles if tile.scope == "fragment" and not tile.keeps_layout]
+        text = "\n".join(line for step in self.steps for line in step.lines("kernel"))
+        in_annotated_loops = set(re.findall(r"\w+", " ".join(re.findall(r"loop_layout=.*\n(.*)", text))))
+        fragments = [
+            tile
+            for tile in self.used_tiles
+            if tile.scope == "fragment" and (not tile.keeps_layout or tile.name in in_annotated_loops)
+        ]
         sizes = [math.prod(tile.shape) * max(reference.numpy_type(tile.dtype).itemsize, 4) for tile in fragments]
         has_unit_side = any(1 in tile.shape for tile in self.used_tiles)  # steps take parts of at least 2
         return max(sizes, default=0) <= 64 << 10 and not has_unit_side

@@ -46,6 +46,17 @@ def test_any_range_of_seeds_draws_every_feature(fuzz):
         assert [feature for feature in features if feature not in text] == []
 
 
+def test_a_fragment_too_large_to_change_its_layout_is_not_drawn(fuzz):
+    program = importlib.import_module("program")
+    tile = program.Tile("f0", (192, 128), "float32", "fragment", keeps_layout=True)
+
+    def fits(options):
+        step = program.Step(f"for i, j in T.Parallel(192, 128{options}):\n    f0[i, j] = 0", "")
+        return program.Kernel((1, 1), (128, 1, 1), (tile,), (step,)).fits()
+
+    assert fits("") and not fits(", loop_layout=layout")
+
+
 def test_a_saved_program_comes_back_whole(fuzz, tmp_path):
     entries = [(name, fuzz.generate(seed, name).case) for seed in range(12) for name in ("sim", "cpu")]
     for entry in entries:
