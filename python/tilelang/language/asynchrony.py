@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.buffer import as_element, as_region
 from tilelang.language.context import current
-from tilelang.language.expr import Ir, PrimExpr, apply, is_value, operation, static_int, to_ir, typed
+from tilelang.language.expr import Ir, PrimExpr, apply, is_static, is_value, operation, static_int, to_ir, typed
 from tilelang.language.hints import Hints, annotated
 from tilelang.language.kernel import current_launch
 from tilelang.language.script_forms import Branch
@@ -43,16 +44,40 @@ def async_copy(
     copy_tile("copy", src, dst, threads, annotations, coalesced_width=coalesced_width, unawaited=True)
 
 
-def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: int, predicate: Any = None) -> None:
-    """Starts this thread's copy of 4, 8 or 16 bytes; fewer are copied at once. A false `predicate` fills zeros."""
+def _stated_bits(pointer: Any) -> int | None:
+    """The size of the region that a pointer covers, if that is a constant number of several elements."""
+    region = as_region(pointer, "an address")
+    count = math.prod(region.shape)
+    return int(count) * region.dtype.bits * region.dtype.lanes if is_static(count) and count > 1 else None
+
+
+def ptx_cp_async(
+    dst_access_ptr: Any, src_access_ptr: Any, num_elems: Any = None, predicate: Any = None, *, bytes: Any = None
+) -> None:
+    """Starts this thread's copy of `num_elems` elements, or of `bytes` bytes. A false `predicate` fills zeros.
+
+    The size must be 4, 8 or 16 bytes. A smaller copy is done at once.
+    """
     dst, src = as_element(dst_access_ptr, "the destination"), as_element(src_access_ptr, "the source")
-    count = static_int(num_elems, "num_elems")
-    bits = count * dst.dtype.bits * dst.dtype.lanes
+    if (num_elems is None) == (bytes is None):
+        raise KernelTypeError("T.ptx_cp_async takes either a number of elements or bytes=")
+    element_bits = dst.dtype.bits * dst.dtype.lanes
+    bits = static_int(num_elems, "num_elems") * element_bits if bytes is None else static_int(bytes, "bytes") * 8
+    count, rest = divmod(bits, element_bits)
+    if rest:
+        raise KernelValueError(f"{bytes} bytes are not a whole number of {dst.dtype} elements")
+    hint = f"the count is of elements; if you mean bytes, write bytes={count}" if bytes is None else ""
+    if bytes is None and _stated_bits(dst_access_ptr) == _stated_bits(src_access_ptr) == count * 8 < bits:
+        raise KernelValueError(
+            f"{count} of {dst.dtype} are more than the {count} bytes that the pointers cover", hint=hint
+        )
     if 0 < bits < 32:
         dst.span(count).assign(apply("select", True if predicate is None else predicate, src.span(count), 0))
         return
     if bits not in (32, 64, 128):
-        raise KernelValueError(f"cp.async moves 4, 8 or 16 bytes, but {count} of {dst.dtype} are {bits / 8:g}")
+        raise KernelValueError(
+            f"cp.async moves 4, 8 or 16 bytes, but {count} of {dst.dtype} are {bits / 8:g}", hint=hint
+        )
     if src.buffer.scope() != "global" or not dst.buffer.scope().startswith("shared"):
         raise KernelValueError(f"cp.async goes from global to shared memory, not from {src.buffer} to {dst.buffer}")
     source = src.span(max(bits // (src.dtype.bits * src.dtype.lanes), 1))

@@ -117,8 +117,8 @@ def test_shuffles_and_copies_of_earlier_releases(on, rng):
             Z[2, t] = T.shfl_xor(X[t, 0], offset=1)
             S = T.alloc_shared((32, 24), "float16")
             T.clear(S)
-            T.ptx_cp_async(T.access_ptr(S[t, 0], "w", 4), T.access_ptr(X[t, 0], "r", 4), 8)
-            T.ptx_cp_async(T.address_of(S[t, 8]), T.address_of(X[t, 8]), 16)
+            T.ptx_cp_async(T.access_ptr(S[t, 0], "w", 4), T.access_ptr(X[t, 0], "r", 4), 4)
+            T.ptx_cp_async(T.address_of(S[t, 8]), T.address_of(X[t, 8]), bytes=16)
             T.ptx_cp_async(T.address_of(S[t, 16]), T.address_of(X[t, 0]), bytes=4)
             T.ptx_commit_group()
             T.ptx_wait_group(0)
@@ -129,6 +129,44 @@ def test_shuffles_and_copies_of_earlier_releases(on, rng):
     lane = np.arange(32)
     assert_array_equal(z, x[[lane * 0 + 4, lane // 4 * 4 + 1, lane ^ 1], 0])
     assert_array_equal(y, np.hstack([x[:, :4], np.zeros((32, 4)), x[:, 8:], x[:, :2], np.zeros((32, 6))]))
+
+
+def rows_copied_by(copy):
+    @T.prim_func
+    def main(X: T.Tensor((32, 8), "float32"), Y: T.Tensor((32, 8), "float32")):
+        with T.Kernel(1, threads=32):
+            S, t = T.alloc_shared((32, 8), "float32"), T.get_thread_binding()
+            T.clear(S)
+            copy(S, X, t)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.copy(S, Y)
+
+    return main
+
+
+def test_cp_async_counts_elements_whatever_its_pointers_cover(on, rng):
+    main = rows_copied_by(lambda S, X, t: T.ptx_cp_async(T.address_of(S[t, 0]), T.address_of(X[t, 0]), 4))
+    x = draw(rng, 32, 8, dtype=np.float32)
+    assert_array_equal(on.run(on.compile(main, out_idx=1), x), x * (np.arange(8) < 4))
+
+
+@pytest.mark.parametrize(
+    ("extent", "size", "words"),
+    [
+        (1, {"num_elems": 16}, "write bytes=16"),
+        (2, {"num_elems": 8}, "(?s)pointers cover.*write bytes=8"),
+        (1, {"bytes": 6}, "whole number"),
+        (1, {"num_elems": 1, "bytes": 4}, "either"),
+        (1, {}, "either"),
+    ],
+)
+def test_cp_async_refuses_a_size_that_does_not_fit(extent, size, words):
+    def copy(S, X, t):
+        T.ptx_cp_async(T.access_ptr(S[t, 0], "w", extent), T.access_ptr(X[t, 0], "r", extent), **size)
+
+    with pytest.raises(CompileError, match=words):
+        rows_copied_by(copy)
 
 
 @pytest.mark.refused(hip="NVIDIA's instructions", metal="NVIDIA's instructions")
