@@ -1,8 +1,15 @@
-"""Checks that each folder of C++ includes only those above it in the table of docs/architecture.md."""
+"""Checks the order of the source folders.
 
+A folder of C++ includes only those above it in the table of docs/architecture.md. A Python package imports only from
+itself and from the layers above it in `PYTHON_LAYERS`, and no modules import each other in a cycle.
+"""
+
+import ast
+import graphlib
+import importlib.util
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 # Folders that stay out of another's reach, even through a third one's headers. The simulator checks the compiler's
@@ -10,6 +17,25 @@ from pathlib import Path
 UNREACHABLE = {"src/sim": ("src/layout", "src/backends")}
 ONLY_PYTHON_USER = "src/bindings"
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]', re.MULTILINE)
+
+# One layer a line, without the prefix `tilelang.`. A module belongs to the longest name that matches it.
+PYTHON_LAYERS = """
+    _core _version errors math
+    env forks installation
+    log instrumentation utils
+    backend cache
+    language contrib
+    layout cuda carver quantize transform simulator tilelang_devkit
+    tools intrinsics
+    engine
+    utils.tensor
+    profiler testing
+    jit
+    autotuner
+    analysis check ir moved tvm utils.language utils.pass_diff utils.target
+    tilelang
+    __main__
+"""
 
 
 def folder_ranks(root: Path) -> dict[str, int]:
@@ -40,7 +66,7 @@ def reachable(root: Path, file: Path) -> set[Path]:
     return seen
 
 
-def problems(root: Path) -> Iterator[str]:
+def cpp_problems(root: Path) -> Iterator[str]:
     ranks = folder_ranks(root)
     for path in sorted(path for top in ("src", "include") for path in (root / top).rglob("*")):
         if path.suffix not in (".cc", ".h"):
@@ -61,6 +87,56 @@ def problems(root: Path) -> Iterator[str]:
                     yield f"{file}:{line}: {folder} reaches {other} through {name}"
 
 
+def imports(node: ast.AST, package: str, runs: bool = True) -> Iterator[tuple[int, str, bool]]:
+    """The line and the dotted name of all that is imported, also in functions, and whether the import ever runs."""
+    if isinstance(node, ast.Import):
+        yield from ((node.lineno, alias.name, runs) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        yield from ((node.lineno, f"{source}.{alias.name}", runs) for alias in node.names)
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+        yield from ((node.lineno, str(name.value), runs) for name in node.args[:1] if isinstance(name, ast.Constant))
+    typing_only = node.body if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING") else []
+    for child in ast.iter_child_nodes(node):
+        yield from imports(child, package, runs and child not in typing_only)
+
+
+def longest_prefix(name: str, known: Container[str]) -> str | None:
+    parts = name.split(".")
+    return next((prefix for end in range(len(parts), 0, -1) if (prefix := ".".join(parts[:end])) in known), None)
+
+
+def python_problems(root: Path) -> Iterator[str]:
+    """An import for annotations alone must respect the layers, but cannot close a cycle."""
+    ranks = {
+        name if name.startswith("tilelang") else f"tilelang.{name}": rank
+        for rank, line in enumerate(PYTHON_LAYERS.splitlines())
+        for name in line.split()
+    }
+    files = {
+        ".".join(path.relative_to(root / "python").with_suffix("").parts).removesuffix(".__init__"): path
+        for path in sorted(root.glob("python/**/*.py"))
+    }
+    modules, graph = files.keys() | ranks.keys(), graphlib.TopologicalSorter[str]()
+    for module, path in files.items():
+        file, home = path.relative_to(root), longest_prefix(module, ranks)
+        if home is None or (home == "tilelang" and module != home):
+            yield f"{file}: {module} is not in PYTHON_LAYERS"
+            continue
+        for line, name, runs in imports(ast.parse(path.read_text()), ".".join(file.parts[1:-1])):
+            if (imported := longest_prefix(name, modules)) is None:
+                continue
+            other = longest_prefix(imported, ranks)
+            if other and other != home and ranks[other] >= ranks[home]:
+                yield f"{file}:{line}: {home} imports {imported}, which is not above it"
+            elif runs:
+                graph.add(module, imported)
+    try:
+        graph.prepare()
+    except graphlib.CycleError as error:
+        yield "an import cycle: " + " -> ".join(reversed(error.args[1]))
+
+
 if __name__ == "__main__":
     tree = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent
-    sys.exit("\n".join(problems(tree.resolve())) or 0)
+    sys.exit("\n".join([*cpp_problems(tree.resolve()), *python_problems(tree.resolve())]) or 0)

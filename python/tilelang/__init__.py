@@ -22,7 +22,8 @@ from tilelang.layout import Fragment, Layout
 from tilelang.log import logger, set_log_level
 from tilelang.math import cdiv, next_power_of_2
 from tilelang.transform import PassConfigKey
-from tilelang.utils import TensorSupplyType, deprecated
+from tilelang.utils import deprecated
+from tilelang.utils.tensor import TensorSupplyType
 
 __version__ = "0.1.16+tilewright"  # the release of the language, which programs test for
 lazy_jit = jit

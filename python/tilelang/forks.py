@@ -11,9 +11,8 @@ from __future__ import annotations
 import concurrent.futures.thread  # noqa: F401
 import functools
 import os
-import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from tilelang._core import ForkGate
 
@@ -21,24 +20,7 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 forks_held_off = ForkGate()
-_bar_locks: list[Any] = []
 
-
-def _lock_progress_bars() -> None:
-    """Our bars and our log take tqdm's lock, which tqdm itself does not look after in a fork."""
-    bars = getattr(sys.modules.get("tqdm.std"), "TqdmDefaultWriteLock", None)
-    if (lock := getattr(bars, "th_lock", None)) and lock.acquire(timeout=30):
-        _bar_locks.append(lock)
-
-
-def _unlock_progress_bars() -> None:
-    if _bar_locks and _bar_locks[-1]._is_owned():
-        _bar_locks.pop().release()
-
-
-os.register_at_fork(
-    before=_lock_progress_bars, after_in_parent=_unlock_progress_bars, after_in_child=_unlock_progress_bars
-)
 os.register_at_fork(
     before=ForkGate.before_fork,
     after_in_parent=ForkGate.after_fork_in_parent,

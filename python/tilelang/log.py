@@ -5,19 +5,41 @@ from __future__ import annotations
 import functools
 import logging
 import sys
+import threading
 from typing import Any
 
 from tilelang.forks import forks_held_off
 
 
+class _BarLock:
+    """The lock of our progress bars. Its holder also holds forks off, so a child never inherits it locked."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def acquire(self) -> bool:
+        forks_held_off.__enter__()
+        try:
+            return self._lock.acquire()
+        except BaseException:
+            forks_held_off.__exit__(None, None, None)
+            raise
+
+    def release(self, *_error: Any) -> None:
+        self._lock.release()
+        forks_held_off.__exit__(None, None, None)
+
+    __enter__, __exit__ = acquire, release
+
+
 @functools.cache
 def progress_bars() -> Any:
-    """tqdm's class with only its lock for threads. A forked child can inherit its lock for processes half held."""
+    """A subclass of tqdm with a lock of its own. tqdm's default lock is not safe across a fork."""
     with forks_held_off:
-        from tqdm.std import TqdmDefaultWriteLock, tqdm
+        from tqdm import tqdm
 
-    bars: Any = type("tqdm", (tqdm,), {})
-    bars.set_lock(TqdmDefaultWriteLock.th_lock)
+    bars: Any = type("tqdm", (tqdm,), {"monitor_interval": 0})
+    bars.set_lock(_BarLock())
     return bars
 
 

@@ -22,6 +22,7 @@ _PATHS = {
     "carver.template": "carver.roller carver.roller.rasterization",
     "quantize": "quantize.quantization quantize.utils quantize.lop3 quantize.mxfp",
     "layout": "layout.layout layout.fragment",
+    "language.swizzle": "layout.swizzle",
     "transform": "transform.simplify",
     "language.dtypes": "dtypes",
 }

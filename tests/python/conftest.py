@@ -207,9 +207,9 @@ def on_hopper(on_gpu):
 
 @pytest.fixture
 def really(on):
-    """Each chosen place but the simulators, whose calls take the same path as the CPU's."""
+    """Each chosen place but the simulators, which export no library and are called in the same way as the CPU."""
     if on.name.startswith("sim"):
-        pytest.skip("the same path as the CPU's")
+        pytest.skip("needs a real device")
     return on
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from tilelang import _core
 from tilelang.autotuner.bench import Code, Package
 from tilelang.autotuner.inputs import InputSet
-from tilelang.autotuner.param import Trial, plain
+from tilelang.autotuner.trial import Trial, plain
 from tilelang.engine.param import KernelParam, extract_params
 from tilelang.engine.program import Program
 from tilelang.errors import Error

@@ -11,7 +11,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tilelang.autotuner.bench import Array
-from tilelang.autotuner.param import ProfileArgs, plain
+from tilelang.autotuner.param import ProfileArgs
+from tilelang.autotuner.trial import plain
 from tilelang.engine.param import KernelParam
 from tilelang.forks import cached_property
 from tilelang.profiler import do_bench

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tilelang import _core
+from tilelang.autotuner import report
+from tilelang.autotuner.trial import Trial, plain
 from tilelang.backend.target import TargetLike
 from tilelang.jit import JITKernel, compile
 from tilelang.jit.inspection import write_whole
@@ -21,23 +22,6 @@ BEST_CONFIG_PATH = "best_config.json"
 LATENCY_PATH = "latency.json"
 FUNCTION_PATH = "function.json"
 SOURCE_PATH = "device_kernel.cu"
-
-
-def plain(value: Any) -> Any:
-    """A value as JSON can hold it. What JSON lacks becomes its text."""
-    if isinstance(value, enum.Enum):
-        return plain(value.value)
-    if isinstance(value, Mapping):
-        return {str(plain(key)): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    if isinstance(value, set | frozenset):
-        return sorted(map(plain, value), key=str)
-    if value is None or type(value) in (bool, int, float):
-        return value
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        return plain(value.item())
-    return getattr(value, "__qualname__", None) or str(value)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -86,17 +70,6 @@ class ProfileArgs:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What became of one configuration: a latency in milliseconds, or why it failed."""
-
-    config: dict[str, Any]
-    latency: float | None = None
-    calls: int = 0  # how many timed calls the latency is the mean of
-    checked: bool = False  # it agreed with the reference
-    failure: str | None = None
-
-
-@dataclass(frozen=True)
 class AutotuneResult:
     """The winner of a search. `trials` has every configuration, the best first; `libcode` is the device source."""
 
@@ -110,15 +83,11 @@ class AutotuneResult:
 
     def table(self, limit: int | None = None) -> str:
         """The ranking as text, with the reason for each failure. `limit` shortens the list of those that ran."""
-        from tilelang.autotuner.report import table
-
-        return table(self.trials, limit)
+        return report.table(self.trials, limit)
 
     def save_report(self, path: str | Path) -> None:
         """Write a self-contained HTML page that plots latency against each parameter."""
-        from tilelang.autotuner.report import page
-
-        write_whole(path, page(self.func.name, self.trials).encode())
+        write_whole(path, report.page(self.func.name, self.trials).encode())
 
     def save_to_disk(self, path: Path, verbose: bool = False) -> None:
         """Write the kernel, `best_config.json` and `latency.json` into a folder."""

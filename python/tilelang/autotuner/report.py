@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilelang.autotuner.param import Trial, plain
+from tilelang.autotuner.trial import Trial, plain
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _PAD = 380, 240, 56, 28, 12
 _STYLE = """

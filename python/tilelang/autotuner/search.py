@@ -25,7 +25,7 @@ from tilelang.autotuner.param import ProfileArgs
 from tilelang.autotuner.report import config_text
 from tilelang.autotuner.timeouts import time_limit
 from tilelang.autotuner.workers import Failure, Worker
-from tilelang.engine.watched import compile_if_watched
+from tilelang.engine.instrumented import compile_if_instrumented
 from tilelang.errors import CompileError, ToolchainError
 from tilelang.jit.compiling import compile_threads
 from tilelang.log import progress_bars
@@ -135,7 +135,7 @@ class Search:
             return
         try:
             assert candidate.program is not None
-            compile_if_watched(candidate.program)
+            compile_if_instrumented(candidate.program)
             first = self._by_code.setdefault(candidate.code_identity(), candidate)
             if first is not candidate:
                 candidate.twin = first

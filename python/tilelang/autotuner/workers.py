@@ -15,7 +15,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang import _core
-from tilelang.autotuner.bench import KEPT_INPUT_SETS, Package, Server
+from tilelang.autotuner.bench import KEPT_INPUT_SETS, Package
+from tilelang.autotuner.server import Server
 from tilelang.autotuner.timeouts import TimeoutException, run_abandoning
 from tilelang.errors import ToolchainError
 from tilelang.utils.device import Gpu
@@ -136,7 +137,7 @@ class ProcessWorker(Worker):
     def _start(self) -> None:
         (requests, to_child), (from_child, replies), (lifeline, alive) = os.pipe(), os.pipe(), os.pipe()
         theirs = (requests, replies, lifeline)
-        script = f"from tilelang.autotuner.bench import Gpu, serve; serve(*{theirs}, {self.gpu!r})"
+        script = f"from tilelang.autotuner.server import Gpu, serve; serve(*{theirs}, {self.gpu!r})"
         package_root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         start = f"import sys; sys.path[:1] = [sys.argv[1]]; {script}"
         self._files: list[Any] = [open(to_child, "wb"), open(from_child, "rb"), open(alive, "wb")]  # noqa: SIM115

@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, TypeVar
 
 from tilelang import _core
 from tilelang.env import env
 
-if TYPE_CHECKING:
-    from tilelang.jit.kernel import JITKernel
 
+class _Cached(Protocol):
+    def _is_current(self) -> bool: ...
+
+
+_Kernel = TypeVar("_Kernel", bound=_Cached)
 _MEMORY_ENTRIES = 1024
 
 # The least recently used comes first. Only single operations touch it, so it needs no lock that a fork could strand.
-_kernels: dict[Hashable, JITKernel] = {}
+_kernels: dict[Hashable, Any] = {}
 
 
 def disk_cache() -> _core.Cache:
@@ -29,7 +32,7 @@ def tuning_folder() -> Path:
     return Path(env.TILELANG_CACHE_DIR).expanduser() / "autotuner"
 
 
-def remembered(key: Hashable, make: Callable[[], JITKernel]) -> tuple[JITKernel, bool]:
+def remembered(key: Hashable, make: Callable[[], _Kernel]) -> tuple[_Kernel, bool]:
     """The kernel for a key, and whether it was made before. A change of callback, header or compiler remakes it."""
     key = (key, os.fspath(env.TILELANG_CACHE_DIR))
     kernel = _kernels.pop(key, None)

@@ -6,13 +6,13 @@ from typing import Any
 
 from tilelang import _core
 from tilelang.backend.target import Target, TargetLike, resolve_target
+from tilelang.engine.instrumented import lower_under_current_context
 from tilelang.engine.param import CompiledArtifact, extract_params
 from tilelang.engine.program import Program, Settings
-from tilelang.engine.watched import lower_under_current_context
 from tilelang.forks import holding_forks_off
 from tilelang.instrumentation import PassContext
 from tilelang.language import PrimFunc
-from tilelang.tvm import IRModule
+from tilelang.language.module import IRModule
 from tilelang.utils import device
 
 

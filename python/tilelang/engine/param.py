@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,6 +100,23 @@ def extract_params(func: Any) -> list[KernelParam]:
     """A `KernelParam` for each parameter of a PrimFunc."""
     params = [func.buffer_map.get(param, param) for param in func.params]
     return [KernelParam.from_buffer(p) if hasattr(p, "shape") else KernelParam.from_var(p) for p in params]
+
+
+def legalize_outputs(result_idx: int | Sequence[int] | None, count: int) -> list[int]:
+    """The positions of the outputs among `count` parameters, counted from the front."""
+    if result_idx is None:
+        return []
+    given = result_idx if isinstance(result_idx, list | tuple) else [result_idx]
+    try:
+        indices = [operator.index(index) for index in given]  # type: ignore[arg-type]
+    except TypeError:
+        raise ValueError(f"out_idx should be None, an integer or a list of integers, not {result_idx!r}") from None
+    if not all(-count <= index < count for index in indices):
+        raise ValueError(f"out_idx {result_idx} is out of range: it should be between {-count} and {count - 1}")
+    indices = [index % count for index in indices]
+    if len(set(indices)) < len(indices):
+        raise ValueError(f"out_idx {result_idx} has duplicate entries")
+    return indices
 
 
 @dataclass

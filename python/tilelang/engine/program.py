@@ -13,8 +13,8 @@ from tilelang import _core
 from tilelang.backend.target import Target, native_target
 from tilelang.engine.callback import Postproc, apply_callback, registered_callbacks
 from tilelang.engine.explain import Explanation
+from tilelang.engine.instrumented import compile_if_instrumented
 from tilelang.engine.metal import MetalExecutable
-from tilelang.engine.watched import compile_if_watched
 from tilelang.env import cuda_wheel_roots, env, is_truthy, rocm_wheel_roots
 from tilelang.errors import ArgumentError, CompileError, ToolchainError
 from tilelang.forks import cached_property
@@ -310,7 +310,7 @@ class Program:
         if variant & _ANY_OVERLAP and self._has_own_source():
             variant &= ~_core.declared_overlap(self.ir)
         if variant != 0:
-            compile_if_watched(self, variant)
+            compile_if_instrumented(self, variant)
         return _core.load(self._to_compile(variant), self.binary(variant), self.build_settings)
 
     def _build(self, generated: _core.Generated) -> _core.Binary:

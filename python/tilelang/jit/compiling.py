@@ -10,8 +10,8 @@ from typing import Any
 
 from tilelang import _core, cache
 from tilelang.backend.target import TargetLike, native_target, resolve_backend
+from tilelang.engine.instrumented import instrumentation_key
 from tilelang.engine.program import Settings
-from tilelang.engine.watched import watchers_key
 from tilelang.env import env
 from tilelang.forks import holding_forks_off
 from tilelang.jit.kernel import JITKernel
@@ -81,7 +81,7 @@ def cached_kernel(
     if not env.is_cache_enabled():
         return make(None), False
     settings = Settings.merged(func, resolved, pass_configs, compile_flags)
-    watchers = watchers_key(func, settings)
+    watchers = instrumentation_key(func, settings)
     if watchers is None:
         return make(cache.disk_cache()), False
     key = (

@@ -11,8 +11,9 @@ from typing import Any
 from tilelang._core import call_form, call_jitted, call_jitted_directly, has_dispatch_mode
 from tilelang.errors import ArgumentError
 from tilelang.forks import forks_held_off
-from tilelang.jit.dynamo import handle_for, is_tracing, trace_jit
+from tilelang.jit.dynamo import is_tracing, trace_jit
 from tilelang.jit.function import JITFunction, Key
+from tilelang.jit.handles import handle_for
 from tilelang.jit.kernel import JITKernel
 
 _CALL_FORMS = 16384  # each size of a dynamic tensor is a form

@@ -7,20 +7,10 @@ loads `torch_compile`, whose functions Dynamo then puts in the graph whole.
 from __future__ import annotations
 
 import importlib
-import os
 import sys
-import weakref
 from typing import Any
 
-# Dynamo's graph can hold strings but not our objects. Handles are random, so none means anything in another process.
-handled: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 torch_compile: Any = None
-
-
-def handle_for(value: Any) -> str:
-    handle = "h" + os.urandom(12).hex()
-    handled[handle] = value
-    return handle
 
 
 def _constant(function: Any) -> Any:

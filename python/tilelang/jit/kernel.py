@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from tilelang import _core
 from tilelang.backend.target import TargetLike, resolve_backend
 from tilelang.engine.explain import Explanation
+from tilelang.engine.instrumented import compile_if_instrumented
 from tilelang.engine.library import LibraryProgram
 from tilelang.engine.lower import host_target, make_artifact
 from tilelang.engine.param import CompiledArtifact, KernelParam, extract_params
 from tilelang.engine.program import Program, Settings
-from tilelang.engine.watched import compile_if_watched
 from tilelang.forks import cached_property, holding_forks_off
 from tilelang.jit.adapter import CtypesKernelAdapter, CythonKernelAdapter, TorchDLPackKernelAdapter, TVMFFIKernelAdapter
 from tilelang.jit.adapter.base import CachedTextSource
@@ -83,7 +83,7 @@ class JITKernel(KernelInspection):
             return
         if func.outputs and out_idx is not None:
             raise ValueError(f"out_idx conflicts with the T.empty tensors that {func.name} returns; leave it out")
-        compile_if_watched(self._program)
+        compile_if_instrumented(self._program)
         # Taken before building, so that a header which changes meanwhile counts as changed.
         self._identity = self._program.build_identity(afresh=False) if _cache else None
         self._adopt(extract_params(func), func.outputs or out_idx)

@@ -14,8 +14,8 @@ from tilelang.engine.library import LibraryProgram
 from tilelang.engine.program import Program, Settings
 from tilelang.env import env
 from tilelang.errors import ToolchainError
-from tilelang.forks import cached_property, forks_held_off
-from tilelang.jit.dynamo import handle_for, handled
+from tilelang.forks import cached_property
+from tilelang.jit.handles import handle_for, handled
 from tilelang.language import PrimFunc
 
 FORMAT = 1  # of a definition
@@ -31,13 +31,6 @@ class Entry:
         self.outputs = list(outputs)
         self.executable = program.executable(outputs)
         self.handle = handle_for(self)
-
-    def divert(self, args: Sequence[Any], stream: int | None, validate: bool) -> Any:
-        """Takes the calls that torch must see: under a dispatch mode, or on tensors without memory of their own."""
-        with forks_held_off:
-            from tilelang.jit import torch_ops
-
-        return torch_ops.divert(self, args, stream, validate)
 
     @cached_property
     def without_outputs(self) -> Any:

@@ -12,7 +12,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tilelang.jit import torch_ops
-from tilelang.jit.dynamo import handle_for, handled
+from tilelang.jit.handles import handle_for, handled
 from tilelang.jit.torch_selection import select
 from tilelang.language.dtypes import dtype
 

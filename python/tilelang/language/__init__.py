@@ -56,6 +56,7 @@ from tilelang.language.asynchrony import (
     pdl_sync,
     pdl_trigger,
     ptx_commit_group,
+    ptx_cp_async,
     ptx_fence_barrier_init,
     ptx_wait_group,
     set_max_nreg,
@@ -83,16 +84,6 @@ from tilelang.language.atomics import (
 )
 from tilelang.language.buffer import BufferLoad, BufferRegion, Ramp, Range, index_to_coordinates
 from tilelang.language.dtypes import dtype, is_float4, is_float4_e2m1_unpacked, is_float4_e2m1fn
-from tilelang.language.earlier import (
-    create_list_of_mbarrier,
-    gemm_sp_v2,
-    ptx_cp_async,
-    ptx_ldmatrix,
-    shfl_down,
-    shfl_sync,
-    shfl_up,
-    shfl_xor,
-)
 from tilelang.language.expr import Call, FloatImm, IntImm, PrimExpr, Var
 from tilelang.language.foreign import (
     CUDASourceCodeKernel,
@@ -139,6 +130,15 @@ from tilelang.language.loops import (
     serial,
     unroll,
     vectorized,
+)
+from tilelang.language.old_signatures import (
+    create_list_of_mbarrier,
+    gemm_sp_v2,
+    ptx_ldmatrix,
+    shfl_down,
+    shfl_sync,
+    shfl_up,
+    shfl_xor,
 )
 from tilelang.language.parameters import (
     Buffer,
@@ -378,15 +378,14 @@ boolean, void = dtype("bool"), dtype("void")
 globals().update({name: dtype(name) for name in dtypes._all_dtypes})
 __all__ = [name for name, value in globals().items() if _is_public(name, value)]
 
-_INTRINSICS = (
-    "TensorCoreIntrinEmitter", "get_ldmatrix_offset", "get_mma_micro_size", "get_swizzle_layout",
-    "make_mma_swizzle_layout", "mma_store_index_map",
+_INDEX_MAPS = (
+    "get_ldmatrix_offset", "get_mma_micro_size", "get_swizzle_layout", "make_mma_swizzle_layout", "mma_store_index_map",
 )  # fmt: skip
 
 
 def __getattr__(name: str) -> _Any:
-    if name in _INTRINSICS:
-        from tilelang.cuda import intrinsics
+    if name == "TensorCoreIntrinEmitter" or name in _INDEX_MAPS:
+        from tilelang.language import mma_emitter, mma_index_maps
 
-        return getattr(intrinsics, name)
+        return getattr(mma_index_maps if name in _INDEX_MAPS else mma_emitter, name)
     return _unsupported(name, __name__)

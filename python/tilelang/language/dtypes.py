@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from tilelang.errors import KernelTypeError, KernelValueError
 
@@ -67,6 +68,7 @@ class dtype(str):
     lanes: int
     type_code: int
     _scalar: str
+    make_value: ClassVar[Callable[[dtype, tuple[Any, ...]], Any]]  # set by `expr`, which is built on this module
 
     def __new__(cls, value: Any) -> dtype:
         try:
@@ -94,17 +96,9 @@ class dtype(str):
 
     def __call__(self, *values: Any) -> Any:
         """A constant or a cast; with no value, a new symbol; with one for each lane, a vector."""
-        from tilelang.language import expr
-
         if self.type_code in _UNSUPPORTED_CODES:
             raise KernelTypeError(f"the dtype {self} is unsupported")
-        if not values:
-            return expr.Var("v", self)
-        if len(values) == 1:
-            return expr.wrap(expr.typed(values[0], self))
-        if len(values) != self.lanes:
-            raise KernelValueError(f"{self} has {self.lanes} lanes, but is given {len(values)} values")
-        return expr.operation("make_vector", self, *(expr.typed(value, self.with_lanes(1)) for value in values))
+        return dtype.make_value(self, values)
 
     @property
     def bytes(self) -> int:

@@ -410,3 +410,17 @@ def as_tuple(values: Any) -> tuple[Any, ...]:
 def irs(values: Any) -> list[Ir]:
     """The IR of each item of a shape or an index."""
     return [to_ir(value) for value in as_tuple(values)]
+
+
+def _value_of_type(kind: DType, values: tuple[Any, ...]) -> Any:
+    """What calling a dtype gives, as in `T.float32(x)`."""
+    if not values:
+        return Var("v", kind)
+    if len(values) == 1:
+        return wrap(typed(values[0], kind))
+    if len(values) != kind.lanes:
+        raise KernelValueError(f"{kind} has {kind.lanes} lanes, but is given {len(values)} values")
+    return operation("make_vector", kind, *(typed(value, kind.with_lanes(1)) for value in values))
+
+
+DType.make_value = _value_of_type

@@ -10,6 +10,7 @@ from tilelang.language.buffer import Variable
 from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr
 from tilelang.language.scalars import ceildiv, clamp, max
+from tilelang.utils.cuda_attributes import MULTIPROCESSORS, get_device_attribute
 
 
 class BaseTileScheduler:
@@ -85,9 +86,7 @@ class PersistentTileScheduler(BaseTileScheduler):
     ) -> None:
         super().__init__(stateful, name)
         if num_workers is None:
-            from tilelang.carver.arch.driver import get_num_sms
-
-            num_workers = get_num_sms() // cluster_size
+            num_workers = get_device_attribute(MULTIPROCESSORS) // cluster_size
         rows = ceildiv(num_m_tiles, cluster_size)
         self.num_workers, self._total_tiles = num_workers, rows * num_n_tiles
         self._along, self._across = (rows, num_n_tiles) if column_major else (num_n_tiles, rows)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilelang.language import swizzle
 from tilelang.language.layouts import Fragment, Layout
-from tilelang.language.unsupported import unsupported
-from tilelang.layout.swizzle import (
+from tilelang.language.swizzle import (
     make_full_bank_swizzled_layout,
     make_fully_replicated_layout_fragment,
     make_gemm_fragment_8x8,
@@ -17,6 +17,7 @@ from tilelang.layout.swizzle import (
     make_swizzled_layout,
     make_wgmma_swizzled_layout,
 )
+from tilelang.language.unsupported import unsupported
 
 
 def __getattr__(name: str) -> Any:

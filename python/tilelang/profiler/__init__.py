@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilelang import _core
-from tilelang.engine.param import KernelParam
+from tilelang.engine.param import KernelParam, legalize_outputs
 from tilelang.env import env
-from tilelang.jit.adapter.base import BaseKernelAdapter, legalize_outputs
-from tilelang.jit.adapter.tvm_ffi import NativeKernelAdapter
 from tilelang.profiler.bench import do_bench
 from tilelang.profiler.poison import call_poisoned
 from tilelang.profiler.verdict import Judge, Run, differs, output_list, readable
@@ -33,17 +31,17 @@ class Profiler:
     params: list[KernelParam]
     result_idx: Any
     supply_type: TensorSupplyType
-    adapter: BaseKernelAdapter | None = None
+    adapter: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         self.result_idx = legalize_outputs(self.result_idx, len(self.params))
 
-    def with_default_adapter(self, adapter: BaseKernelAdapter) -> Profiler:
+    def with_default_adapter(self, adapter: Callable[..., Any]) -> Profiler:
         self.adapter = adapter
         return self
 
     @property
-    def func(self) -> BaseKernelAdapter:
+    def func(self) -> Any:
         if self.adapter is None:
             raise AssertionError("this profiler has no kernel; give it one with with_default_adapter")
         return self.adapter
@@ -70,7 +68,7 @@ class Profiler:
 
     def _run(self, inputs: Sequence[Any], zeros: bool = False) -> Run:
         """Runs the kernel on outputs that are full of poison, or of zeros."""
-        if not isinstance(self.func, NativeKernelAdapter):
+        if not hasattr(self.func, "runs_on_host"):  # a user's own adapter allocates its outputs itself
             return Run(output_list(self.func(*inputs)), [each if hasattr(each, "shape") else None for each in inputs])
         classes = [type(value) for value in inputs if hasattr(value, "__dlpack__")]
         on_gpu = not self.func.runs_on_host

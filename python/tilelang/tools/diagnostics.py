@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 import time
 from collections.abc import Mapping
@@ -16,7 +17,6 @@ from tilelang.language.layouts import Fragment
 from tilelang.log import logger
 from tilelang.tools.plot_layout import parse_formats, plot_layout
 from tilelang.transform.pass_config import PassConfigKey
-from tilelang.utils.pass_diff import pass_diff_instrument
 
 
 def _file_name(name: str) -> str:
@@ -83,6 +83,19 @@ class ShowLayouts(PassInstrument):
         return Fragment(layout.shape, place, replicate=layout.copies)
 
 
+def _pass_diff_instrument() -> object | None:
+    """The instrument that `TILELANG_PASS_DIFF` asks for, if any."""
+    mode = str(env.TILELANG_PASS_DIFF).strip().lower()
+    if mode in ("", "0", "false", "no", "off"):
+        return None
+    from tilelang_devkit.lower_trace.adapter import TraceInstrument
+    from tilelang_devkit.lower_trace.recorder import Recorder
+
+    path = Path(env.TILELANG_PASS_DIFF_OUTPUT, f"pass_diff_{datetime.datetime.now():%Y%m%d_%H%M%S_%f}.html")
+    report = path if mode in ("html", "both") else None
+    return TraceInstrument(Recorder("pass diff", directory=None, report=report, diffs=mode != "html"))
+
+
 def requested_instruments(name: str, configs: Mapping[str, Any]) -> list[object]:
     """Fresh instruments for a compile of the function `name` with these normalised pass configs."""
 
@@ -100,6 +113,6 @@ def requested_instruments(name: str, configs: Mapping[str, Any]) -> list[object]
         instruments.append(StackedPassInstrument(_DumpIR(get(PassConfigKey.TL_DUMP_IR_DIR, "./dump_ir"))))
     if get(PassConfigKey.TL_LAYOUT_VISUALIZATION_ENABLE):
         instruments.append(ShowLayouts(get(PassConfigKey.TL_LAYOUT_VISUALIZATION_FORMATS, "txt")))
-    if (diffs := pass_diff_instrument()) is not None:
+    if (diffs := _pass_diff_instrument()) is not None:
         instruments.append(diffs)
     return instruments

@@ -9,8 +9,8 @@ from typing import Any
 from tilelang import _core
 from tilelang.instrumentation import PassContext, PassInfo
 from tilelang.language import PrimFunc
+from tilelang.language.module import IRModule
 from tilelang.transform.pass_config import native_options, normalize_pass_configs
-from tilelang.tvm.ir import IRModule
 
 
 def native_pass_info(name: str) -> PassInfo:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang import _core, language
+from tilelang import transform as transform
 from tilelang.errors import UnsupportedError
 from tilelang.language.buffer import Buffer
 from tilelang.language.expr import PrimExpr, Var, as_tuple, irs, to_ir, typed, wrap
@@ -92,8 +92,6 @@ class IndexMap:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "transform":
-        return importlib.import_module("tilelang.transform")
     if name.startswith("__") and name.endswith("__"):
         raise AttributeError(name)
     return getattr(language, name)

@@ -4,12 +4,13 @@ import importlib
 from typing import Any
 
 from tilelang.utils.deprecated import deprecated
-from tilelang.utils.tensor import TensorSupplyType, get_tensor_supply, map_torch_type, torch_assert_close
 
 __all__ = ["TensorSupplyType", "deprecated", "get_tensor_supply", "map_torch_type", "torch_assert_close"]
 
-# Names of the submodules, which are imported on first use.
+# These submodules are in higher layers than the rest of the package, so their names are imported on first use.
 _LATER = {
+    "tensor": "TensorSupplyType get_tensor_supply map_torch_type torch_assert_close",
+    "pass_diff": "",
     "target": "determine_target determine_fp8_type determine_torch_fp8_type",
     "language": "is_fragment is_global is_local is_shared is_shared_dynamic retrieve_shape to_buffer_region",
 }

@@ -5,12 +5,10 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tilelang.engine.param import KernelParam
 from tilelang.utils import frameworks
-
-if TYPE_CHECKING:
-    from tilelang.engine.param import KernelParam
 
 
 class TensorSupplyType(enum.Enum):
@@ -101,7 +99,6 @@ def get_tensor_supply(
     Tensors are torch's, drawn from its global generator; NumPy arrays if torch is not installed. They have the strides
     that the parameter declares. Any object with a `dtype` and a `shape` serves as a parameter.
     """
-    from tilelang.engine.param import KernelParam
 
     def supply(param: KernelParam) -> Any:
         if not isinstance(param, KernelParam):

@@ -41,8 +41,8 @@ __all__ = [
 
 
 def _adapter() -> Any:
-    # Importing tilelang calls `activate`, which needs the adapter whole.
-    import tilelang
+    # The first import from tilelang calls `activate`, which must not find the adapter half imported.
+    import tilelang.instrumentation
 
     from tilelang_devkit.lower_trace import adapter
 

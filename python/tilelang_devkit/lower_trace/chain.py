@@ -26,13 +26,13 @@ def trace_chain(
     mod: Any, passes: Any, mode: str, context: int, html_path: str | os.PathLike[str]
 ) -> list[dict[str, Any]]:
     """See `lower_trace`."""
-    from tilelang import tvm
+    from tilelang.language.module import IRModule
 
     if mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
     steps = [_named(step) for step in ([passes] if callable(passes) or _is_pair(passes) else passes)]
-    if not isinstance(mod, tvm.IRModule):
-        mod = tvm.IRModule({"main": mod})
+    if not isinstance(mod, IRModule):
+        mod = IRModule({"main": mod})
     report = None if mode == "terminal" else Path(html_path)
     recorder = Recorder("selected passes", directory=None, report=report, diffs=mode != "html", context=context)
     results = []

@@ -29,13 +29,6 @@ def output_of(*command):
     return run.stdout
 
 
-@pytest.fixture
-def really(on):
-    if on.name.startswith("sim"):
-        pytest.skip("a library holds code for real devices")
-    return on
-
-
 def test_a_c_program_calls_the_library(tmp_path):
     tilelang.compile(two_steps(), target="cpu").export_library(tmp_path / "new folder/steps.so")
     (tmp_path / "main.c").write_text("""

@@ -7,6 +7,7 @@ from typing import Any
 from tilelang import _core
 from tilelang.carver.arch import driver
 from tilelang.errors import ToolchainError
+from tilelang.utils import cuda_attributes as attributes
 from tilelang.utils import device
 
 # Dense 16-bit tensor-core operations of one multiprocessor in a cycle, by compute capability.
@@ -20,18 +21,18 @@ class CUDA:
     warp_size = 32
 
     def __init__(self, target: Any = "cuda") -> None:
-        ask = driver.get_device_attribute
+        ask = attributes.get_device_attribute
         self.target = target
-        self.sm_version = ask(driver.MAJOR) * 10 + ask(driver.MINOR)
+        self.sm_version = ask(attributes.MAJOR) * 10 + ask(attributes.MINOR)
         self.compute_capability = str(self.sm_version)
-        self.compute_max_core = ask(driver.MULTIPROCESSORS)
-        self.smem_cap = ask(driver.SHARED_BYTES_PER_BLOCK)
-        self.max_smem_usage = ask(driver.SHARED_BYTES_OPT_IN)
-        self.reg_cap = ask(driver.REGISTERS_PER_BLOCK)
-        self.l2_cache_size_bytes = ask(driver.L2_BYTES)
+        self.compute_max_core = ask(attributes.MULTIPROCESSORS)
+        self.smem_cap = ask(attributes.SHARED_BYTES_PER_BLOCK)
+        self.max_smem_usage = ask(attributes.SHARED_BYTES_OPT_IN)
+        self.reg_cap = ask(attributes.REGISTERS_PER_BLOCK)
+        self.l2_cache_size_bytes = ask(attributes.L2_BYTES)
         per_cycle = _FLOPS_PER_CYCLE.get(self.sm_version)
-        self.peak_tflops = per_cycle and per_cycle * self.compute_max_core * ask(driver.CLOCK_KHZ) / 1e9
-        self.peak_bandwidth_GBps = 2 * ask(driver.MEMORY_CLOCK_KHZ) * ask(driver.MEMORY_BUS_BITS) / 8e6
+        self.peak_tflops = per_cycle and per_cycle * self.compute_max_core * ask(attributes.CLOCK_KHZ) / 1e9
+        self.peak_bandwidth_GBps = 2 * ask(attributes.MEMORY_CLOCK_KHZ) * ask(attributes.MEMORY_BUS_BITS) / 8e6
 
     @property
     def name(self) -> str:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tilelang.cuda.intrinsics.emitter import TensorCoreIntrinEmitter
-from tilelang.cuda.intrinsics.index_maps import (
+from tilelang.language.mma_emitter import TensorCoreIntrinEmitter
+from tilelang.language.mma_index_maps import (
     get_ldmatrix_offset,
     get_mma_micro_size,
     get_swizzle_layout,

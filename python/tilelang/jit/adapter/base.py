@@ -3,31 +3,13 @@
 from __future__ import annotations
 
 import abc
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang.engine.library import CachedTextSource
-from tilelang.engine.param import KernelParam
+from tilelang.engine.param import KernelParam, legalize_outputs
 
 __all__ = ["BaseKernelAdapter", "CachedTextSource", "legalize_outputs"]
-
-
-def legalize_outputs(result_idx: int | Sequence[int] | None, count: int) -> list[int]:
-    """The positions of the outputs among `count` parameters, counted from the front."""
-    if result_idx is None:
-        return []
-    given = result_idx if isinstance(result_idx, list | tuple) else [result_idx]
-    try:
-        indices = [operator.index(index) for index in given]  # type: ignore[arg-type]
-    except TypeError:
-        raise ValueError(f"out_idx should be None, an integer or a list of integers, not {result_idx!r}") from None
-    if not all(-count <= index < count for index in indices):
-        raise ValueError(f"out_idx {result_idx} is out of range: it should be between {-count} and {count - 1}")
-    indices = [index % count for index in indices]
-    if len(set(indices)) < len(indices):
-        raise ValueError(f"out_idx {result_idx} has duplicate entries")
-    return indices
 
 
 class BaseKernelAdapter(abc.ABC):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +12,20 @@ from tilelang.engine.library import LibraryProgram
 from tilelang.engine.lower import only_function
 from tilelang.engine.param import KernelParam, extract_params
 from tilelang.engine.program import Program, Settings
-from tilelang.forks import cached_property
+from tilelang.forks import cached_property, forks_held_off
 from tilelang.jit import dynamo
 from tilelang.jit.adapter.base import BaseKernelAdapter, CachedTextSource
 from tilelang.jit.kernel_names import Entry
 
 _CALL = BaseKernelAdapter.__call__  # before any program has wrapped it
+
+
+def _divert(entry: Entry, args: Sequence[Any], stream: int | None, validate: bool) -> Any:
+    """Takes the calls that torch must see: under a dispatch mode, or on tensors without memory of their own."""
+    with forks_held_off:
+        from tilelang.jit import torch_ops  # which imports torch
+
+    return torch_ops.divert(entry, args, stream, validate)
 
 
 class NativeKernelAdapter(BaseKernelAdapter):
@@ -105,7 +114,7 @@ class NativeKernelAdapter(BaseKernelAdapter):
         if self.mod is None:
             raise ValueError("there is no module to call: tilelang.lower gives an rt_mod only with enable_host_codegen")
         entry = self.entry = Entry(self.mod, self.result_idx)
-        call, divert, is_tracing = entry.executable.call, entry.divert, dynamo.is_tracing
+        call, divert, is_tracing = entry.executable.call, functools.partial(_divert, entry), dynamo.is_tracing
 
         def func(*args: Any, stream: int | None = None, skip_tensor_validation: bool = False) -> Any:
             if is_tracing():

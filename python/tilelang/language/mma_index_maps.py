@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang.errors import KernelValueError
-from tilelang.language import Layout
-from tilelang.language import dtype as DType
-from tilelang.layout.swizzle import make_swizzled_layout, swizzled_indices
+from tilelang.language.dtypes import dtype as DType
+from tilelang.language.layouts import Layout
+from tilelang.language.swizzle import make_swizzled_layout, swizzled_indices
 
 TILE = 16  # rows and columns of the result that one step of the emitter covers
 STEP_BITS = 256  # along K

@@ -1,4 +1,4 @@
-"""A compile that tools watch. It passes by the cache of lowered code, since they want to see the passes run."""
+"""A compile with instruments attached. It bypasses the cache of lowered code, so that they see the passes run."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from tilelang.instrumentation import (
 )
 from tilelang.instrumentation.session import tools_key
 from tilelang.language import PrimFunc
+from tilelang.language.module import IRModule
 from tilelang.tools.diagnostics import requested_instruments
 from tilelang.transform.passes import native_pass_info
-from tilelang.tvm.ir import IRModule
 
 if TYPE_CHECKING:
     from tilelang.engine.explain import Explanation
@@ -92,13 +92,13 @@ def _generate(program: Program, variant: int, *, with_binary: bool, with_host: b
         program.adopt_launcher(_source_of(result))
 
 
-def watchers_key(func: PrimFunc, settings: Settings) -> tuple[Any, ...] | None:
-    """What a kernel kept in memory must agree in, to stand for this compile; None if none may."""
+def instrumentation_key(func: PrimFunc, settings: Settings) -> tuple[Any, ...] | None:
+    """The part of the memory cache's key that instrumentation adds, or None if this compile must not be cached."""
     return None if requested_instruments(func.name, settings.pass_configs) else tools_key()
 
 
-def compile_if_watched(program: Program, variant: int = 0) -> None:
-    """Lowers and builds in a session, if any tool or diagnostic is on. If none is, does nothing."""
+def compile_if_instrumented(program: Program, variant: int = 0) -> None:
+    """Lowers and builds in an instrumentation session if a tool or a diagnostic is enabled. Otherwise does nothing."""
     name, settings = program.func.name, program.settings
     requested = requested_instruments(name, settings.pass_configs)
     if not requested and tools_key() == ():
@@ -112,7 +112,7 @@ def compile_if_watched(program: Program, variant: int = 0) -> None:
 
 
 def lower_under_current_context(program: Program, *, with_binary: bool, with_host: bool) -> None:
-    """A session that the caller opened is joined, but its instruments are the caller's to attach."""
+    """Lowers for `tilelang.lower`. If the caller has opened a session, the caller attaches its instruments."""
     context = PassContext.current()
     is_own_session = current_compile_pass_instrumentation() is None
     with compile_pass_instrumentation("lower"):

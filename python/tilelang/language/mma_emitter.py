@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import tilelang.language as T
-from tilelang.cuda.intrinsics.index_maps import STEP_BITS, TILE, mma_store_index_map, quarter_origin
 from tilelang.errors import KernelValueError, UnsupportedError
 from tilelang.language.buffer import BufferLoad, as_element
+from tilelang.language.dtypes import dtype as DType
+from tilelang.language.kernel import get_thread_binding
+from tilelang.language.layouts import Fragment
+from tilelang.language.loops import unroll
+from tilelang.language.mma_index_maps import STEP_BITS, TILE, mma_store_index_map, quarter_origin
+from tilelang.language.raw_memory import ptx_ldmatrix, ptx_mma
 
 
 class TensorCoreIntrinEmitter:
@@ -38,7 +42,7 @@ class TensorCoreIntrinEmitter:
         is_m_first: bool = False,
         thread_var: Any = None,
     ) -> None:
-        self.a_dtype, self.b_dtype, self.accum_dtype = T.dtype(a_dtype), T.dtype(b_dtype), T.dtype(accum_dtype)
+        self.a_dtype, self.b_dtype, self.accum_dtype = DType(a_dtype), DType(b_dtype), DType(accum_dtype)
         if self.a_dtype.bits != self.b_dtype.bits or self.a_dtype.bits > 32 or num_elems_per_byte != 1:
             raise UnsupportedError(
                 f"the emitter needs operands of one width up to 32 bits, not {a_dtype} and {b_dtype}"
@@ -59,7 +63,7 @@ class TensorCoreIntrinEmitter:
 
     def get_thread_binding(self) -> Any:
         """The thread's index."""
-        return T.get_thread_binding() if self.thread_var is None else self.thread_var
+        return get_thread_binding() if self.thread_var is None else self.thread_var
 
     def extract_thread_binding(self, thread_id: Any, is_m_first: bool | None = None) -> tuple[Any, Any, Any]:
         """The thread's lane, its warp's column and its warp's row."""
@@ -82,13 +86,13 @@ class TensorCoreIntrinEmitter:
             down, across = (first_row + row, first_k + k) if is_k_major else (first_k + k, first_row + row)
             return origin.buffer[(*leading, top + down, left + across)]
 
-        with T.unroll(tiles) as tile:
+        with unroll(tiles) as tile:
             if origin.buffer.scope().startswith("shared") and (is_k_major or bits == 16):
                 row, k = quarter_origin(matrix, lane // 8, bits)
                 row, k = (row + lane % 8, k) if is_k_major else (row, k + lane % 8)
-                T.ptx_ldmatrix(not is_k_major, 4, element(tile * TILE + row, k), local[tile * size])
+                ptx_ldmatrix(not is_k_major, 4, element(tile * TILE + row, k), local[tile * size])
             else:
-                with T.unroll(size) as slot:
+                with unroll(size) as slot:
                     row, k = quarter_origin(matrix, slot // (size // 4), bits)
                     k += lane % 4 * (size // 4) + slot % (size // 4)
                     local[tile * size + slot] = element(tile * TILE + row + lane // 4, k)
@@ -113,7 +117,7 @@ class TensorCoreIntrinEmitter:
         a, b = ("tfloat32" if each == "float32" else each for each in (self.a_dtype, self.b_dtype))
         result = (inst_m_idx * self.warp_cols + inst_n_idx) * self.local_size_out
         for half in range(2):
-            T.ptx_mma(
+            ptx_mma(
                 self.accum_dtype, f"m16n8k{self.k_dim}", "row", "col", a, b, self.accum_dtype,
                 A_local_buf, inst_m_idx * self.local_size_a,
                 B_local_buf, inst_n_idx * self.local_size_b + half * self.local_size_b // 2,
@@ -122,7 +126,7 @@ class TensorCoreIntrinEmitter:
 
     def mma(self, A_local_buf: Any, B_local_buf: Any, C_local_buf: Any, k_inner: Any = 0) -> None:
         """Adds one step's product to the warp's results."""
-        with T.unroll(self.warp_rows) as i, T.unroll(self.warp_cols) as j:
+        with unroll(self.warp_rows) as i, unroll(self.warp_cols) as j:
             self.mma_atom(A_local_buf, B_local_buf, C_local_buf, i, j)
 
     def stmatrix(self, C_local_buf: Any, C_buf: Any, pid_m: Any = None, pid_n: Any = None) -> None:
@@ -130,13 +134,13 @@ class TensorCoreIntrinEmitter:
         lane, warp_n, warp_m = self.extract_thread_binding(self.get_thread_binding())
         if pid_m is not None and pid_n is not None:
             warp_m, warp_n = pid_m * self.block_row_warps + warp_m, pid_n * self.block_col_warps + warp_n
-        with T.unroll(self.warp_rows) as i, T.unroll(self.warp_cols) as j, T.unroll(self.local_size_out) as slot:
+        with unroll(self.warp_rows) as i, unroll(self.warp_cols) as j, unroll(self.local_size_out) as slot:
             row, column = mma_store_index_map(lane, slot)
             down, across = warp_m * self.warp_rows + i, warp_n * self.warp_cols + j
             at = (down, across, row, column) if len(C_buf.shape) == 4 else (down * TILE + row, across * TILE + column)
             C_buf[at] = C_local_buf[(i * self.warp_cols + j) * self.local_size_out + slot]
 
-    def make_mma_store_layout(self, local_buf: Any) -> T.Fragment:
+    def make_mma_store_layout(self, local_buf: Any) -> Fragment:
         """How the block's results are spread over its threads."""
 
         def place(i: Any, j: Any) -> tuple[Any, Any]:
@@ -144,4 +148,4 @@ class TensorCoreIntrinEmitter:
             tile = i // TILE % self.warp_rows * self.warp_cols + j // TILE % self.warp_cols
             return thread, tile * self.local_size_out + j // 8 % 2 * 4 + i // 8 % 2 * 2 + j % 2
 
-        return T.Fragment(local_buf.shape, place)
+        return Fragment(local_buf.shape, place)
