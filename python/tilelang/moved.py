@@ -12,8 +12,7 @@ _PATHS = {
     "language": """cuda.language cpu.language rocm.language metal.language webgpu.language language.common
         language.tir language.tir.ir language.tir.op language.atomic language.builtin language.customize
         language.logical language.loop language.math_intrinsics language.proxy language.symbolics language.utils
-        language.warp_specialize language.warpgroup
-        tileop tileop.base primitives primitives.gemm primitives.gemm.base""",
+        language.warp_specialize language.warpgroup tileop tileop.base""",
     "cuda.intrinsics": """cuda.language.intrinsics cuda.intrinsics.macro cuda.intrinsics.macro.mma_macro_generator
         cuda.intrinsics.layout cuda.intrinsics.layout.mma_layout cuda.intrinsics.layout.utils""",
     "intrinsics": "intrinsics.mma_macro_generator intrinsics.mma_layout intrinsics.utils",

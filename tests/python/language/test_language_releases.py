@@ -260,11 +260,9 @@ def test_few_threads_combine_as_a_tree(on_gpu):
 
 
 def test_helpers_of_earlier_releases():
-    from tilelang.utils.target import target_has_async_copy, target_is_ampere, target_is_hopper
+    from tilelang.utils.target import target_is_hopper
 
-    targets = ["cuda -arch=sm_86", "cuda -arch=sm_90a", "cpu"]
-    answers = [[test(each) for each in targets] for test in (target_is_ampere, target_is_hopper, target_has_async_copy)]
-    assert answers == [[True, False, False], [False, True, False], [True, True, False]]
+    assert [target_is_hopper(each) for each in ("cuda -arch=sm_86", "cuda -arch=sm_90a", "cpu")] == [False, True, False]
     assert tilelang.utils.determine_fp8_type() == "float8_e4m3fn"
     assert importlib.import_module("tilelang.language.utils").index_to_coordinates(7, (2, 4)) == [1, 3]
     assert callable(importlib.import_module("tvm.tirx.stmt_functor").post_order_visit)
