@@ -80,6 +80,17 @@ def test_a_fork_while_another_thread_draws_a_progress_bar(tmp_path):
     run_python(tmp_path, script)
 
 
+def test_a_child_logs_although_another_thread_held_tqdms_lock(tmp_path):
+    script = """
+        import forking, threading, tqdm
+        holder = threading.Thread(target=tqdm.tqdm.get_lock().acquire)
+        holder.start()
+        holder.join()
+        forking.in_child(lambda: tilelang.logger.warning("from the child"))
+    """
+    assert "from the child" in run_python(tmp_path, script)
+
+
 def test_callbacks_of_two_compiles_fork_at_once(tmp_path):
     script = """
         import forking, threading
