@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from tilelang import cache
 from tilelang.autotuner.auto_tuner import AutoTuner
 from tilelang.autotuner.candidates import check_keys, expand_configs
-from tilelang.autotuner.inputs import is_tensor
 from tilelang.autotuner.param import ProfileArgs
 from tilelang.env import env
 from tilelang.jit import JITImpl, JITKernel
@@ -25,6 +24,7 @@ from tilelang.language import PrimFunc
 from tilelang.language.source import closure_values
 from tilelang.log import logger
 from tilelang.transform.pass_config import normalize_pass_configs
+from tilelang.utils.frameworks import is_tensor
 from tilelang.utils.tensor import TensorSupplyType
 
 

@@ -18,14 +18,11 @@ from tilelang.forks import cached_property
 from tilelang.profiler import do_bench
 from tilelang.profiler.verdict import Judge, Run, output_list
 from tilelang.utils import frameworks
+from tilelang.utils.frameworks import is_tensor
 from tilelang.utils.tensor import get_tensor_supply, span
 
 SMALL_BYTES = 4 * 2**20  # tensors up to this size cross between processes in no time worth saving
 _numbers = itertools.count()
-
-
-def is_tensor(value: Any) -> bool:
-    return hasattr(value, "__dlpack__")
 
 
 def dtype_name(tensor: Any) -> str:

@@ -24,6 +24,7 @@ from tilelang.language.function import PrimFunc, Traceable
 from tilelang.language.parameters import Tensor, is_runtime_annotation
 from tilelang.language.source import NoSourceError, last_name
 from tilelang.language.tracer import Launch, Tracer
+from tilelang.utils.frameworks import is_tensor
 
 _MISSING: Any = object()
 
@@ -87,7 +88,11 @@ def argument_key(name: str, value: Any, tensors: list[Any]) -> Hashable:
         key = static_key(value, tensors)
     except TypeError:
         raise TypeError(f"{name} selects a kernel, so it must be hashable, but is {type(value)}") from None
-    return key if len(tensors) == known else (key, *map(describe, tensors[known:]))
+    if len(tensors) == known:
+        return key
+    found = tensors[known:]  # all that has `__dlpack__`, so NumPy's scalars may be among them
+    tensors[known:] = filter(is_tensor, found)
+    return key, *(describe(each) if is_tensor(each) else each.tobytes() for each in found)
 
 
 def _read_size(size: _Size, tensor: Any, name: str) -> int:

@@ -128,7 +128,7 @@ def _is_operand(tensor: torch.Tensor) -> bool:
 def divert(entry: Entry, args: Sequence[Any], stream: int | None, validate: bool) -> Any:
     """A call that the native launcher has handed back."""
     tensors = [value for value in args if isinstance(value, torch.Tensor)]
-    is_foreign = not tensors and any(hasattr(value, "__dlpack__") for value in args)
+    is_foreign = not tensors and any(map(frameworks.is_tensor, args))
     if is_foreign or not all(map(_is_operand, tensors)) or len({tensor.is_meta for tensor in tensors}) > 1:
         return entry.executable.call(tuple(args), stream, validate)  # runs it, or says which argument is wrong
     if any(map(torch._C._functorch.is_gradtrackingtensor, tensors)):

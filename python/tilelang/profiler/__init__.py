@@ -70,7 +70,7 @@ class Profiler:
         """Runs the kernel on outputs that are full of poison, or of zeros."""
         if not hasattr(self.func, "runs_on_host"):  # a user's own adapter allocates its outputs itself
             return Run(output_list(self.func(*inputs)), [each if hasattr(each, "shape") else None for each in inputs])
-        classes = [type(value) for value in inputs if hasattr(value, "__dlpack__")]
+        classes = [type(value) for value in inputs if frameworks.is_tensor(value)]
         on_gpu = not self.func.runs_on_host
         framework = frameworks.framework_of(classes[0]) if classes else frameworks.default_framework(on_gpu)
         outputs = call_poisoned(self.func.entry.executable, inputs, zeros, framework)

@@ -287,6 +287,13 @@ def default_framework(on_gpu: bool) -> Framework:
     return Framework() if on_gpu else NumPy()
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether `value` is a tensor of any framework. A NumPy scalar is not, although NumPy 2.6 gives it `__dlpack__`."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(
+        value, getattr(sys.modules.get("numpy"), "generic", ())
+    )
+
+
 def is_numpy_array(cls: type) -> bool:
     return "numpy" in sys.modules and issubclass(cls, sys.modules["numpy"].ndarray)
 

@@ -48,6 +48,7 @@ def test_arguments_that_are_equal_but_not_the_same_get_their_own_kernels(tmp_pat
 
     values = [0, 0.0, -0.0, False, (1, 2), (1.0, 2), ((True,),), ((1,),)]
     values += [kind(zero) for kind in (np.float16, np.float32, np.float64) for zero in (0.0, -0.0)]
+    values += [np.int32(1), np.int32(2), np.int64(1), np.bool_(True), np.bool_(False), (np.int32(1),), (np.int32(2),)]
     for value in values * 2:
         make(value), make(value=value)
     assert traced == list(map(repr, values))

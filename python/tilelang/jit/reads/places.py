@@ -7,7 +7,8 @@ from typing import Any
 
 from tilelang import _core
 from tilelang.jit.reads.guard import ITEM, MISSING, Guard, address, followed
-from tilelang.jit.reads.tensors import TensorState, is_tensor
+from tilelang.jit.reads.tensors import TensorState
+from tilelang.utils.frameworks import is_tensor
 
 ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), range, object})  # nothing in these can change
 

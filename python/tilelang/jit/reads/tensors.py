@@ -19,10 +19,6 @@ LAYOUT_ATTRIBUTES = frozenset(
 )
 
 
-def is_tensor(value: Any) -> bool:
-    return hasattr(type(value), "__dlpack__")
-
-
 def is_torch(tensor: Any) -> bool:
     return hasattr(type(tensor), "data_ptr")
 

@@ -21,9 +21,10 @@ from tilelang.jit.reads.calls import EVERY, Label, label_of
 from tilelang.jit.reads.guard import ATTRIBUTE, CELL, CONTENTS, GLOBAL, ITEM, MISSING, RESULT, Guard, never
 from tilelang.jit.reads.objects import definitions, elements, getters, is_users, only_writes, own_dict
 from tilelang.jit.reads.places import ATOMS, Places, is_constant
-from tilelang.jit.reads.tensors import LAYOUT_ATTRIBUTES, TensorState, is_tensor, is_torch
+from tilelang.jit.reads.tensors import LAYOUT_ATTRIBUTES, TensorState, is_torch
 from tilelang.jit.reads.usage import Fate, Step, Use, attributes_in, usage_of
 from tilelang.language.function import Macro
+from tilelang.utils.frameworks import is_tensor
 
 _PLAIN_DESCRIPTORS = (FunctionType, classmethod, staticmethod, types.MemberDescriptorType, Macro)
 _MOST_CACHED = 16
