@@ -57,6 +57,18 @@ Block without_returns(const Block& body, bool returns_at_end) {
   return result;
 }
 
+Block with_jumps_last(const Stmt& stmt) {
+  const Span span = stmt.span();
+  if (has_op({stmt}, Op::thread_return)) return without_returns({stmt}, true);
+  const Variable skips("skips", dtype::boolean, span), stops("stops", dtype::boolean, span);
+  Block result = skips.start_at(make_bool(false));
+  append(result, stops.start_at(make_bool(false)));
+  append(result, flag_jumps({stmt}, skips, stops));
+  append(result, guarded(span, stops.get(), {make_call(span, Op::break_loop)}));
+  append(result, guarded(span, skips.get(), {make_call(span, Op::continue_loop)}));
+  return result;
+}
+
 Block without_jumps(const Stmt& loop) {
   const Span span = loop.span();
   const Variable skips("skips", dtype::boolean, span), stops("stops", dtype::boolean, span);

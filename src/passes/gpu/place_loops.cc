@@ -7,6 +7,7 @@
 #include "passes/gpu/choose_placement.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/shared_memory.h"
+#include "passes/jumps.h"
 #include "support/error.h"
 
 namespace tw::gpu {
@@ -71,6 +72,8 @@ class Placer {
                       (*foreign.begin())->name)
           .hint("copy the value into a T.alloc_var at the end of each iteration");
     }
+    // The fragments must be copied back before the statement is left.
+    if (effects.jumps && effects.writes.meets(foreign)) return place(with_jumps_last(stmt), known);
     return through_shared(own.front(), foreign, [&](const Stmt& staged) {
       // Threads now update one copy, so none may run ahead of the others.
       if (with_blocks && effects.writes.meets(foreign)) {

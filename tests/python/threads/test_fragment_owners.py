@@ -357,3 +357,31 @@ def test_short_tile_operations_of_a_role_are_ordered(on_hopper, rng):
     x, out = rng.integers(-99, 99, (17, 8), "int32"), np.zeros(8, "int32")
     on_hopper.run(on_hopper.compile(main), x, out)
     assert_array_equal(out, x.min(0))
+
+
+@pytest.mark.parametrize("jump", ["break", "continue", "return"])
+def test_scalar_code_may_write_a_spread_fragment_and_then_jump(on, jump):
+    @T.prim_func
+    def main(X: ints(1024), Y: ints(1024)):
+        with T.Kernel(1, threads=128):
+            f = T.alloc_fragment((1024,), "int32")
+            T.copy(X, f)
+            for step in T.serial(6):
+                T.copy(f, Y)
+                if f[step * 100] == 300:
+                    f[999] = -step
+                    if jump == "break":
+                        break
+                    elif jump == "continue":
+                        continue
+                    else:
+                        T.thread_return()
+                for i in T.Parallel(1024):
+                    f[i] += i % 2
+            T.copy(f, Y)
+
+    x = np.arange(1024, dtype="int32")
+    y, expected = np.zeros_like(x), x + x % 2 * (5 if jump == "continue" else 3)
+    expected[999] = {"break": -3, "continue": -1, "return": 1002}[jump]
+    on.run(on.compile(main), x, y)
+    assert_array_equal(y, expected)
