@@ -22,8 +22,8 @@ constexpr int64_t widest_vector = 16;  // in elements; a chunk holds whole ones
 
 class Batcher {
  public:
-  Batcher(Span span, const For& loop, const Addresses& addresses)
-      : span_(span), loop_(loop), rest_(loop), addresses_(addresses), effects_(effects_of(loop.body)) {
+  Batcher(Span span, const For& loop, const Addresses& addresses, const Analyzer& known)
+      : span_(span), loop_(loop), rest_(loop), addresses_(addresses), known_(known), effects_(effects_of(loop.body)) {
     walk(loop.body, [&](const Stmt& stmt) {
       if (const auto* let = stmt.as<Let>()) inner_vars_.push_back(let->var);
       if (const auto* alloc = stmt.as<Alloc>()) inner_buffers_.add(alloc->buffer);
@@ -76,17 +76,34 @@ class Batcher {
     return is_taken && is_zero(args[2]) ? args[1] : with_args(expr, std::move(args));
   }
 
+  // How many neighbouring iterations share `value`. They must share its register too, or an access whose address it
+  // gives would seem to scatter.
+  int64_t shared_by(const Expr& value) const {
+    const int64_t count = *as_int(loop_.extent);
+    int64_t run = widest_vector;
+    for (; run > 1; run /= 2) {
+      if (count % run != 0) continue;
+      const Expr group = make_var("group"), member = make_var("member");
+      Analyzer inside = known_;
+      inside.bind_range(group, make_int(count / run));
+      inside.bind_range(member, make_int(run));
+      if (!uses(inside.simplify(substitute(value, {{loop_.var, group * run + member}})), member)) break;
+    }
+    return run;
+  }
+
   Expr take(const Expr& load, const Expr& path) {
     const Expr value = make_select(path, load, make_constant(0, load->type));
     for (const Stmt& earlier : loads_) {
-      if (same(earlier.as<Store>()->value, value)) return make_load(earlier.as<Store>()->buffer, {loop_.var});
+      const Store& store = *earlier.as<Store>();
+      if (same(store.value, value)) return make_load(store.buffer, store.indices);
     }
-    const int64_t count = *as_int(loop_.extent);
+    const int64_t run = shared_by(value), count = *as_int(loop_.extent) / run;
     const Buffer values =
         add_temporary(allocations_, span_, load->buffer->name + "_batch", load->type, Scope::local, {count});
-    loads_.push_back(make_store(span_, values, {loop_.var}, value));
+    loads_.push_back(make_store(span_, values, {loop_.var / run}, value));
     bytes_ += count * load->type.bytes();
-    return make_load(values, {loop_.var});
+    return make_load(values, {loop_.var / run});
   }
 
   Block visit(const Block& block, const Expr& path) {
@@ -110,6 +127,7 @@ class Batcher {
   const For& loop_;
   For rest_;
   const Addresses& addresses_;
+  const Analyzer& known_;
   Effects effects_;
   Exprs inner_vars_;
   BufferSet inner_buffers_;
@@ -127,8 +145,9 @@ bool indexes_registers(const For& loop) {
 }
 
 // A long loop is cut into chunks, unless it indexes registers and so must be unrolled whole.
-std::optional<Block> batch(Span span, const For& loop, const Addresses& addresses, bool has_spare_registers) {
-  const Batcher whole(span, loop, addresses);
+std::optional<Block> batch(Span span, const For& loop, const Addresses& addresses, const Analyzer& known,
+                           bool has_spare_registers) {
+  const Batcher whole(span, loop, addresses, known);
   if (whole.bytes() == 0) return std::nullopt;
   if (whole.bytes() <= usual_bytes) return whole.loops();
   const int64_t extent = *as_int(loop.extent), most_bytes = has_spare_registers ? spare_bytes : usual_bytes;
@@ -139,7 +158,9 @@ std::optional<Block> batch(Span span, const For& loop, const Addresses& addresse
     const Expr var = make_var(loop.var->text);
     const For part{var, make_int(extent / chunks), loop.kind,
                    substitute(loop.body, {{loop.var, chunk * (extent / chunks) + var}})};
-    return Batcher(span, part, addresses).loops();
+    Analyzer inside = known;
+    inside.bind_range(chunk, make_int(chunks));
+    return Batcher(span, part, addresses, inside).loops();
   };
   return Block{make_unrolled(span, "chunk", chunks, each, loop.attrs.with({"factor", 1}))};
 }
@@ -173,7 +194,7 @@ Function batch_loads(const Function& fn, PassContext& context) {
           if (!loop->attrs.flag("collective") || loop->attrs.flag("async")) return std::nullopt;
           if (std::ranges::any_of(lean, [&](ThreadRange role) { return role.overlaps(threads_at(kernel, known)); }))
             return std::nullopt;
-          return batch(stmt.span(), *loop, addresses, has_spare_registers);
+          return batch(stmt.span(), *loop, addresses, known, has_spare_registers);
         });
     return kernel;
   });
