@@ -77,6 +77,26 @@ Block unroll_where(const Block& block, FunctionRef<int64_t(const For&, int64_t t
   });
 }
 
+// With few warps, nothing hides the wait for shared memory either. A short loop that only computes on it is unrolled
+// whole, so that its loads can be wide and run ahead of their uses.
+Block unroll_scalar_loops(const Block& body) {
+  return rewrite(body, [](const Stmt& stmt) -> std::optional<Block> {
+    const auto* loop = stmt.as<For>();
+    if (loop == nullptr || loop->kind != LoopKind::serial || any_stmt(loop->body, [](const Stmt& inner) {
+          return inner.as<Store>() == nullptr && inner.as<Let>() == nullptr;
+        }))
+      return std::nullopt;
+    const int64_t trips = as_int(loop->extent).value_or(0);
+    const Effects effects = effects_of(loop->body);
+    const auto is_in = [](Scope scope) { return [=](const Buffer& buffer) { return buffer->scope == scope; }; };
+    if (trips < 2 || trips > most_factor || trips * nodes_of(loop->body) > most_nodes || effects.is_fence() ||
+        std::ranges::none_of(effects.reads, is_in(Scope::shared)) ||
+        std::ranges::any_of(effects.reads, is_in(Scope::global)))
+      return std::nullopt;
+    return Block{make_stmt(stmt.span(), For{loop->var, loop->extent, LoopKind::unrolled, loop->body, loop->attrs})};
+  });
+}
+
 }  // namespace
 
 Function unroll_loads(const Function& fn, PassContext& context) {
@@ -85,6 +105,7 @@ Function unroll_loads(const Function& fn, PassContext& context) {
     // A producer's kernel has no registers to spare for a long stream.
     if (!kernel.attrs.flag("producer")) {
       const bool is_small = leaves_gpu_half_empty(kernel);
+      if (is_small) kernel.body = unroll_scalar_loops(kernel.body);
       kernel.body = unroll_where(kernel.body, [&](const For& loop, int64_t trips) {
         if (trips < 2 || !only_gathers(loop)) return int64_t{0};
         const int64_t most =

@@ -18,7 +18,7 @@ struct NativeAtomic {
 };
 
 constexpr NativeAtomic native_atomics[] = {
-    {"add", dtype::i32, "add.s32"},
+    {"add", dtype::i32, "add.u32"},  // only the unsigned form of an increment is summed over the warp first
     {"add", dtype::u32, "add.u32"},
     {"add", dtype::i64, "add.u64"},
     {"add", dtype::u64, "add.u64"},

@@ -312,9 +312,14 @@ TW_FN void tw_pdl_sync() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 // ---- Diagnostics ----
 
-TW_FN void tw_check(bool holds, const char* message) {
-  if (holds) return;
+// Out of line, since the arguments of printf take more code than most of what is checked.
+[[noreturn]] static __device__ __noinline__ void tw_fail(const char* message) {
   printf("%s (block (%d, %d, %d), thread (%d, %d, %d))\n", message, blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x,
          threadIdx.y, threadIdx.z);
   __trap();
+  __builtin_unreachable();
+}
+
+TW_FN void tw_check(bool holds, const char* message) {
+  if (!holds) tw_fail(message);
 }
