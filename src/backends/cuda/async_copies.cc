@@ -3,6 +3,7 @@
 //     for k in 0..n-1: load(k); commit
 //     for k: wait until n - 2 groups are left; load(k + n - 1); commit; the rest of trip k
 //
+// That leaves n - 1 loads in flight during a wait, so a shallow pipeline gets more slots where shared memory allows.
 // With one stage, a tile's next load starts as soon as its last use is over. A load outside any pipeline is awaited
 // just before its first use, and in a loop it starts as early in its trip as it can. Barriers come later, from the
 // `async_done` that follows each wait.
@@ -13,9 +14,11 @@
 #include "analysis/slice.h"
 #include "analysis/threads.h"
 #include "backends/cuda/gemm.h"
+#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
 #include "passes/gpu/addressing.h"
+#include "passes/gpu/in_place_loops.h"
 #include "passes/gpu/loaded_tiles.h"
 #include "passes/gpu/shared_memory.h"
 #include "passes/gpu/tiles.h"
@@ -39,23 +42,38 @@ bool copies_rows(const Stmt& stmt, const Analyzer& known) {
   return is_row(store->buffer, store->indices) && is_row(store->value->buffer, store->value->args);
 }
 
+// What a kernel's pipelines may take of shared memory.
+struct Allowance {
+  int64_t deepest;
+  bool starts_early = true;  // of the loads outside pipelines
+  bool deepens = false;
+};
+
+// A loop without products has nothing but other loads to hide a load behind, so small tiles get several more slots.
+int64_t deepened(const For& loop, int64_t stages, int64_t trip_bytes) {
+  constexpr int64_t deep = 8, bytes_in_flight = 4096;
+  if (stages < 2) return stages;
+  int64_t depth = std::max<int64_t>(stages, 3);
+  if (!has_op(loop.body, Op::gemm)) depth = std::max(depth, std::min(bytes_in_flight / trip_bytes + 1, deep));
+  return std::max(std::min(depth, as_int(loop.extent).value_or(depth) + 1), stages);
+}
+
 class Pipeliner {
  public:
-  Pipeliner(const Kernel& kernel, const Addresses& addresses, PassContext& context, int64_t deepest, bool starts_early)
+  Pipeliner(const Kernel& kernel, const Addresses& addresses, PassContext& context, Allowance allowance)
       : kernel_(kernel),
         liveness_(kernel.body),
         addresses_(addresses),
         context_(context),
         allocations_(allocations_in(kernel.body)),
-        deepest_(deepest),
-        starts_early_(starts_early) {
+        allowance_(allowance) {
     for (const Buffer& buffer : effects_of(kernel.body).writes) {
       if (buffer->scope == Scope::global) written_tensors_.add(buffer);
     }
   }
 
   Block visit(const Block& written, Analyzer known, bool is_trip = false) {
-    const Block block = is_trip && starts_early_ ? with_early_loads(written, known) : written;
+    const Block block = is_trip && allowance_.starts_early ? with_early_loads(written, known) : written;
     const bool is_reordered = block != written;
     Block result, waiting;
     for (const Stmt& stmt : block) {
@@ -194,7 +212,9 @@ class Pipeliner {
     Effects effects = effects_of(body);
     if (effects.syncs) effects.writes.add(written_tensors_);
     const auto is_root = [&](const Stmt& stmt) { return std::ranges::count(loads, stmt) != 0; };
-    const auto is_stable = [&](const Buffer& buffer) { return !addresses_.may_change(buffer, effects); };
+    const auto is_stable = [&](const Buffer& buffer) {
+      return in_place_.has(buffer) || !addresses_.may_change(buffer, effects);
+    };
     return slice(body, {is_root, is_stable});
   }
 
@@ -291,7 +311,8 @@ class Pipeliner {
     const Span span = stmt.span();
     For loop = *stmt.as<For>();
     const Analyzer known = outside.inside(stmt, stmt.as<For>()->body);
-    const int64_t depth = std::min(stages_of(stmt), deepest_);
+    int64_t depth = std::min(stages_of(stmt), allowance_.deepest);
+    in_place_ = updated_in_place(loop, kernel_, known, addresses_);
     std::vector<Tile> tiles;
     const Effects effects = effects_of(loop.body);
     const bool has_inner_pipeline = any_stmt(loop.body, [](const Stmt& inner) { return stages_of(inner) > 0; });
@@ -302,6 +323,9 @@ class Pipeliner {
     if (!effects.jumps && !has_inner_pipeline && !takes_messages && may_meet)
       find_tiles(loop.body, loop.body, depth > 1, tiles);
     if (tiles.empty()) return std::nullopt;
+    int64_t trip_bytes = 0;
+    for (const Tile& tile : tiles) trip_bytes += size_bytes(tile.buffer);
+    if (allowance_.deepens) depth = deepened(loop, depth, std::max<int64_t>(trip_bytes, 1));
 
     // The first trip's wait covers earlier loads too, unless the loads ahead of it need them.
     Block loads;
@@ -365,9 +389,15 @@ class Pipeliner {
   const Addresses& addresses_;
   PassContext& context_;
   Allocations allocations_;
-  int64_t deepest_;
-  bool starts_early_;
+  Allowance allowance_;
+  BufferSet in_place_;  // of the loop that is being pipelined
 };
+
+// Whether `deeper`, which is `kernel` with more slots, costs a multiprocessor no block.
+bool is_free(const Kernel& deeper, const Kernel& kernel, const PassContext& context) {
+  if (has_op(kernel.body, Op::sync_grid) || kernel.attrs.flag("producer")) return false;
+  return blocks_at_once(deeper, context) >= std::max<int64_t>(blocks_at_once(kernel, context), 1);
+}
 
 }  // namespace
 
@@ -382,15 +412,25 @@ Function pipeline_async_copies(const Function& fn, PassContext& context) {
     int64_t deepest = 1;
     walk(kernel.body, [&](const Stmt& stmt) { deepest = std::clamp<int64_t>(stages_of(stmt), deepest, 32); });
     const size_t remarks = context.remarks.size();
+    const auto with = [&](Allowance allowance) {
+      context.remarks.resize(remarks);
+      Kernel result = kernel;
+      result.body = Pipeliner(kernel, addresses, context, allowance).visit(kernel.body, known);
+      return result;
+    };
+    if (deepest > 1) {
+      const Kernel as_asked = with({deepest});
+      if (Kernel deeper = with({.deepest = deepest, .deepens = true}); is_free(deeper, as_asked, context))
+        return deeper;
+    }
     for (; deepest >= 1; --deepest) {
       for (const bool starts_early : {true, false}) {
-        Kernel result = kernel;
-        result.body = Pipeliner(kernel, addresses, context, deepest, starts_early).visit(kernel.body, known);
+        Kernel result = with({deepest, starts_early});
         if (least_shared_bytes(result, context.options.shared_reuse) <= context.target.shared_bytes_per_block)
           return result;
-        context.remarks.resize(remarks);
       }
     }
+    context.remarks.resize(remarks);
     return kernel;
   });
 }

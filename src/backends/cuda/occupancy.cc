@@ -77,15 +77,31 @@ int64_t blocks_of_one_wave(const Kernel& kernel, const PassContext& context) {
   return registers < most_registers && registers >= estimate_registers(kernel) + margin ? blocks : 1;
 }
 
+constexpr int64_t long_stream = 8;
+
+// The iterations, up to `long_stream`, of the longest nest of loops in which a thread loads from global memory.
+int64_t stream_length(const Block& block) {
+  int64_t longest = 0;
+  for (const Stmt& stmt : block) {
+    int64_t length = 0;
+    for_each_access(stmt, [&](const Expr& access, Access how, Op) {
+      if (access->buffer->scope == Scope::global && reads(how)) length = 1;
+    });
+    for_each_block(stmt, [&](const Block& inner) { length = std::max(length, stream_length(inner)); });
+    const auto* loop = stmt.as<For>();
+    if (loop != nullptr && !has_collective({stmt})) {
+      const int64_t extent = std::min(as_int(loop->extent).value_or(long_stream), long_stream);
+      length *= loop->kind == LoopKind::vectorized && extent < long_stream ? 1 : extent;
+    }
+    longest = std::max(longest, std::min(length, long_stream));
+  }
+  return longest;
+}
+
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
 // loads in each thread, is better served by spending them on loads in flight.
 Kernel with_spare_registers(Kernel kernel, const PassContext& context) {
-  const bool streams = any_stmt(kernel.body, [](const Stmt& stmt) {
-    const auto* loop = stmt.as<For>();
-    if (loop == nullptr || as_int(loop->extent).value_or(8) < 8 || has_collective({stmt})) return false;
-    return std::ranges::any_of(effects_of(stmt).reads,
-                               [](const Buffer& buffer) { return buffer->scope == Scope::global; });
-  });
+  const bool streams = stream_length(kernel.body) == long_stream;
   // The blocks of a cooperative launch must all be resident, which is certain only with one on each multiprocessor.
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
   const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= multiprocessors);
@@ -136,6 +152,18 @@ bool leaves_gpu_half_empty(const Kernel& kernel) {
 int64_t register_budget(const Kernel& kernel, int64_t blocks) {
   return kernel.attrs.flag("producer") ? consumer_registers(kernel, blocks, lean_producer)
                                        : entry_registers(kernel, blocks);
+}
+
+int64_t blocks_at_once(const Kernel& kernel, const PassContext& context) {
+  constexpr int64_t most_threads = 2048, most_blocks = 32;
+  const int64_t threads = product({kernel.threads.begin(), kernel.threads.end()});
+  int64_t blocks = std::min(most_blocks, most_threads / threads);
+  // Without accumulators, ptxas needs far fewer registers than the estimate.
+  if (has_op(kernel.body, Op::gemm)) blocks = std::min(blocks, register_file / (threads * estimate_registers(kernel)));
+  if (const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()}))
+    blocks = std::min(blocks, ceil_div(product(*grid), multiprocessors));
+  return std::min(std::max({blocks, kernel.attrs.integer("min_blocks"), int64_t{1}}),
+                  blocks_by_memory(kernel, context));
 }
 
 int64_t resident_blocks(const Kernel& kernel, const PassContext& context) {

@@ -14,6 +14,10 @@ int64_t register_budget(const Kernel& kernel, int64_t blocks = 1);
 // Whether the grid is static, and has too few threads to fill half of a large GPU.
 bool leaves_gpu_half_empty(const Kernel& kernel);
 
+// About how many blocks of a kernel without a producer a multiprocessor holds at once; 0 if its shared memory is too
+// much.
+int64_t blocks_at_once(const Kernel& kernel, const PassContext& context);
+
 // How many blocks of a kernel with a producer a multiprocessor holds at once; 0 if its shared memory is too much.
 int64_t resident_blocks(const Kernel& kernel, const PassContext& context);
 
