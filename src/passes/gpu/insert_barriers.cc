@@ -10,14 +10,18 @@
 // Starting an asynchronous copy is checked as a write but not remembered; its `async_done` is remembered but not
 // checked.
 //
-// With automatic barriers off, one hazard is still ordered: a tile operation that reads what a tile operation of its
-// own threads wrote. Which thread handles which element is our choice, so the user cannot know that it is one.
+// Where a conflict is proved to stay inside warps, each warp gets a barrier of its own instead.
+//
+// With automatic barriers off, two hazards are still ordered. One is a tile operation that reads what a tile operation
+// of its own threads wrote: which thread handles which element is our choice, so the user cannot know that it is one.
+// The other is a tile operation that is seen to overwrite what another warp has read.
 #include <algorithm>
 
 #include "arith/enumerate.h"
 #include "ir/visit.h"
 #include "passes/gpu/cut_branches.h"
 #include "passes/gpu/passes.h"
+#include "passes/gpu/shared_hazards.h"
 #include "passes/gpu/shared_memory.h"
 #include "passes/gpu/tensor_hazards.h"
 #include "passes/gpu/tiles.h"
@@ -49,13 +53,16 @@ struct Touch {
   Expr own;               // the element, if each thread has another
   ThreadRange met{0, 0};  // the threads that have passed a barrier since; the others know nothing of it
   bool by_tile = false;   // made by a tile operation with automatic barriers off, and no barrier of the user's follows
-  const AccessSite* site = nullptr;  // in a tensor, of which only some accesses conflict
-  Exprs signalled;                   // the mbarriers at which its threads have arrived since
+  const AccessSite* site = nullptr;   // in a tensor, of which only some accesses conflict
+  const AccessSite* place = nullptr;  // in shared memory, if its elements are known
+  bool warps_met = false;             // each warp has passed a barrier of its own since
+  Exprs signalled;                    // the mbarriers at which its threads have arrived since
 
   bool operator==(const Touch& other) const {
     return buffer == other.buffer && who == other.who && writes == other.writes && atomic == other.atomic &&
            checked == other.checked && remembered == other.remembered && met == other.met && by_tile == other.by_tile &&
-           site == other.site && same(signalled, other.signalled) && same(own, other.own);
+           site == other.site && place == other.place && warps_met == other.warps_met &&
+           same(signalled, other.signalled) && same(own, other.own);
   }
 };
 using Touches = std::vector<Touch>;
@@ -85,6 +92,10 @@ class Inserter {
         siblings_have_barriers_(branches_have_own_barriers(kernel, known)),
         branches_meet_(!context.options.automatic_barriers && siblings_have_barriers_) {
     if (context.options.automatic_barriers) hazards_.emplace(kernel, known, uniformity_);
+    // Signals and imported code may count on the barriers between tile operations for more than we can see.
+    const bool is_plain = rows() == 1 && !is_role_work(kernel.body) && !effects_of(kernel.body).opaque;
+    if (context.target.has_named_barriers && is_plain)
+      shared_.emplace(kernel, known, uniformity_, context.target.warp_lanes);
     walk_with_facts(kernel.body, known, [&](const Stmt& stmt, const Analyzer& here) {
       const Expr call =
           call_of(stmt, Op::sync_threads) ? call_of(stmt, Op::sync_threads) : call_of(stmt, Op::barrier_arrive);
@@ -229,6 +240,8 @@ class Inserter {
       touch.by_tile = !context_.options.automatic_barriers && (in_tile || by == Op::tma_store) && !is_started &&
                       by != Op::async_done;
       if (site != nullptr) touch.site = site, touch.remembered = true;
+      if (shared_ && (context_.options.automatic_barriers ? !is_started : in_tile || !writes(how)))
+        touch.place = shared_->site_of(stmt, access, how);
       merge(touches, {touch});
     });
     if (!deep) return;
@@ -252,22 +265,44 @@ class Inserter {
     if (first.flag("self_ordered") || (a.atomic && b.atomic) || (a.own && same(a.own, b.own))) return false;
     const bool reads_own_tile =
         a.by_tile && b.by_tile && a.writes && !b.writes && a.who.threads.contains(b.who.threads);
-    return context_.options.automatic_barriers || first.flag("internal") || reads_own_tile;
+    if (context_.options.automatic_barriers || first.flag("internal") || reads_own_tile) return true;
+    return !a.writes && between_warps(a, b) > Overlap::unknown;
+  }
+
+  Overlap between_warps(const Touch& a, const Touch& b) const {
+    const bool are_known = a.place != nullptr && b.place != nullptr && a.buffer == b.buffer;
+    return are_known ? shared_->between_warps(*a.place, *b.place) : Overlap::unknown;
   }
 
   // Conflicts inside one role are left to the walk of that role, so that other roles need not stop for them. That needs
   // a statement whose inside `is_walked`.
   void order(Span span, const Touches& next, const Who& who, bool is_walked, Touches& pending, Block& out) {
+    bool orders_warps = false;
     for (const Touch& earlier : pending) {
       for (const Touch& later : next) {
         const bool left_to_role = is_walked && later.who.in_role && later.who != who && later.who.contains(earlier.who);
         if (!later.checked || left_to_role || earlier.met.contains(later.who.threads) || !who.contains(earlier.who) ||
             !conflicts(earlier, later))
           continue;
+        if (context_.options.automatic_barriers && who.threads.made_of(context_.target.warp_lanes) &&
+            between_warps(earlier, later) == Overlap::disjoint) {
+          orders_warps |= !earlier.warps_met;
+          continue;
+        }
         append(out, barrier(span, who));
         forget(who.threads, pending);
         return;
       }
+    }
+    if (!orders_warps) return;
+    out.push_back(make_call(span, Op::sync_warp));
+    follow_warp_barrier(who.threads, pending);
+  }
+
+  static void follow_warp_barrier(ThreadRange threads, Touches& pending) {
+    for (Touch touch : std::exchange(pending, {})) {
+      touch.warps_met |= touch.place != nullptr && threads.contains(touch.who.threads);
+      merge(pending, {touch});
     }
   }
 
@@ -360,6 +395,8 @@ class Inserter {
       remember(touches, pending);
       if (effects_of(stmt).jumps) merge(jumped_, pending);
       if (is_barrier(stmt, who)) forget(who.threads, pending);
+      if (const Expr in_warp = call_of(stmt, Op::sync_warp); in_warp && in_warp->args.empty())
+        follow_warp_barrier(who.threads, pending);
       if (!context_.options.automatic_barriers) follow_users_barrier(stmt, who.threads, pending);
       // A plain barrier under a branch on the thread index is for the threads that reach it.
       const Expr sync = call_of(stmt, Op::sync_threads);
@@ -466,6 +503,7 @@ class Inserter {
   Uniformity uniformity_;
   BufferSet tensors_;  // that are ordered as shared memory is
   std::optional<TensorHazards> hazards_;
+  std::optional<SharedHazards> shared_;
   bool siblings_have_barriers_, branches_meet_;
   Ints free_ids_{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   Block unknown_ids_;  // the user's barriers whose ids may be any
