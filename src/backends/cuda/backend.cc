@@ -43,6 +43,7 @@ constexpr Pass passes[] = {
     {"PlanGemms", plan_gemms},
     {"SkipMasks", gpu::skip_masks},
     {"InferLayouts", gpu::infer_layouts},
+    {"BypassShared", gpu::bypass_shared},
     {"PlaceLoops", gpu::place_loops},
     {"LowerReductions", gpu::lower_reductions},
     {"SinkAllocations", gpu::sink_allocations},
@@ -82,6 +83,7 @@ constexpr Pass passes[] = {
     {"ApplySwizzles", gpu::apply_swizzles},
     {"WritePrologue", write_prologue},
     {"Simplify", simplify},
+    {"FlattenBranches", gpu::flatten_branches},
     {"AvoidNvrtcFaults", avoid_nvrtc_faults},
 };
 

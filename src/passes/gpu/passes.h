@@ -49,6 +49,10 @@ Function plan_gemms(const Function& fn, PassContext& context);
 // Needs: anchors such as accumulators to have their [layout]. Leaves: one on every fragment.
 Function infer_layouts(const Function& fn, PassContext& context);
 
+// Needs: layouts on fragments. Leaves: a fragment in place of each shared tile of which threads use only their own
+// parts, if its layout coalesces the accesses of global memory.
+Function bypass_shared(const Function& fn, PassContext& context);
+
 // Leaves: a [layout] on each parallel loop, under which every thread touches only its own part of each fragment.
 Function place_loops(const Function& fn, PassContext& context);
 
@@ -92,6 +96,9 @@ Function insert_barriers(const Function& fn, PassContext& context);
 // Leaves: no barrier marked [widen], which is for threads that cannot hold one, but one of the whole block in its
 // place.
 Function widen_barriers(const Function& fn, PassContext& context);
+
+// Leaves: selects in place of each short nest of branches that only assigns registers.
+Function flatten_branches(const Function& fn, PassContext& context);
 
 // Leaves: shared buffers with [swizzle_bytes] as one-dimensional ones.
 Function apply_swizzles(const Function& fn, PassContext& context);

@@ -184,3 +184,69 @@ def test_explain_names_a_loop_that_every_thread_repeats():
             T.copy(values, Y)
 
     assert "each thread runs 128 times its share" in str(tilelang.compile(main, target=HOPPER).explain())
+
+
+def test_a_gather_under_a_guard_keeps_its_wide_accesses(on_gpu, rng):
+    @T.prim_func
+    def main(
+        Pages: T.Tensor((64,), "int32"), X: T.Tensor((64, 64), "float16"), n: T.int32, Y: T.Tensor((64, 64), "float16")
+    ):
+        with T.Kernel(1, threads=128):
+            for i, j in T.Parallel(64, 64):
+                if i < n:
+                    place = Pages[i]
+                    Y[place, j] = X[i, j]
+
+    pages, x = rng.permutation(64).astype("int32"), small(rng, 64, 64)
+    expected = np.zeros_like(x)
+    expected[pages[:50]] = x[:50]
+    assert_array_equal(result_of(on_gpu, main, pages, x, 50, like=x), expected)
+    assert "*(tw_u32x4*)&Y[" in kernel_body(main)
+
+
+def test_a_search_in_registers_has_no_branches(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((32, 8), "float32"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            tx, row = T.get_thread_binding(), T.alloc_local((8,), "float32")
+            best, place, zeros = T.alloc_var("float32", -9), T.alloc_var("int32", -1), T.alloc_var("int32", 0)
+            T.copy(X[tx, :], row)
+            for i in T.unroll(8):
+                if row[i] == 0:
+                    zeros += 1
+                elif row[i] > best:
+                    best = row[i]
+                    place = i
+            Y[tx] = zeros * 100 + place
+
+    x = small(rng, 32, 8, dtype="float32")
+    x[:, 3] = 1
+    expected = ((x == 0).sum(1) * 100 + np.where(x == 0, -9, x).argmax(1)).astype("int32")
+    assert_array_equal(result_of(on_gpu, main, x, like=expected), expected)
+    assert " if (" not in kernel_body(main)
+
+
+def streaming_update(width, shift):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor((n, 17 * width), "float32")):
+        with T.Kernel(n, threads=64) as row:
+            tile = T.alloc_shared((width,), "float32")
+            for step in T.Pipelined(16, num_stages=2):
+                T.copy(X[row, step * width], tile)
+                for i in T.Parallel(width):
+                    X[row, (step + shift) * width + i] = tile[width - 1 - i] + 1
+
+    return main
+
+
+@pytest.mark.parametrize(("width", "shift", "in_flight"), [(64, 0, 7), (512, 0, 2), (64, 1, 1)])
+def test_a_stream_keeps_loads_in_flight_unless_it_reads_its_own_stores(on_gpu, rng, width, shift, in_flight):
+    program, x = streaming_update(width, shift), small(rng, 2, 17 * width, dtype="float32")
+    expected = x.reshape(2, 17, width).copy()
+    for step in range(16):
+        expected[:, step + shift] = expected[:, step, ::-1] + 1
+    on_gpu.run(on_gpu.compile(program), x)
+    assert_array_equal(x, expected.reshape(x.shape))
+    assert f"tw_cp_async_wait<{in_flight - 1}>" in kernel_body(program)
