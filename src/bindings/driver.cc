@@ -6,12 +6,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/fork_gate.h"
+#include "diagnose/warnings.h"
 #include "driver/build.h"
 #include "driver/launcher_source.h"
 #include "driver/library.h"
 #include "driver/lower.h"
 #include "driver/switches.h"
-#include "passes/doubts.h"
 #include "toolchain/code_object.h"
 #include "toolchain/cuda_compiler.h"
 #include "toolchain/fingerprints.h"

@@ -1,12 +1,12 @@
 // Expressions, buffers and functions.
 #include <algorithm>
 
-#include "analysis/work.h"
 #include "bindings/ir_arguments.h"
 #include "builder/builder.h"
 #include "builder/index_maps.h"
 #include "builder/promotion.h"
 #include "builder/scalars.h"
+#include "diagnose/roofline.h"
 #include "ir/limits.h"
 #include "ir/rounding.h"
 #include "ir/text.h"

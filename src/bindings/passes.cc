@@ -4,11 +4,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "diagnose/slow_accesses.h"
 #include "driver/lower.h"
 #include "driver/named_passes.h"
 #include "driver/resources.h"
 #include "layout/inferred.h"
-#include "passes/gpu/slow_accesses.h"
 
 namespace tw {
 namespace {

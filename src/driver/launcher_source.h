@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "ir/stmt.h"
-#include "passes/allow_overlap.h"
+#include "passes/threads/allow_overlap.h"
 #include "target/target.h"
 
 namespace tw::driver {

@@ -16,7 +16,7 @@ Function expand_sparse(const Function& fn, PassContext& context);
 
 // Leaves: no Let of an integer or a bool that is short and reads no memory, so that analyses see whole indices; no
 // Parallel loop whose body is another; no warp_lanes; int64 indices on the axes that need them (long_axes.h); no
-// tile whose given corner overflows (far_corners.h).
+// tile whose given corner overflows (clamp_corners.h).
 Function inline_indices(const Function& fn, PassContext& context);
 
 // Leaves: indices, extents and conditions in canonical form; no decided branch, no loop known not to run, no serial
@@ -27,7 +27,7 @@ Function simplify(const Function& fn, PassContext& context);
 Function fit_fragments(const Function& fn, PassContext& context);
 
 // Leaves: only tile operations that threads share, and on the CPU reductions and scans of local buffers; none whose
-// source overlaps its destination (overlaps.h).
+// source overlaps its destination (overlapping_tiles.h).
 Function expand_own_tiles(const Function& fn, PassContext& context);
 
 // Leaves: no parallel loop that is known to read what another of its iterations writes; it reads the old values.

@@ -14,7 +14,8 @@ namespace tw::runtime {
 class OverlapCheck {
  public:
   virtual ~OverlapCheck() = default;
-  // The bits (passes/allow_overlap.h) of the variant that these inputs need. An ArgumentError if none would be right.
+  // The bits (passes/threads/allow_overlap.h) of the variant that these inputs need. An ArgumentError if none would be
+  // right.
   virtual uint64_t variant(std::span<const Value> inputs) = 0;
 };
 

@@ -7,8 +7,8 @@
 #include "analysis/effects.h"
 #include "analysis/threads.h"
 #include "ir/visit.h"
-#include "passes/allow_overlap.h"
-#include "passes/in_place.h"
+#include "passes/in_place_arguments.h"
+#include "passes/threads/allow_overlap.h"
 #include "runtime/tensor_accesses.h"
 #include "support/format.h"
 

@@ -5,7 +5,7 @@
 #include "ir/rounding.h"
 #include "ir/text.h"
 #include "ir/visit.h"
-#include "passes/alignment.h"
+#include "passes/normalize/alignment.h"
 #include "runtime/devices.h"
 #include "runtime/element_types.h"
 #include "runtime/host_plan.h"

@@ -1,7 +1,7 @@
 #include "ir_text.h"
-#include "passes/alignment.h"
 #include "passes/common.h"
-#include "passes/expand_tiles.h"
+#include "passes/lower/expand_tiles.h"
+#include "passes/normalize/alignment.h"
 
 namespace tw {
 namespace {

@@ -3,12 +3,12 @@
 #include "analysis/threads.h"
 #include "backends/common/plain_gpu.h"
 #include "ir/visit.h"
-#include "passes/alignment.h"
-#include "passes/allow_overlap.h"
 #include "passes/common.h"
-#include "passes/expand_tiles.h"
 #include "passes/gpu/passes.h"
-#include "passes/synchronous.h"
+#include "passes/lower/expand_tiles.h"
+#include "passes/lower/synchronous.h"
+#include "passes/normalize/alignment.h"
+#include "passes/threads/allow_overlap.h"
 #include "support/error.h"
 
 namespace tw {

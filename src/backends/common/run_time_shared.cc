@@ -4,7 +4,7 @@
 
 #include "ir/rounding.h"
 #include "ir/text.h"
-#include "passes/gpu/shared_memory.h"
+#include "passes/gpu/memory/shared_memory.h"
 #include "support/format.h"
 
 namespace tw {

@@ -1,9 +1,9 @@
 #include "backends/cpu/backend.h"
 
 #include "backends/cpu/passes.h"
-#include "passes/allow_overlap.h"
 #include "passes/common.h"
-#include "passes/expand_tiles.h"
+#include "passes/lower/expand_tiles.h"
+#include "passes/threads/allow_overlap.h"
 
 namespace tw::cpu {
 

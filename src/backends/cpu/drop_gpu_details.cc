@@ -3,7 +3,7 @@
 #include "analysis/threads.h"
 #include "backends/cpu/passes.h"
 #include "ir/visit.h"
-#include "passes/synchronous.h"
+#include "passes/lower/synchronous.h"
 #include "support/error.h"
 
 namespace tw::cpu {

@@ -6,7 +6,7 @@
 #include "backends/cpu/passes.h"
 #include "ir/visit.h"
 #include "passes/temporaries.h"
-#include "passes/thread_rows.h"
+#include "passes/threads/thread_rows.h"
 #include "support/error.h"
 
 namespace tw::cpu {

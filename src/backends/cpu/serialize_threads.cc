@@ -23,7 +23,7 @@
 #include "ir/rounding.h"
 #include "ir/visit.h"
 #include "passes/jumps.h"
-#include "passes/tensor_updates.h"
+#include "passes/threads/tensor_updates.h"
 
 namespace tw::cpu {
 namespace {

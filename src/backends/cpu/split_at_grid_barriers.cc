@@ -14,7 +14,7 @@
 #include "arith/analyzer.h"
 #include "backends/cpu/passes.h"
 #include "ir/visit.h"
-#include "passes/expand_tiles.h"
+#include "passes/lower/expand_tiles.h"
 #include "support/error.h"
 
 namespace tw::cpu {

@@ -2,11 +2,11 @@
 
 #include "backends/cuda/emit/generate.h"
 #include "backends/cuda/passes.h"
-#include "passes/alignment.h"
-#include "passes/allow_overlap.h"
 #include "passes/common.h"
-#include "passes/expand_tiles.h"
 #include "passes/gpu/passes.h"
+#include "passes/lower/expand_tiles.h"
+#include "passes/normalize/alignment.h"
+#include "passes/threads/allow_overlap.h"
 
 namespace tw::cuda {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "backends/cuda/gemm.h"
+#include "backends/cuda/mma/gemm.h"
 #include "backends/cuda/passes.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
-#include "passes/gpu/block_order.h"
-#include "passes/gpu/registers.h"
-#include "passes/gpu/shared_memory.h"
+#include "passes/gpu/memory/shared_memory.h"
+#include "passes/gpu/schedule/block_order.h"
+#include "passes/gpu/schedule/registers.h"
 #include "passes/gpu/tiles.h"
 #include "support/format.h"
 

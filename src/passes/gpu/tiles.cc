@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/visit.h"
-#include "passes/expand_tiles.h"
+#include "passes/lower/expand_tiles.h"
 #include "support/format.h"
 
 namespace tw::gpu {

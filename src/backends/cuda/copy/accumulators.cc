@@ -1,0 +1,25 @@
+#include "backends/cuda/copy/accumulators.h"
+
+namespace tw::cuda {
+
+std::optional<WarpGrid> warps_of(const Fragment& layout) {
+  const int64_t count = layout.threads().count / warp_threads;
+  if (layout.shape.size() != 2 || layout.is_ragged() || !layout.threads().made_of(warp_threads)) return std::nullopt;
+  for (int64_t rows = 1; rows <= count; ++rows) {
+    const WarpGrid warps{rows, count / rows, layout.threads()};
+    if (count % rows == 0 &&
+        nvidia_instruction({dtype::f16, dtype::f16, dtype::f32}).c_tile(layout.shape[0], layout.shape[1], warps) ==
+            layout)
+      return warps;
+  }
+  return std::nullopt;
+}
+
+bool is_plain_addition(const Expr& call) {
+  if (!call || call->attrs.text("kind") != "add" || !call->type.is_none()) return false;
+  const DType type = call->args[0]->buffer->type;
+  const std::string& order = call->attrs.text("order");
+  return (order.empty() || order == "relaxed") && (type == dtype::f32 || type == dtype::f16 || type == dtype::bf16);
+}
+
+}  // namespace tw::cuda

@@ -1,0 +1,233 @@
+// Asynchronous operations that the user wrote keep the user's waits. What is added tells later passes when their tiles
+// are in use.
+#include <algorithm>
+#include <bit>
+
+#include "analysis/signals.h"
+#include "backends/cuda/copy/tma.h"
+#include "backends/cuda/mma/gemm.h"
+#include "backends/cuda/passes.h"
+#include "ir/visit.h"
+#include "passes/lower/expand_tiles.h"
+#include "support/error.h"
+
+namespace tw::cuda {
+namespace {
+
+using namespace gpu;
+
+// By the one thread that would have started it, and in order with that thread's TMA stores.
+Block store_without_tma(Span span, const Expr& source, const Expr& destination, const Analyzer& known) {
+  Block block = rewrite(expand_in_thread(make_call(span, Op::copy, {source, destination}), known),
+                        [](const Stmt& stmt) -> std::optional<Block> {
+                          if (stmt.as<For>() == nullptr) return std::nullopt;
+                          For loop = *stmt.as<For>();
+                          loop.kind = LoopKind::serial;
+                          return Block{make_stmt(stmt.span(), loop)};
+                        });
+  block.push_back(make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
+  return block;
+}
+
+// For each T.tma_copy, the rows of threads that issue it: all if it depends on the row, else the first to reach it.
+std::unordered_map<Expr, Expr> issuing_rows(const Kernel& kernel) {
+  std::unordered_map<Expr, Expr> result;
+  if (kernel.threads[1] * kernel.threads[2] == 1 || !has_op(kernel.body, Op::tma_copy)) return result;
+  const Uniformity uniformity(kernel);
+  walk_with_threads(kernel.body, uniformity, uniformity.everyone(), [&](const Stmt& stmt, const Active& active) {
+    const Expr copy = call_of(stmt, Op::tma_copy);
+    if (!copy) return true;
+    const bool is_own = uniformity.of_operands(stmt, active).has(Dependence::row);
+    if (!is_own && active.differ_by_row(active.guard)) {
+      throw UserError(stmt.span(), "one row of threads issues this T.tma_copy, but it is not known which rows reach it")
+          .hint("put it under T.ws, or under a condition on the thread indices alone");
+    }
+    result[copy] = is_own ? make_bool(true) : equal(row_of(kernel), active.rows.hull().first);
+    return false;
+  });
+  return result;
+}
+
+// A load from one of the `unfenced` tensors starts with a proxy fence.
+Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& kernel, const Analyzer& known,
+                     const BufferSet& unfenced) {
+  const Expr &source = call->args[0], &destination = call->args[1];
+  // TMA faults on a store that starts before its tensor.
+  Expr starts_inside = make_bool(true);
+  for (const Expr& start : destination->buffer->scope == Scope::global ? region_starts(destination) : Exprs{}) {
+    if (!known.proves(less_equal(0, start))) starts_inside = logical_and(starts_inside, less_equal(0, start));
+  }
+  Analyzer inside = known;
+  inside.assume(starts_inside);
+  if (const std::string obstacle = tma.obstacle(source, destination, inside); !obstacle.empty()) {
+    throw UserError(span, "TMA cannot copy {} to {}: {}", source->buffer->name, destination->buffer->name, obstacle)
+        .hint("use T.copy, which takes any region");
+  }
+  const ThreadRange threads = threads_at(kernel, known);
+  Expr leader = is_leader(kernel, threads);
+  if (const int64_t group = call->attrs.integer("leader_threads"); group != 0 && threads.made_of(warp_threads)) {
+    leader = logical_and(equal(warp_index(kernel) % (group / warp_threads), 0), make_op(Op::elect, dtype::boolean));
+  }
+  Attrs attrs;
+  if (const Attr* policy = call->attrs.find("eviction_policy")) attrs.set(*policy);
+  if (destination->buffer->scope == Scope::global) {
+    Block body = tma.issue(span, source, destination, {}, attrs);
+    if (!is_int(starts_inside, 1))
+      body = {make_stmt(span, If{starts_inside, body, store_without_tma(span, source, destination, known)})};
+    body.push_back(make_call(span, Op::bulk_commit));
+    return guarded(span, leader, body);
+  }
+  if (call->args.size() < 3)
+    throw UserError(span, "a TMA load needs a barrier").hint("pass barrier= from T.alloc_barrier");
+  const Expr& barrier = call->args[2];
+  Block loads = tma.issue(span, source, destination, barrier, attrs);
+  if (const int64_t mask = call->attrs.integer("cluster_mask"); mask != 0) {
+    const Expr rank = make_op(Op::cluster_rank, dtype::i32);
+    const Expr outside = equal(make_op(Op::shift_right, dtype::i32, {make_int(mask), rank}) % 2, 0);
+    loads = {make_stmt(span, If{equal(rank, std::countr_zero(static_cast<uint64_t>(mask))),
+                                tma.issue(span, source, destination, barrier, attrs.with({"multicast", mask})),
+                                guarded(span, outside, loads)})};
+  }
+  loads.insert(loads.begin(), make_call(span, Op::mbarrier_expect, {barrier, make_int(region_bytes(destination))}));
+  if (unfenced.has(source->buffer))
+    loads.insert(loads.begin(), make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
+  return guarded(span, leader, loads);
+}
+
+// A buffer that some wait of the user's may hand back, and the threads whose work uses it.
+struct InFlight {
+  Op wait;
+  Buffer buffer;
+  Access access;
+  ThreadRange threads;
+  Expr barrier;  // of a TMA load
+};
+
+// Whether a wait on `barrier` may be the one for this load.
+bool may_announce(const Expr& barrier, const InFlight& load) {
+  if (!load.barrier || storage(barrier->buffer) != storage(load.barrier->buffer)) return false;
+  const std::optional<Ints> awaited = as_ints(first_element(barrier)), own = as_ints(first_element(load.barrier));
+  return !awaited || !own || awaited == own;
+}
+
+std::vector<InFlight> find_in_flight(const Kernel& kernel, const Analyzer& outside) {
+  std::vector<InFlight> found;
+  walk_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
+    const bool unawaited = stmt.as<Eval>() != nullptr && stmt.as<Eval>()->call->attrs.flag("unawaited");
+    for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
+      if (access->buffer->scope == Scope::global || access->buffer->scope == Scope::local) return;
+      InFlight work{Op::constant, storage(access->buffer), how, threads_at(kernel, known)};
+      if (by == Op::cp_async || (by == Op::copy && unawaited)) work.wait = Op::cp_async_wait;
+      if (by == Op::tma_copy) work.wait = reads(how) ? Op::bulk_wait : Op::mbarrier_wait;
+      if (by == Op::tma_copy && !reads(how) && stmt.as<Eval>()->call->args.size() > 2)
+        work.barrier = stmt.as<Eval>()->call->args[2];
+      if (by == Op::gemm && unawaited) work.wait = Op::wgmma_wait;
+      const bool is_new = std::ranges::none_of(found, [&](const InFlight& other) {
+        return other.wait == work.wait && other.buffer == work.buffer && other.threads == work.threads &&
+               (!other.barrier || !work.barrier || same(other.barrier, work.barrier));
+      });
+      if (work.wait != Op::constant && is_new) found.push_back(work);
+    });
+    return true;
+  });
+  return found;
+}
+
+// The tensors that the user's TMA copies touch, and those that the kernel writes in any other way.
+struct GlobalUses {
+  BufferSet by_tma, written;
+
+  explicit GlobalUses(const Kernel& kernel) {
+    walk_accesses(kernel.body, [&](const Expr& access, Access how, Op by) {
+      if (access->buffer->scope != Scope::global) return;
+      if (by == Op::tma_copy || writes(how)) (by == Op::tma_copy ? by_tma : written).add(access->buffer);
+    });
+  }
+};
+
+Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tma, const Target& target) {
+  const std::vector<InFlight> in_flight = find_in_flight(kernel, outside);
+  // Where TMA may meet plain writes in global memory, the user's proxy fences cover that too. If there are none, each
+  // load of a written tensor gets one.
+  const GlobalUses uses(kernel);
+  const bool fences_global = uses.by_tma.meets(uses.written) || (!uses.by_tma.empty() && awaits_flag(kernel.body));
+  const BufferSet unfenced = has_op(kernel.body, Op::fence_proxy_async) ? BufferSet() : uses.written;
+  const std::unordered_map<Expr, Expr> rows = issuing_rows(kernel);
+  // The buffers that a wait names must be visible to it, wherever they were allocated.
+  Block body;
+  const Block lowered =
+      rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
+        const Span span = stmt.span();
+        if (const auto* alloc = stmt.as<Alloc>()) {
+          if (alloc->attrs.has("arrivals") && !target.has_tma) {
+            throw UserError(span, "mbarriers need sm_90 or later, and the target is {}", target.arch)
+                .hint("use T.copy in a T.Pipelined loop");
+          }
+          if (std::ranges::count(in_flight, alloc->buffer, &InFlight::buffer) == 0 || alloc->pointer)
+            return std::nullopt;
+          Attrs attrs = alloc->attrs;
+          for (const InFlight& work : in_flight) {
+            if (work.buffer != alloc->buffer || attrs.has("arrivals")) continue;
+            if (work.wait == Op::mbarrier_wait) attrs.set({"lifetime", "from_start"});
+            if (work.wait == Op::mbarrier_wait || work.wait == Op::bulk_wait)
+              attrs.set({"alignment", std::max<int64_t>(attrs.integer("alignment"), 128)});
+          }
+          body.push_back(make_stmt(span, Alloc{alloc->buffer, {}, attrs}));
+          return Block{};
+        }
+        const auto* eval = stmt.as<Eval>();
+        if (eval == nullptr) return std::nullopt;
+        const Expr& call = eval->call;
+        if (call->op == Op::tma_copy) {
+          if (!target.has_tma)
+            throw UserError(span, "T.tma_copy needs sm_90 or later, and the target is {}", target.arch)
+                .hint("use T.copy");
+          return guarded(span, rows.empty() ? make_bool(true) : rows.at(call),
+                         lower_tma_copy(span, call, tma, kernel, known, unfenced));
+        }
+        if (call->op == Op::fence_proxy_async && fences_global)
+          return Block{make_call(span, call->op, {}, {{"global", 1}})};
+        if (call->op == Op::copy && call->attrs.flag("unawaited")) {
+          Block block = as_async_loops(stmt, known);
+          block.push_back(make_call(span, Op::cp_async_commit));
+          return block;
+        }
+        Block block{stmt};
+        for (const InFlight& work : in_flight) {
+          if (work.wait != call->op) continue;
+          if (work.wait == Op::mbarrier_wait) {
+            // The barrier orders the accesses. But a tile that nothing reads again needs its storage until now.
+            if (may_announce(call->args[0], work)) block.push_back(make_async_done(span, work.buffer, Access::none));
+          } else if (!work.threads.overlaps(threads_at(kernel, known))) {
+            continue;
+          } else if (work.buffer->scope == Scope::fragment) {
+            block.push_back(make_call(span, Op::pin_registers, {whole_region(work.buffer)}));
+          } else {
+            block.push_back(make_async_done(span, work.buffer, work.access));
+          }
+        }
+        return block;
+      });
+  append(body, lowered);
+  // A block's shared memory must outlive the stores that read it.
+  if (std::ranges::count(in_flight, Op::bulk_wait, &InFlight::wait) != 0)
+    body.push_back(make_call({}, Op::bulk_wait, {make_int(0)}, {{"read", 1}}));
+  for (const InFlight& work : in_flight) {
+    if (work.wait == Op::bulk_wait) body.push_back(make_async_done({}, work.buffer, Access::none));
+  }
+  Kernel result = kernel;
+  result.body = body;
+  if (!in_flight.empty()) result.attrs.set({"hand_scheduled", 1});
+  return result;
+}
+
+}  // namespace
+
+Function lower_explicit_async(const Function& fn, PassContext& context) {
+  const Tma tma(fn);
+  return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& known) {
+    return lower_kernel(kernel, known, tma, context.target);
+  });
+}
+
+}  // namespace tw::cuda

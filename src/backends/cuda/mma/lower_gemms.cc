@@ -1,0 +1,106 @@
+#include "backends/cuda/mma/gemm.h"
+#include "backends/cuda/passes.h"
+#include "ir/visit.h"
+#include "layout/swizzle.h"
+#include "passes/gpu/passes.h"
+#include "passes/gpu/tiles.h"
+
+namespace tw::cuda {
+namespace {
+
+using namespace gpu;
+
+const Attrs collective{{"collective", 1}};
+
+// A shared operand of WGMMA. See "Matrix Descriptor Format" in the PTX manual.
+class Descriptor {
+ public:
+  // `first_row` is that of this warpgroup. Binds the descriptor of the tile's first column in `block`.
+  Descriptor(Span span, const GemmOperand& operand, const Expr& first_row, int64_t span_bytes, Block& block)
+      : operand_(operand),
+        first_row_(first_row),
+        base_(make_var(operand.buffer()->name + "_descriptor", dtype::u32)),
+        layout_{static_shape(operand.buffer()), operand.buffer()->type.bits, span_bytes} {
+    int64_t leading_bytes = layout_.rows() * span_bytes, stride_bytes = 8 * span_bytes;
+    if (!operand.k_major && span_bytes == 16) std::swap(leading_bytes, stride_bytes);
+    const int64_t mode = span_bytes == 128 ? 1 : span_bytes == 64 ? 2 : span_bytes == 32 ? 3 : 0;
+    high_ = stride_bytes >> 4 | mode << 30;
+    Exprs corner = region_starts(operand.region);
+    corner.back() = make_int(0);
+    const Expr start = make_op(Op::matrix_descriptor, dtype::u32, {element_region(operand.buffer(), corner)},
+                               {{"leading_bytes", leading_bytes}});
+    block.push_back(make_stmt(span, Let{base_, start}));
+  }
+
+  int64_t high() const { return high_; }
+  Expr low(const Expr& row, const Expr& k) const {
+    Exprs at(layout_.shape.size(), make_int(0));
+    at.end()[operand_.k_major ? -2 : -1] = first_row_ + row;
+    at.end()[operand_.k_major ? -1 : -2] = k;
+    at.back() = at.back() + make_cast(dtype::i32, region_starts(operand_.region).back());
+    return base_ + make_cast(dtype::u32, layout_.offset_without_xor(at) / (128 / layout_.element_bits));
+  }
+
+ private:
+  GemmOperand operand_;
+  Expr first_row_, base_;
+  Swizzle layout_;
+  int64_t high_;
+};
+
+Block lower_wgmma(Span span, const Gemm& gemm, const MatrixInstruction& instruction, const Kernel& kernel,
+                  const Allocations& allocations) {
+  const WarpGrid warps = gemm.warps();
+  const int64_t groups_m = warps.rows / 4, columns = gemm.n / warps.columns, width = gemm.attrs.integer("n");
+  const Expr group = make_op(Op::warp_uniform, dtype::i32, {kernel.thread_vars[0] / warpgroup_threads}) -
+                     warps.threads.first / warpgroup_threads;
+  Block result;
+  const auto describe = [&](const GemmOperand& operand, const Expr& first_row) {
+    return Descriptor(span, operand, first_row, allocations.at(operand.buffer()).integer("swizzle_bytes"), result);
+  };
+  const std::optional<Descriptor> a =
+      gemm.a.in_registers() ? std::nullopt : std::optional(describe(gemm.a, group % groups_m * 64));
+  const Descriptor b = describe(gemm.b, group / groups_m % warps.columns * columns);
+  Attrs attrs =
+      type_attrs(instruction.types).with({"n", width}).with({"b_high", b.high()}).with({"b_mn_major", !gemm.b.k_major});
+  if (a) attrs = attrs.with({"a_high", a->high()}).with({"a_mn_major", !gemm.a.k_major});
+
+  Expr keeps = logical_not(gemm.clear);
+  if (!as_int(keeps)) {
+    result.push_back(make_stmt(span, Let{make_var("accumulates", dtype::boolean), keeps}));
+    keeps = result.back().as<Let>()->var;
+  }
+  result.push_back(make_call(span, Op::pin_registers, {whole_region(gemm.c)}));
+  if (!a) result.push_back(make_call(span, Op::pin_registers, {gemm.a.region}));
+  result.push_back(make_call(span, Op::wgmma_fence));
+  result.push_back(make_unrolled(
+      span, "k", gemm.k / instruction.k(),
+      [&](const Expr& step) {
+        return Block{make_unrolled(span, "m", gemm.m / (64 * groups_m), [&](const Expr& m) {
+          return Block{make_unrolled(span, "n", columns / width, [&](const Expr& n) {
+            const Expr row = m * (64 * groups_m), k = step * instruction.k();
+            return Block{make_call(span, Op::wgmma,
+                                   {a ? a->low(row, k) : gemm.a.registers_at(row, k), b.low(n * width, k),
+                                    element_region(gemm.c, {row, n * width}), logical_or(less(0, step), keeps)},
+                                   attrs)};
+          })};
+        })};
+      },
+      collective));
+  result.push_back(make_call(span, Op::wgmma_commit));
+  return result;
+}
+
+}  // namespace
+
+Function lower_gemms(const Function& fn, PassContext& context) {
+  const Allocations allocations = allocations_in(fn.body);
+  const auto lower = [&](const Stmt& stmt, const Analyzer&, const Kernel& kernel) -> std::optional<Block> {
+    if (!is_wgmma(stmt)) return std::nullopt;
+    const Gemm gemm(call_of(stmt, Op::gemm));
+    return lower_wgmma(stmt.span(), gemm, gemm.instruction(context.target), kernel, allocations);
+  };
+  return gpu::lower_gemms(rewrite_in_kernels(fn, lower), context);
+}
+
+}  // namespace tw::cuda

@@ -1,0 +1,103 @@
+// The first rung of the ladder in passes/gpu/layout/plan_gemms.h: WGMMA.
+#include "passes/gpu/layout/plan_gemms.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cuda/mma/gemm.h"
+#include "backends/cuda/passes.h"
+#include "layout/swizzle.h"
+#include "passes/gpu/schedule/registers.h"
+#include "support/error.h"
+
+namespace tw::cuda {
+namespace {
+
+using namespace gpu;
+
+class Planner final : public GemmPlanner {
+ public:
+  Planner(const Kernel& kernel, PassContext& context)
+      : GemmPlanner(kernel, context), spills_(estimate_registers(kernel) > 288) {}
+
+ private:
+  // The widest swizzle with which a descriptor can name each piece of a shared operand; 0 if there is none.
+  int64_t span_for(const GemmOperand& operand, int64_t piece_rows, const Analyzer& known) {
+    const Buffer& buffer = operand.buffer();
+    const Attrs& attrs = allocation(buffer);
+    const Exprs start = region_starts(operand.region);
+    const int bits = buffer->type.bits;
+    if (buffer->base || !known.divisible(start[start.size() - 2], 8) || (!operand.k_major && bits != 16)) return 0;
+    int64_t span =
+        attrs.integer("swizzle_bytes", attrs.flag("fixed") ? 0 : widest_span_bytes(static_shape(buffer), bits));
+    if (operand.k_major) return known.divisible(start.back(), 256 / bits) ? span : 0;
+    const int64_t boundary_bytes = std::gcd(known.divisor(start.back()), piece_rows) * bits / 8;
+    while (span >= 16 && boundary_bytes % span != 0 && !attrs.flag("fixed")) span /= 2;
+    return span >= 16 && boundary_bytes % span == 0 ? span : 0;
+  }
+
+  // The columns of one instruction. ptxas refuses one whose accumulators alone crowd the registers that a thread starts
+  // with.
+  int64_t instruction_columns(const Gemm& gemm, const WarpGrid& warps) const {
+    const int64_t columns = gemm.n / warps.columns, entry_registers = 65536 / (kernel_.threads[0] + warpgroup_threads);
+    const int64_t widest = std::clamp<int64_t>((entry_registers - 32) * 2, 8, spills_ ? 64 : 256);
+    for (int64_t n = std::min(columns, widest / 8 * 8);; n -= 8) {
+      if (columns % n == 0 && (gemm.c->type.is_float() || n <= 24 || n % 16 == 0)) return n;
+    }
+  }
+
+  // Sets the call's plan and gives "", or says why WGMMA cannot do it.
+  std::string try_wgmma(const Gemm& gemm, ThreadRange threads, const Analyzer& known, Attrs& plan) {
+    const std::optional<MatrixInstruction> instruction = warpgroup_instruction(gemm.types(), context_.target);
+    if (!context_.target.has_wgmma) return "the target has none";
+    if (!context_.options.wgmma && !gemm.attrs.flag("unawaited")) return "it is switched off";
+    if (!instruction) return "it does not take these types";
+    // Roles written by hand may have a lone warp beside their groups.
+    const bool may_have_spare = gemm.attrs.flag("unawaited") && kernel_.threads[1] * kernel_.threads[2] == 1;
+    if (!threads.made_of(warpgroup_threads) || (kernel_.threads[0] % warpgroup_threads != 0 && !may_have_spare))
+      return "the threads are not whole groups of 128";
+    if (gemm.b.in_registers()) return format("{} is not in shared memory", gemm.b.buffer()->name);
+    if (gemm.m % 64 != 0 || gemm.n % 8 != 0 || gemm.k % instruction->k() != 0) {
+      return format("M, N and K are not multiples of 64, 8 and {}", instruction->k());
+    }
+    Gemm planned = gemm;
+    planned.attrs = with_warps(gemm, "wgmma", *instruction, threads, 4);
+    const int64_t columns = instruction_columns(gemm, planned.warps());
+    const std::array<std::pair<const GemmOperand*, int64_t>, 2> pieces{{{&gemm.a, 64}, {&gemm.b, columns}}};
+    for (const auto& [operand, rows] : pieces) {
+      if (operand->in_registers() || span_for(*operand, rows, known) != 0) continue;
+      if (!operand->k_major && instruction->types.a.bits != 16)
+        return format("K must be the last axis of {} for this type", operand->buffer()->name);
+      return format("{} cannot be swizzled, or this part of it is not aligned", operand->buffer()->name);
+    }
+    for (const auto& [operand, rows] : pieces) {
+      if (!operand->in_registers())
+        allocation(operand->buffer()).set({"swizzle_bytes", span_for(*operand, rows, known)});
+    }
+    plan = planned.attrs.with({"n", columns}).with({"clears_for_free", 1});
+    return "";
+  }
+
+  std::optional<Attrs> plan_for_groups(Span span, const Gemm& gemm, ThreadRange threads,
+                                       const Analyzer& known) override {
+    Attrs plan;
+    const std::string obstacle = try_wgmma(gemm, threads, known, plan);
+    if (obstacle.empty()) return plan;
+    if (gemm.attrs.flag("unawaited")) {
+      throw UserError(span, "T.wgmma_gemm cannot use WGMMA: {}", obstacle).hint("use T.gemm, which takes any shape");
+    }
+    if (context_.target.has_wgmma) context_.declined(span, "gemm", "not WGMMA: " + obstacle);
+    return std::nullopt;
+  }
+
+  bool spills_;  // whatever is done; narrow instructions then leave ptxas more freedom
+};
+
+}  // namespace
+
+Function plan_gemms(const Function& fn, PassContext& context) {
+  return rewrite_kernels(
+      fn, [&](const Kernel& kernel, const Analyzer& known) { return Planner(kernel, context).run(known); });
+}
+
+}  // namespace tw::cuda
