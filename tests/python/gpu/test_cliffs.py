@@ -250,3 +250,22 @@ def test_a_stream_keeps_loads_in_flight_unless_it_reads_its_own_stores(on_gpu, r
     on_gpu.run(on_gpu.compile(program), x)
     assert_array_equal(x, expected.reshape(x.shape))
     assert f"tw_cp_async_wait<{in_flight - 1}>" in kernel_body(program)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_a_stream_that_clears_what_it_has_loaded_waits_for_the_load(on_gpu, rng, stages):
+    @T.prim_func
+    def main(X: T.Tensor((8, 512), "float32"), Y: T.Tensor((8, 512), "float32")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((512,), "float32")
+            for step in T.Pipelined(8, num_stages=stages):
+                T.copy(X[step, :], tile)
+                for i in T.Parallel(512):
+                    X[step, 511 - i] = 0
+                for i in T.Parallel(512):
+                    Y[step, i] = tile[511 - i]
+
+    x = small(rng, 8, 512, dtype="float32")
+    expected = x[:, ::-1].copy()
+    assert_array_equal(result_of(on_gpu, main, x, like=x), expected)
+    assert not x.any()

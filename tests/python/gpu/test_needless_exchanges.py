@@ -93,3 +93,23 @@ def test_without_automatic_barriers_a_copy_waits_for_the_readers_of_what_it_over
     x, y = small(rng, 4, 512, dtype="float32"), np.zeros((4, 128), "float32")
     on_gpu.run(on_gpu.compile(main, pass_configs={"tl.disable_thread_storage_sync": True}), x, y)
     assert_array_equal(y, x[:, :-129:-1])
+
+
+@pytest.mark.needs_cuda_source
+def test_a_copy_that_a_wait_counts_keeps_its_tile(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((2, 512), "float32"), Y: T.Tensor((2, 512), "float32")):
+        with T.Kernel(1, threads=128):
+            first, second = (T.alloc_shared((512,), "float32") for _ in range(2))
+            values = T.alloc_fragment((512,), "float32")
+            T.async_copy(X[0, :], first)
+            T.async_copy(X[1, :], second)
+            T.ptx_wait_group(1)
+            for i in T.Parallel(512):
+                Y[0, i] = first[511 - i]
+            T.ptx_wait_group(0)
+            T.copy(second, values)
+            T.copy(values, Y[1, :])
+
+    x = small(rng, 2, 512, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, like=x), [x[0, ::-1], x[1]])

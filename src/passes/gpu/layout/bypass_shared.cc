@@ -32,6 +32,11 @@ bool is_coalesced(const Fragment& layout, DType type, int64_t least_bytes) {
          (lanes.extent * run_bytes >= line_bytes || lanes.extent * lanes.stride >= layout.shape[last]);
 }
 
+// Whether the user chose the copy's threads or its instruction, or counts it in a wait.
+bool is_by_hand(const Expr& copy) {
+  return copy->args.size() > 2 || copy->attrs.flag("unawaited") || !copy->attrs.text("prefer_instruction").empty();
+}
+
 // The shared tiles that only parallel loops and plain copies use, and that no pipeline loads.
 std::vector<Buffer> candidates_in(const Block& body) {
   std::vector<Buffer> tiles;
@@ -54,7 +59,7 @@ std::vector<Buffer> candidates_in(const Block& body) {
           if (by != Op::load || access->type.lanes > 1 || loop->map || loop->attrs.flag("async"))
             exclude(access, how, by);
         });
-      } else if (!copy || copy->args.size() > 2 || !copy->attrs.text("prefer_instruction").empty()) {
+      } else if (!copy || is_by_hand(copy)) {
         for_each_access(stmt, exclude);
         for_each_block(stmt, [&](const Block& inner) { self(self, inner, is_pipelined || stages_of(stmt) > 0); });
       }

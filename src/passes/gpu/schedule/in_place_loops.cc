@@ -11,10 +11,17 @@ namespace {
 
 constexpr int64_t most_iterations = 4096;
 
-bool reads_before_writing(const Block& body, const Buffer& tensor) {
+// A load is certain to have ended only once its tile is used, so that use must not come after the tensor is written.
+bool loads_end_before_writes(const Block& body, const Buffer& tensor) {
   const auto first_write =
       std::ranges::find_if(body, [&](const Stmt& stmt) { return effects_of(stmt).writes.has(tensor); });
-  return !effects_of(Block(first_write, body.end())).reads.has(tensor);
+  for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
+    if (!effects_of(*stmt).reads.has(tensor)) continue;
+    const Buffer tile = loaded_buffer(*stmt);
+    if (!tile || stmt >= first_write || !effects_of(Block(stmt + 1, first_write + 1)).reads.has(storage(tile)))
+      return false;
+  }
+  return true;
 }
 
 bool iterations_stay_apart(const Overlaps& overlaps, const Buffer& tensor) {
@@ -37,7 +44,7 @@ BufferSet updated_in_place(const For& loop, const Kernel& kernel, const Analyzer
   for (const Stmt& stmt : loop.body) {
     for (const Buffer& tensor : loaded_buffer(stmt) ? effects_of(stmt).reads : BufferSet()) {
       if (tensor->scope == Scope::global && effects.writes.has(tensor) && !addresses.may_overlap(tensor) &&
-          reads_before_writing(loop.body, tensor))
+          loads_end_before_writes(loop.body, tensor))
         candidates.add(tensor);
     }
   }
