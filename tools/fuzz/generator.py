@@ -18,6 +18,7 @@ from program import Kernel, Program
 from role_steps import RoleSteps
 from row_steps import RowSteps
 from scalar_steps import ScalarSteps
+from stream_steps import StreamSteps
 from tensor_steps import TensorSteps
 
 SWITCHES = [f"tl.disable_{name}" for name in ("warp_specialized", "tma_lower", "wgmma", "shared_memory_reuse")]
@@ -45,13 +46,23 @@ THEMES = {
     "blocks that meet": dict(meet_in_grid=1, last_block=1),
     "narrow integers": dict(narrow_formula=4, unpack=1),
     "overlapping arguments": dict(through_two_names=2, update_in_place=2, recurrence=2),
+    "streams": dict(stream=3, search=1),
     "several kernels": dict(load_earlier=3, overwrite_earlier=1),
 }
 TILE_SHARE, THEME_SHARE, OTHER_SHARE = 40, 25, 1
 
 
 class Generator(
-    AsyncSteps, IndirectSteps, GridSteps, ScalarSteps, RoleSteps, RowSteps, BlockSteps, NarrowSteps, TensorSteps
+    AsyncSteps,
+    IndirectSteps,
+    GridSteps,
+    ScalarSteps,
+    RoleSteps,
+    RowSteps,
+    BlockSteps,
+    NarrowSteps,
+    TensorSteps,
+    StreamSteps,
 ):
     def __init__(self, seed: str, room: Room, themes: list[str]) -> None:
         super().__init__(seed, room)
