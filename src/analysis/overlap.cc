@@ -146,7 +146,6 @@ void Overlaps::collect(const Block& block, AccessSite around, Substitution& form
       inside.conditions = conditions_inside(around.conditions, stmt, inner);
       inside.in_loop |= stmt.as<If>() == nullptr;
       if (is_collective(stmt)) inside.collective = stmt.get();
-      inside.is_repeated |= is_loop(stmt) && inside.collective == nullptr;
       const auto enter = [&](const Expr& var, const Expr& extent) {
         bound_.push_back(var);
         inside.loop_vars.push_back(var);

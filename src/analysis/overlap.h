@@ -33,8 +33,7 @@ struct AccessSite {
   Exprs conditions;
   Exprs loop_vars, loop_extents;
   bool in_loop = false;
-  bool is_repeated = false;  // by a loop outside any collective
-  int64_t bits = 0;          // that an op on an element moves, if known
+  int64_t bits = 0;  // that an op on an element moves, if known
 };
 
 class Overlaps {

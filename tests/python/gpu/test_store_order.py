@@ -159,3 +159,20 @@ def test_rows_of_an_accumulator_are_scattered_four_floats_at_a_time(on_gpu, rng,
     np.add.at(expected, to[to != 3], (a.astype("f") @ b * 2 + np.arange(64))[to != 3] * 2)
     assert_array_equal(c, expected[:10, :columns])
     assert ("tw_atomic_add_f32x4" in kernel_body(main)) == is_wide
+
+
+def test_the_later_of_two_stores_wins_in_a_loop_of_unknown_length(on_gpu):
+    @T.prim_func
+    def main(Y: T.Tensor((4, 96), "int32"), n: T.int32):
+        with T.Kernel(1, threads=64):
+            row = T.alloc_var("int32", 0)
+            while row < n:
+                for i in T.Parallel(96):
+                    Y[row, 95 - i] = -1
+                for i in T.Parallel(96):
+                    Y[row, i] = i
+                row += 1
+
+    y = np.zeros((4, 96), "int32")
+    on_gpu.run(on_gpu.compile(main), y, 4)
+    assert_array_equal(y, np.tile(np.arange(96), (4, 1)))

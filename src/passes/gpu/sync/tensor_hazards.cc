@@ -36,9 +36,7 @@ bool TensorHazards::may_meet(const AccessSite& earlier, const AccessSite& later)
   if ((are_scalar && earlier.stmt == later.stmt) || (is_atomic(earlier.by) && is_atomic(later.by))) return false;
   const auto [answer, is_new] = answers_.try_emplace({&earlier, &later});
   if (!is_new) return answer->second;
-  const bool are_stores = !reads(earlier.how) && !reads(later.how);
-  const bool scatters =
-      earlier.collective == later.collective || (are_stores && (earlier.is_repeated || later.is_repeated));
+  const bool scatters = earlier.collective == later.collective;
   return answer->second = overlaps_.between(earlier, later) > (scatters ? Overlap::unknown : Overlap::disjoint);
 }
 

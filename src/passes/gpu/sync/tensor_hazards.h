@@ -1,8 +1,9 @@
 // Where the threads of a block meet in a tensor, as in `copy(S, G); copy(G, F)`.
 //
 // Which thread handles which element of a tile is our choice, so an access by a tile operation is ordered against the
-// block's other accesses, unless each element is proved to stay with one thread. Scalar code on both sides, and stores
-// in a loop, which is how kernels write their results, are ordered where their indices are seen to meet.
+// block's other accesses, unless each element is proved to stay with one thread. Scalar code on both sides, and one
+// tile operation against itself in a loop, which is how kernels write their results, are ordered where their indices
+// are seen to meet.
 #pragma once
 
 #include <map>
