@@ -248,6 +248,50 @@ def _narrow_negation(rng: np.random.Generator) -> Case:
     return Case(negate, [x], (-x).astype("int32"))
 
 
+def _padded_float8(rng: np.random.Generator) -> Case:
+    """The zeros that pad K to 64 are misread only among other work, which is what the three loops are for."""
+
+    @T.prim_func
+    def padded_product(
+        A: T.Tensor((128, 48), "float8_e4m3fn"),
+        B: T.Tensor((32, 48), "float8_e4m3fn"),
+        X: T.Tensor((640, 240), "bfloat16"),
+        n: T.int32,
+        Copies: T.Tensor((160, 48), "float8_e4m3fn"),
+        C: T.Tensor((128, 32), "float16"),
+    ):
+        with T.Kernel(3, threads=256) as block:
+            first, last = (T.alloc_fragment((128, 128), "float32") for _ in range(2))
+            left, right = (T.alloc_shared((128, 16), "bfloat16") for _ in range(2))
+            T.clear(first)
+            for k in T.Pipelined(T.min(block, n), num_stages=1):
+                T.copy(X[0, k * 16], left)
+                T.copy(X[0, k * 16], right)
+                T.gemm(left, right, first, transpose_B=True)
+            c, halves = T.alloc_fragment((128, 32), "float32"), T.alloc_shared((128, 16), "float16")
+            T.clear(c)
+            for k in T.Pipelined(n, num_stages=4):
+                T.copy(X[0, k * 16], halves)
+            a, b = T.alloc_shared((128, 48), "float8_e4m3fn"), T.alloc_shared((32, 48), "float8_e4m3fn")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, transpose_B=True)
+            rows, columns = (T.alloc_fragment((128, 48), "bfloat16") for _ in range(2))
+            T.clear(last)
+            for k in T.Pipelined(n):
+                T.copy(X[k * 128, 0], rows)
+                T.copy(X[0, k * 48], columns)
+                T.gemm(rows, columns, last, transpose_B=True)
+            if block == 0:
+                T.copy(c, C)
+                T.copy(a, Copies[0, 0])
+                T.copy(b, Copies[128, 0])
+
+    a, b = (rng.integers(-1, 2, (rows, 48)).astype(numpy_dtype("float8_e4m3fn")) for rows in (128, 32))
+    inputs = [a, b, np.zeros((640, 240), numpy_dtype("bfloat16")), 5, np.concatenate([a, b])]
+    return Case(padded_product, inputs, (a.astype("float32") @ b.astype("float32").T).astype("float16"))
+
+
 def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     """The name and the maker of each case that suits an architecture."""
     has_ocp_float8 = arch.startswith("sm_") and int(arch[3:].rstrip("af")) >= 89
@@ -266,5 +310,7 @@ def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     yield "canary: loop over neighbours", _neighbours
     yield "canary: halved negation", _halved_negation
     yield "canary: int16 negation", _narrow_negation
+    if arch.startswith("sm_90"):
+        yield "canary: padded float8 GEMM", _padded_float8
     for dtype in ("int32", "int16"):
         yield f"canary: {dtype} clamp at its limit", functools.partial(_clamp_at_limit, dtype)

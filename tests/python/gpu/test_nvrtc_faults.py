@@ -155,3 +155,15 @@ def test_a_negated_int16_wraps_before_it_is_widened(on):
     on.run(on.compile(main), np.int16([-32768, 5]), y)
     assert y.tolist() == [-32768, -5]
     assert "(short)tw_hidden(" in cuda_source(main)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_the_operands_of_a_float8_product_are_never_constants(dtype):
+    @T.prim_func
+    def main(A: T.Tensor((16, 48), dtype), B: T.Tensor((8, 48), dtype), C: T.Tensor((16, 8), "float32")):
+        with T.Kernel(1, threads=32):
+            c = T.alloc_fragment((16, 8), "float32")
+            T.gemm(A, B, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C)
+
+    assert cuda_source(main).count("] ^ tw_unknown_zero())") == 6

@@ -63,8 +63,15 @@ Code mma(const Expr& expr, Emitter& emitter) {
     constexpr int64_t lanes = 32;
     Asm call;
     const std::string c_list = call.list('+' + sum.constraint, "c", m * n * c.bits / (lanes * sum.bits));
-    const std::string a_list = call.list(input.constraint, "a", m * k * a.bits / (lanes * input.bits));
-    const std::string b_list = call.list(input.constraint, "b", n * k * b.bits / (lanes * input.bits));
+    // Hopper has no such instruction for 8-bit floats, and ptxas's emulation may misread a constant operand.
+    const std::string_view hiding = a.is_float() && a.bits == 8 ? " ^ tw_unknown_zero()" : "";
+    const auto operand = [&](std::string_view array, int64_t bits) {
+      std::vector<std::string> slots;
+      for (int64_t i = 0; i < bits / (lanes * input.bits); ++i)
+        slots.push_back(call.input(input.constraint, format("{}[{}]{}", array, i, hiding)));
+      return format("{{{}}}", join(slots));
+    };
+    const std::string a_list = operand("a", m * k * a.bits), b_list = operand("b", n * k * b.bits);
     return call.statement(format("mma.sync.aligned.{}.row.col.{}.{}.{}.{} {}, {}, {}, {};", shape, type_tag(c),
                                  type_tag(a), type_tag(b), type_tag(c), c_list, a_list, b_list, c_list),
                           false);

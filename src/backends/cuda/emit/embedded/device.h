@@ -277,6 +277,9 @@ TW_FN int tw_hidden(int x) {
   return x;
 }
 
+// Not even ptxas knows this value.
+TW_FN unsigned tw_unknown_zero() { return (unsigned)tw_hidden(gridDim.x) >> 31; }
+
 TW_FN long long tw_hidden64(long long x) {
   asm volatile("" : "+l"(x));
   return x;
