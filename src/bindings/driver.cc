@@ -37,7 +37,9 @@ nb::bytes unlocked_bytes(FunctionRef<std::string()> make) {
 }
 
 void bind_lowering(nb::module_& m) {
-  nb::class_<Target>(m, "Target").def_ro("arch", &Target::arch);
+  nb::class_<Target>(m, "Target")
+      .def_ro("arch", &Target::arch)
+      .def_prop_ro("matrix_flops_per_cycle", [](const Target& target) { return target.device.matrix_flops_per_cycle; });
   m.def("cuda_target", [](const std::string& arch) { return cuda_target(arch); });
   m.def("hip_target", [](const std::string& arch) { return hip_target(arch); });
   m.def("metal_target", metal_target);

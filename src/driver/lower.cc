@@ -39,6 +39,7 @@ Lowered lower(const Function& fn, const Target& target, const Options& options,
 std::string lowering_key(const Function& fn, const Target& target, const Options& options) {
   // Places in the source count, since remarks, messages and #line directives name them.
   Fields fields = {"source", toolchain::build_fingerprint(), to_string(fn, {.spans = true}), target.arch};
+  fields.push_back(planning_figures(target.device));
   fields.push_back(format("{} {}", options.index_bits, options.unaligned));
   for (const Switch& one : switches) fields.push_back(text_of(options.*one.field));
   return toolchain::hash_fields(fields);

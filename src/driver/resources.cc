@@ -11,24 +11,6 @@
 namespace tw::driver {
 namespace {
 
-struct Residency {
-  int version;
-  int64_t warps;
-  int64_t blocks;
-};
-
-// From "Technical Specifications per Compute Capability" in the CUDA programming guide. Later ones take the last row.
-constexpr Residency residencies[] = {{80, 64, 32}, {86, 48, 16}, {89, 48, 24}, {90, 64, 32}, {110, 48, 24}};
-
-struct Multiprocessor {
-  int64_t warps;
-  int64_t blocks;
-  int64_t reserved_shared_bytes;  // for each block
-  int64_t shared_unit_bytes;
-};
-
-// That of gfx90a and gfx942: four SIMDs of eight wavefronts.
-constexpr Multiprocessor compute_unit = {32, 32, 0, 512};
 // With both vendors the register file is four equal parts, each of which holds whole warps.
 constexpr int64_t register_parts = 4, registers_per_lane = 512, register_unit = 8;
 
@@ -83,29 +65,21 @@ void read_metadata(Resources& used, std::string_view code_object) {
   warn_of_memory(used);
 }
 
-Multiprocessor multiprocessor_of(const Target& target) {
-  if (target.kind == TargetKind::hip) return compute_unit;
-  int version = 0;
-  std::from_chars(target.arch.data() + 3, target.arch.data() + target.arch.size(), version);
-  Residency most = residencies[0];
-  for (const Residency& row : residencies) most = row.version <= version ? row : most;
-  return {most.warps, most.blocks, 1024, 128};
-}
-
 void find_occupancy(Resources& used, const Target& target) {
-  const Multiprocessor most = multiprocessor_of(target);
+  const Device& device = target.device;
+  const int64_t most_warps = device.hardware_limit.threads / target.warp_lanes;
   const int64_t warps = ceil_div(used.threads, target.warp_lanes);
   const int64_t warps_per_part = registers_per_lane / round_up(used.registers, register_unit);
-  const int64_t shared_bytes = round_up(used.shared_bytes + most.reserved_shared_bytes, most.shared_unit_bytes);
+  const int64_t shared_bytes = round_up(used.shared_bytes + device.reserved_shared_bytes(), device.shared_unit_bytes);
   const std::pair<int64_t, std::string_view> limits[] = {
-      {most.warps / warps, "threads"},
-      {most.blocks, "blocks"},
-      {target.shared_bytes_per_multiprocessor / std::max<int64_t>(shared_bytes, 1), "shared memory"},
+      {most_warps / warps, "threads"},
+      {device.hardware_limit.blocks, "blocks"},
+      {device.shared_bytes_per_multiprocessor / std::max<int64_t>(shared_bytes, 1), "shared memory"},
       {warps_per_part * register_parts / warps, "registers"}};
   const auto [blocks, reason] = *std::ranges::min_element(limits, {}, [](const auto& limit) { return limit.first; });
   used.resident_blocks = blocks;
   used.limited_by = reason;
-  used.occupancy = static_cast<double>(blocks * warps) / static_cast<double>(most.warps);
+  used.occupancy = static_cast<double>(blocks * warps) / static_cast<double>(most_warps);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "target/mma.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "ir/rounding.h"
@@ -10,67 +11,118 @@ namespace {
 
 using namespace dtype;
 
+// One instruction. In each table the first row that applies is taken.
 struct Row {
-  DType input, accumulator, computed_in;
+  DType input, accumulator;
+  int64_t k;
+  std::array<DType, 4> converted = {none, none, none, none};  // other inputs, which become `input` on the way
+  bool Target::*needs = nullptr;
+  bool takes_mn_major = false;
 };
 
-// In each table the first row that applies is taken. Those that compute in 8-bit floats need `has_fp8_mma`.
-constexpr Row mma_sync_rows[] = {
-    {f16, f32, f16},  {f16, f16, f16},      {bf16, f32, bf16},    {tf32, f32, tf32}, {f32, f32, tf32}, {i8, i32, i8},
-    {u8, i32, u8},    {e4m3, f32, e4m3},    {e5m2, f32, e5m2},    {e4m3, f32, f16},  {e5m2, f32, f16}, {e4m3, f16, f16},
-    {e5m2, f16, f16}, {e4m3fnuz, f32, f16}, {e5m2fnuz, f32, f16}, {i4, i32, i8},     {u4, i32, u8}};
-constexpr Row wgmma_rows[] = {{f16, f32, f16},   {f16, f16, f16},   {bf16, f32, bf16}, {tf32, f32, tf32},
-                              {f32, f32, tf32},  {i8, i32, i8},     {u8, i32, u8},     {e4m3, f32, e4m3},
-                              {e5m2, f32, e5m2}, {e4m3, f16, e4m3}, {e5m2, f16, e5m2}};
-// gfx90a flushes subnormal inputs, and no 8-bit float is one in bfloat16.
-constexpr Row mfma_rows[] = {{f16, f32, f16},
-                             {f16, f16, f16},
-                             {bf16, f32, bf16},
-                             {tf32, f32, f32},
-                             {f32, f32, f32},
-                             {e4m3fnuz, f32, e4m3fnuz},
-                             {e5m2fnuz, f32, e5m2fnuz},
-                             {e4m3fnuz, f32, bf16},
-                             {e5m2fnuz, f32, bf16},
-                             {e4m3, f32, bf16},
-                             {e5m2, f32, bf16},
-                             {e4m3, f16, f16},
-                             {e5m2, f16, f16},
-                             {i8, i32, i8},
-                             {i4, i32, i8},
-                             {u4, i32, i8}};
-constexpr Row simdgroup_rows[] = {{f16, f32, f16},  {f16, f16, f16},      {bf16, f32, bf16},   {tf32, f32, f32},
-                                  {f32, f32, f32},  {e4m3, f32, f16},     {e5m2, f32, f16},    {e4m3, f16, f16},
-                                  {e5m2, f16, f16}, {e4m3fnuz, f32, f16}, {e5m2fnuz, f32, f16}};
+constexpr std::array<DType, 4> from(DType a, DType b = none) { return {a, b, none, none}; }
+constexpr std::array<DType, 4> any_float8{e4m3, e5m2, e4m3fnuz, e5m2fnuz};
 
-std::optional<MmaTypes> computed_types(MmaTypes given, std::span<const Row> rows, const Target& target) {
-  const auto computed = [&](DType input) {
-    const auto row = std::ranges::find_if(rows, [&](const Row& candidate) {
-      return candidate.input == input && candidate.accumulator == given.c &&
-             (!candidate.computed_in.is_float8() || target.has_fp8_mma);
-    });
-    return row == rows.end() ? none : row->computed_in;
-  };
-  const MmaTypes types{computed(given.a), computed(given.b), given.c};
-  const bool may_mix = types.a.bits == 8 && types.b.bits == 8;
-  return types.a.is_none() || (types.a != types.b && !may_mix) ? std::nullopt : std::optional(types);
+constexpr Row mma_sync_rows[] = {
+    {.input = e4m3, .accumulator = f32, .k = 32, .needs = &Target::has_fp8_mma},
+    {.input = e5m2, .accumulator = f32, .k = 32, .needs = &Target::has_fp8_mma},
+    {.input = f16, .accumulator = f32, .k = 16, .converted = any_float8},
+    {.input = f16, .accumulator = f16, .k = 16, .converted = from(e4m3, e5m2)},
+    {.input = bf16, .accumulator = f32, .k = 16},
+    {.input = tf32, .accumulator = f32, .k = 8, .converted = from(f32)},
+    {.input = i8, .accumulator = i32, .k = 32, .converted = from(i4)},
+    {.input = u8, .accumulator = i32, .k = 32, .converted = from(u4)},
+};
+constexpr Row wgmma_rows[] = {
+    {.input = e4m3, .accumulator = f32, .k = 32},
+    {.input = e5m2, .accumulator = f32, .k = 32},
+    {.input = e4m3, .accumulator = f16, .k = 32},
+    {.input = e5m2, .accumulator = f16, .k = 32},
+    {.input = f16, .accumulator = f32, .k = 16, .takes_mn_major = true},
+    {.input = f16, .accumulator = f16, .k = 16, .takes_mn_major = true},
+    {.input = bf16, .accumulator = f32, .k = 16, .takes_mn_major = true},
+    {.input = tf32, .accumulator = f32, .k = 8, .converted = from(f32)},
+    {.input = i8, .accumulator = i32, .k = 32},
+    {.input = u8, .accumulator = i32, .k = 32},
+};
+// gfx90a flushes subnormal inputs, and no 8-bit float is one in bfloat16. The deeper int8 form came with 8-bit floats.
+constexpr Row mfma_rows[] = {
+    {.input = e4m3fnuz, .accumulator = f32, .k = 32, .needs = &Target::has_fp8_mma},
+    {.input = e5m2fnuz, .accumulator = f32, .k = 32, .needs = &Target::has_fp8_mma},
+    {.input = f16, .accumulator = f32, .k = 16},
+    {.input = f16, .accumulator = f16, .k = 16, .converted = from(e4m3, e5m2)},
+    {.input = bf16, .accumulator = f32, .k = 16, .converted = any_float8},
+    {.input = f32, .accumulator = f32, .k = 4, .converted = from(tf32)},
+    {.input = i8, .accumulator = i32, .k = 32, .converted = from(i4, u4), .needs = &Target::has_fp8_mma},
+    {.input = i8, .accumulator = i32, .k = 16, .converted = from(i4, u4)},
+};
+constexpr Row simdgroup_rows[] = {
+    {.input = f16, .accumulator = f32, .k = 8, .converted = any_float8},
+    {.input = f16, .accumulator = f16, .k = 8, .converted = from(e4m3, e5m2)},
+    {.input = bf16, .accumulator = f32, .k = 8},
+    {.input = f32, .accumulator = f32, .k = 8, .converted = from(tf32)},
+};
+
+// Of A, B and C in one warp. They also give the instruction's m and n.
+using Layouts = std::array<Fragment, 3>;
+
+// From "Matrix Fragments" under mma and wgmma in the PTX manual. Both lay a warp's 16 rows out in the same way.
+Layouts nvidia_layouts(int64_t k) {
+  const int64_t per_register = k / 8;
+  const Digits lanes{{4, 1, per_register}, {8, 0, 1}};
+  return {Fragment{{16, k}, lanes, {{per_register, 1, 1}, {2, 0, 8}, {2, 1, k / 2}}},
+          Fragment{{8, k}, lanes, {{per_register, 1, 1}, {2, 1, k / 2}}},
+          Fragment{{16, 8}, {{4, 1, 2}, {8, 0, 1}}, {{2, 1, 1}, {2, 0, 8}}}};
 }
 
 // From "Matrix Arithmetic Instructions" in AMD's CDNA guides. The hardware gives each lane four rows of one column of
 // its result. We ask it for the transposed product, so that a lane holds four columns of one row, as it does of A: one
 // product then feeds the next without moving.
-MatrixInstruction amd_instruction(MmaTypes types, const Target& target, int64_t k_pack) {
-  const int64_t run = k_pack * (types.a.bits == 32 ? 1 : types.a.bits == 8 && target.has_fp8_mma ? 8 : 4);
+Layouts amd_layouts(int64_t k) {
   const auto rows_in_runs = [](int64_t length) {
     return Fragment{{16, 4 * length}, {{16, 0, 1}, {4, 1, length}}, {{length, 1, 1}}};
   };
-  return {"MFMA", types, rows_in_runs(run), rows_in_runs(run), rows_in_runs(4)};
+  return {rows_in_runs(k / 4), rows_in_runs(k / 4), rows_in_runs(4)};
 }
 
 // Apple's specification leaves this layout open. It is the one that Apple's MLX library relies on.
-MatrixInstruction apple_instruction(MmaTypes types) {
+Layouts apple_layouts(int64_t /*k*/) {
   const Fragment matrix{{8, 8}, {{2, 1, 2}, {4, 0, 1}, {2, 1, 4}, {2, 0, 4}}, {{2, 1, 1}}};
-  return {"simdgroup_matrix", types, matrix, transposed(matrix), matrix};
+  return {matrix, transposed(matrix), matrix};
+}
+
+// What the instructions of one table share.
+struct Family {
+  std::string_view name;
+  std::span<const Row> rows;
+  Layouts (*layouts)(int64_t k);
+  int64_t warps = 1;
+  bool reads_shared = false;
+};
+
+constexpr Family mma_sync{"mma.sync", mma_sync_rows, nvidia_layouts};
+constexpr Family wgmma{
+    .name = "WGMMA", .rows = wgmma_rows, .layouts = nvidia_layouts, .warps = 4, .reads_shared = true};
+constexpr Family mfma{"MFMA", mfma_rows, amd_layouts};
+constexpr Family simdgroup{"simdgroup_matrix", simdgroup_rows, apple_layouts};
+
+std::optional<MatrixInstruction> find_instruction(const Family& family, MmaTypes given, const Target& target,
+                                                  int64_t k_pack = 1) {
+  const auto row_for = [&](DType input) {
+    return std::ranges::find_if(family.rows, [&](const Row& row) {
+      return (row.input == input || std::ranges::count(row.converted, input) != 0) && row.accumulator == given.c &&
+             (row.needs == nullptr || target.*row.needs);
+    });
+  };
+  const auto left = row_for(given.a), right = row_for(given.b);
+  if (left == family.rows.end() || right == family.rows.end()) return std::nullopt;
+  const bool may_mix = left->input.bits == 8 && right->input.bits == 8;
+  if (left != right && !may_mix) return std::nullopt;
+  auto [a, b, c] = family.layouts(left->k * k_pack);
+  return MatrixInstruction{family.name,         {left->input, right->input, given.c},
+                           std::move(a),        std::move(b),
+                           std::move(c),        family.warps,
+                           family.reads_shared, left->takes_mn_major};
 }
 
 // One warp's `part`, with further digits for the warps and for the steps that each takes.
@@ -103,41 +155,21 @@ Fragment MatrixInstruction::c_tile(int64_t rows, int64_t columns, const WarpGrid
                {{steps, 1, n()}, {ceil_div(rows, band), 0, band}});
 }
 
-// From "Matrix Fragments" under mma and wgmma in the PTX manual. Both lay a warp's 16 rows out in the same way.
-MatrixInstruction nvidia_instruction(MmaTypes types) {
-  const int64_t per_register = 32 / types.a.bits, k = 8 * per_register;
-  const Digits lanes{{4, 1, per_register}, {8, 0, 1}};
-  return {"mma.sync",
-          types,
-          {{16, k}, lanes, {{per_register, 1, 1}, {2, 0, 8}, {2, 1, k / 2}}},
-          {{8, k}, lanes, {{per_register, 1, 1}, {2, 1, k / 2}}},
-          {{16, 8}, {{4, 1, 2}, {8, 0, 1}}, {{2, 1, 1}, {2, 0, 8}}}};
-}
-
 std::optional<MatrixInstruction> warp_instruction(MmaTypes types, const Target& target, int64_t k_pack) {
-  std::optional<MmaTypes> computed;
   switch (target.kind) {
-    case TargetKind::cuda:
-      if ((computed = computed_types(types, mma_sync_rows, target))) return nvidia_instruction(*computed);
-      break;
-    case TargetKind::hip:
-      if ((computed = computed_types(types, mfma_rows, target))) return amd_instruction(*computed, target, k_pack);
-      break;
-    case TargetKind::metal:
-      if ((computed = computed_types(types, simdgroup_rows, target))) return apple_instruction(*computed);
-      break;
+    case TargetKind::cuda: return find_instruction(mma_sync, types, target);
+    case TargetKind::hip: return find_instruction(mfma, types, target, k_pack);
+    case TargetKind::metal: return find_instruction(simdgroup, types, target);
     case TargetKind::cpu: break;
   }
   return std::nullopt;
 }
 
 std::optional<MatrixInstruction> warpgroup_instruction(MmaTypes types, const Target& target) {
-  const std::optional<MmaTypes> computed = computed_types(types, wgmma_rows, target);
-  if (!computed) return std::nullopt;
-  MatrixInstruction instruction = nvidia_instruction(*computed);
-  instruction.name = "WGMMA";
-  return instruction;
+  return find_instruction(wgmma, types, target);
 }
+
+MatrixInstruction nvidia_half_instruction() { return find_instruction(mma_sync, {f16, f16, f32}, {}).value(); }
 
 Fragment transposed(Fragment layout) {
   std::swap(layout.shape[0], layout.shape[1]);

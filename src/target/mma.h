@@ -21,8 +21,11 @@ struct WarpGrid {
 
 struct MatrixInstruction {
   std::string_view name;
-  MmaTypes types;    // operands of other types are converted exactly on the way
-  Fragment a, b, c;  // in one warp, shaped (m, k), (n, k) and (m, n)
+  MmaTypes types;               // operands of other types are converted exactly on the way
+  Fragment a, b, c;             // in one warp, shaped (m, k), (n, k) and (m, n)
+  int64_t warps = 1;            // that issue it together, each for its own m rows
+  bool reads_shared = false;    // B lies in shared memory, and A may; otherwise both are in registers
+  bool takes_mn_major = false;  // an operand in shared memory need not have k as its last axis
 
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }
@@ -39,8 +42,8 @@ struct MatrixInstruction {
 std::optional<MatrixInstruction> warp_instruction(MmaTypes types, const Target& target, int64_t k_pack = 1);
 // One warp's part of 8 columns of a WGMMA.
 std::optional<MatrixInstruction> warpgroup_instruction(MmaTypes types, const Target& target);
-// mma.sync for exactly these types.
-MatrixInstruction nvidia_instruction(MmaTypes types);
+// mma.sync on float16 with float32 sums. All of NVIDIA's instructions lay their sums out as this one does.
+MatrixInstruction nvidia_half_instruction();
 
 Fragment transposed(Fragment layout);
 

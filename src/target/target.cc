@@ -7,14 +7,6 @@
 namespace tw {
 namespace {
 
-struct CudaGeneration {
-  int version;
-  int shared_kib;  // of a multiprocessor; the driver keeps 1 KiB of it for each block
-};
-
-// From "Technical Specifications per Compute Capability" in the CUDA programming guide. Later ones take the last row.
-constexpr CudaGeneration generations[] = {{80, 164}, {86, 100}, {87, 164}, {88, 100}, {90, 228}, {120, 100}};
-
 struct SimdSet {
   std::string_view name;
   int bytes;
@@ -45,17 +37,15 @@ Target cuda_target(std::string_view arch) {
     const char* end = arch.data() + arch.size();
     suffix = {std::from_chars(arch.data() + 3, end, version).ptr, end};
   }
-  if (version < generations[0].version || !(suffix.empty() || suffix == "a" || suffix == "f")) {
+  if (version < 80 || !(suffix.empty() || suffix == "a" || suffix == "f")) {
     throw UserError({}, "the CUDA architecture '{}' is not supported", arch).hint("use sm_80 or later, such as sm_90a");
   }
   Target target{.kind = TargetKind::cuda, .arch = version == 90 ? "sm_90a" : std::string(arch), .warp_lanes = 32};
-  for (const auto& [first, shared_kib] : generations) {
-    if (version >= first) target.shared_bytes_per_multiprocessor = int64_t{shared_kib} * 1024;
-  }
-  target.shared_bytes_per_block = target.shared_bytes_per_multiprocessor - 1024;
+  target.device = nvidia_device(version);
   target.has_named_barriers = target.has_cp_async = true;
   target.has_fp8_mma = version >= 89;
-  target.has_tma = version >= 90;
+  target.has_tma = target.has_mbarriers = target.has_clusters = target.has_dependent_launch = version >= 90;
+  target.has_elect = target.has_stmatrix = target.has_wide_atomics = target.has_bfloat16_atomics = version >= 90;
   target.has_wgmma = target.has_register_moves = version == 90;
   return target;
 }
@@ -68,17 +58,12 @@ Target hip_target(std::string_view arch) {
   return {.kind = TargetKind::hip,
           .arch = std::string(name),
           .warp_lanes = 64,
-          .shared_bytes_per_block = int64_t{64} * 1024,
-          .shared_bytes_per_multiprocessor = int64_t{64} * 1024,
+          .device = amd_device(),
           .has_fp8_mma = name == "gfx942"};
 }
 
 Target metal_target() {
-  return {.kind = TargetKind::metal,
-          .arch = "metal",
-          .warp_lanes = 32,
-          .shared_bytes_per_block = int64_t{32} * 1024,
-          .shared_bytes_per_multiprocessor = int64_t{32} * 1024};
+  return {.kind = TargetKind::metal, .arch = "metal", .warp_lanes = 32, .device = apple_device()};
 }
 
 Target cpu_target(std::string_view arch) {

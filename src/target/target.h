@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "target/device.h"
+
 namespace tw {
 
 enum class TargetKind : uint8_t { cpu, cuda, hip, metal };
@@ -16,25 +18,25 @@ struct Target {
 
   int warp_lanes = 1;
   int max_threads = 1024;
-  int64_t shared_bytes_per_block = 0;
-  int64_t shared_bytes_per_multiprocessor = 0;
+  Device device;          // all zeros for the CPU
   int vector_bytes = 16;  // the widest load
   int vector_registers = 16;
 
   bool has_named_barriers = false;  // and barriers among some lanes of a warp
   bool has_cp_async = false;
+  bool has_tma = false;        // and with it the asynchronous proxy
+  bool has_mbarriers = false;  // that count bytes and can be waited for by parity
+  bool has_clusters = false;
+  bool has_dependent_launch = false;
+  bool has_elect = false;
+  bool has_stmatrix = false;
+  bool has_wide_atomics = false;  // on two or four floats
+  bool has_bfloat16_atomics = false;
   bool has_fp8_mma = false;
-  bool has_tma = false;  // and mbarrier transactions, stmatrix, clusters, vector atomics
   bool has_wgmma = false;
   bool has_register_moves = false;  // setmaxnreg
 
   bool is_gpu() const { return kind != TargetKind::cpu; }
-
-  // How many blocks of this much shared memory fit on a multiprocessor.
-  int64_t blocks_with_shared(int64_t bytes) const {
-    const int64_t taken = bytes + shared_bytes_per_multiprocessor - shared_bytes_per_block;
-    return shared_bytes_per_multiprocessor / (taken > 0 ? taken : 1);
-  }
 };
 
 // A UserError for an architecture below sm_80, or a name that is none.

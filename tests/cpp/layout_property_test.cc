@@ -16,7 +16,7 @@
 namespace tw {
 namespace {
 
-const MatrixInstruction half_mma = nvidia_instruction({dtype::f16, dtype::f16, dtype::f32});
+const MatrixInstruction half_mma = nvidia_half_instruction();
 
 class LayoutProperty : public testing::Test {
  protected:

@@ -37,7 +37,7 @@ bool architecture(std::string_view bytes) {
   bool accepted = false;
   for (Target (*parse)(std::string_view) : {cuda_target, hip_target, cpu_target}) {
     const std::optional<Target> target = unless_refused([&] { return parse(bytes); });
-    TW_CHECK(!target || parse(target->arch).shared_bytes_per_block == target->shared_bytes_per_block);
+    TW_CHECK(!target || parse(target->arch).device.shared_bytes_per_block == target->device.shared_bytes_per_block);
     TW_CHECK(!target || parse(target->arch).arch == target->arch);
     accepted |= target.has_value();
   }

@@ -53,8 +53,8 @@ Function add_threads(const Function& fn, PassContext& context) {
     if (found == nullptr || found->threads != std::array<int64_t, 3>{warpgroup_threads, 1, 1} ||
         !has_op(found->body, Op::gemm))
       return std::nullopt;
-    if (gpu::estimate_registers(*found) <= register_budget(*found) || found->attrs.has("min_blocks") ||
-        sees_threads(*found))
+    if (gpu::estimate_registers(*found) <= register_budget(*found, context.target.device) ||
+        found->attrs.has("min_blocks") || sees_threads(*found))
       return std::nullopt;
     Kernel kernel = *found;
     kernel.threads[0] *= 2;

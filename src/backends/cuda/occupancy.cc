@@ -17,17 +17,22 @@ namespace {
 
 using namespace gpu;
 
-constexpr int64_t most_registers = 248, lean_producer = 24, easy_producer = 40;
+constexpr int64_t lean_producer = 24, easy_producer = 40;
 
-int64_t entry_registers(const Kernel& kernel, int64_t blocks) {
-  const int64_t threads =
-      product({kernel.threads.begin(), kernel.threads.end()}) + (kernel.attrs.flag("producer") ? warpgroup_threads : 0);
-  return std::min(register_file / (threads * blocks) / 8 * 8, most_registers);
+// Registers are handed out in eights.
+int64_t usable_registers(int64_t wanted, const Device& device) {
+  return std::min(wanted, device.most_registers) / 8 * 8;
 }
 
-int64_t consumer_registers(const Kernel& kernel, int64_t blocks, int64_t producer) {
-  const int64_t entry = entry_registers(kernel, blocks);
-  return std::min((entry + (entry - producer) * warpgroup_threads / kernel.threads[0]) / 8 * 8, most_registers);
+int64_t entry_registers(const Kernel& kernel, const Device& device, int64_t blocks) {
+  const int64_t threads =
+      product({kernel.threads.begin(), kernel.threads.end()}) + (kernel.attrs.flag("producer") ? warpgroup_threads : 0);
+  return usable_registers(device.register_file / (threads * blocks), device);
+}
+
+int64_t consumer_registers(const Kernel& kernel, const Device& device, int64_t blocks, int64_t producer) {
+  const int64_t entry = entry_registers(kernel, device, blocks);
+  return usable_registers(entry + (entry - producer) * warpgroup_threads / kernel.threads[0], device);
 }
 
 // Each block takes one tile of each round, so its producer loads the next tile while its consumers store the last.
@@ -64,17 +69,20 @@ Kernel with_persistent_blocks(const Kernel& original) {
 }
 
 int64_t blocks_by_memory(const Kernel& kernel, const PassContext& context) {
-  return context.target.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
+  return context.target.device.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
 }
 
 // How many blocks each multiprocessor must hold for a small grid to run in one wave. It is 1 where registers set no
 // limit to that, or where the kernel would have to spill for it.
 int64_t blocks_of_one_wave(const Kernel& kernel, const PassContext& context) {
+  const Device& device = context.target.device;
   constexpr int64_t margin = 32, most_blocks = 16;
-  const int64_t blocks = ceil_div(product(*as_ints({kernel.grid.begin(), kernel.grid.end()})), multiprocessors);
+  const int64_t blocks = ceil_div(product(*as_ints({kernel.grid.begin(), kernel.grid.end()})), device.multiprocessors);
   if (blocks < 2 || blocks > std::min(most_blocks, blocks_by_memory(kernel, context))) return 1;
-  const int64_t registers = entry_registers(kernel, blocks);
-  return registers < most_registers && registers >= estimate_registers(kernel) + margin ? blocks : 1;
+  const int64_t registers = entry_registers(kernel, device, blocks);
+  return registers < usable_registers(device.most_registers, device) && registers >= estimate_registers(kernel) + margin
+             ? blocks
+             : 1;
 }
 
 constexpr int64_t long_stream = 8;
@@ -101,17 +109,19 @@ int64_t stream_length(const Block& block) {
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
 // loads in each thread, is better served by spending them on loads in flight.
 Kernel with_spare_registers(Kernel kernel, const PassContext& context) {
+  const Device& device = context.target.device;
   const bool streams = stream_length(kernel.body) == long_stream;
   // The blocks of a cooperative launch must all be resident, which is certain only with one on each multiprocessor.
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
-  const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= multiprocessors);
-  const bool is_small = leaves_gpu_half_empty(kernel);
+  const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= device.multiprocessors);
+  const bool is_small = leaves_gpu_half_empty(kernel, device);
   if ((is_small || streams) && !kernel.attrs.has("min_blocks") && may_grow)
     kernel.attrs.set({"min_blocks", is_small ? blocks_of_one_wave(kernel, context) : 1});
   return kernel;
 }
 
 Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
+  const Device& device = context.target.device;
   const int64_t needed = estimate_registers(kernel), blocks = std::max<int64_t>(resident_blocks(kernel, context), 1);
   Kernel result = kernel;
   const Expr tiles = kernel.grid[0] * kernel.grid[1] * kernel.grid[2];
@@ -131,8 +141,9 @@ Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
   }
 
   const int64_t producer =
-      consumer_registers(kernel, blocks, easy_producer) >= needed + 48 ? easy_producer : lean_producer;
-  const int64_t entry = entry_registers(kernel, blocks), consumers = consumer_registers(kernel, blocks, producer);
+      consumer_registers(kernel, device, blocks, easy_producer) >= needed + 48 ? easy_producer : lean_producer;
+  const int64_t entry = entry_registers(kernel, device, blocks),
+                consumers = consumer_registers(kernel, device, blocks, producer);
   const bool moves = context.target.has_register_moves && consumers > entry && entry < needed + 64;
   result.attrs.set({"min_blocks", blocks});
   result.attrs.set({"most_blocks", blocks});
@@ -144,37 +155,42 @@ Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
 
 }  // namespace
 
-bool leaves_gpu_half_empty(const Kernel& kernel) {
+bool leaves_gpu_half_empty(const Kernel& kernel, const Device& device) {
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
-  return grid && product(*grid) <= multiprocessors * 1024 / product({kernel.threads.begin(), kernel.threads.end()});
+  return grid && product(*grid) <= device.multiprocessors * (device.resident.threads / 2) /
+                                       product({kernel.threads.begin(), kernel.threads.end()});
 }
 
-int64_t register_budget(const Kernel& kernel, int64_t blocks) {
-  return kernel.attrs.flag("producer") ? consumer_registers(kernel, blocks, lean_producer)
-                                       : entry_registers(kernel, blocks);
+int64_t register_budget(const Kernel& kernel, const Device& device, int64_t blocks) {
+  return kernel.attrs.flag("producer") ? consumer_registers(kernel, device, blocks, lean_producer)
+                                       : entry_registers(kernel, device, blocks);
 }
 
 int64_t blocks_at_once(const Kernel& kernel, const PassContext& context) {
-  constexpr int64_t most_threads = 2048, most_blocks = 32;
+  const Device& device = context.target.device;
   const int64_t threads = product({kernel.threads.begin(), kernel.threads.end()});
-  int64_t blocks = std::min(most_blocks, most_threads / threads);
+  int64_t blocks = std::min(device.resident.blocks, device.resident.threads / threads);
   // Without accumulators, ptxas needs far fewer registers than the estimate.
-  if (has_op(kernel.body, Op::gemm)) blocks = std::min(blocks, register_file / (threads * estimate_registers(kernel)));
+  if (has_op(kernel.body, Op::gemm))
+    blocks = std::min(blocks, device.register_file / (threads * estimate_registers(kernel)));
   if (const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()}))
-    blocks = std::min(blocks, ceil_div(product(*grid), multiprocessors));
+    blocks = std::min(blocks, ceil_div(product(*grid), device.multiprocessors));
   return std::min(std::max({blocks, kernel.attrs.integer("min_blocks"), int64_t{1}}),
                   blocks_by_memory(kernel, context));
 }
 
 int64_t resident_blocks(const Kernel& kernel, const PassContext& context) {
+  const Device& device = context.target.device;
   const int64_t needed = estimate_registers(kernel);
-  int64_t blocks = std::min(blocks_by_memory(kernel, context), 2048 / (kernel.threads[0] + warpgroup_threads));
+  int64_t blocks =
+      std::min(blocks_by_memory(kernel, context), device.resident.threads / (kernel.threads[0] + warpgroup_threads));
   // ptxas fits each instruction into the registers that a thread starts with.
   int64_t widest = 0;
   walk(kernel.body, [&](const Stmt& stmt) {
     widest = std::max(widest, is_wgmma(stmt) ? stmt.as<Eval>()->call->attrs.integer("n") / 2 : 0);
   });
-  while (blocks > 1 && (register_budget(kernel, blocks) < needed + 16 || entry_registers(kernel, blocks) < widest + 32))
+  while (blocks > 1 && (register_budget(kernel, device, blocks) < needed + 16 ||
+                        entry_registers(kernel, device, blocks) < widest + 32))
     --blocks;
   return blocks;
 }

@@ -5,14 +5,12 @@
 
 namespace tw::cuda {
 
-constexpr int64_t register_file = 65536, multiprocessors = 132;  // of an H100
-
 // The most that a thread of the kernel as written can have, with `blocks` blocks on a multiprocessor and a producer, if
 // there is one, giving up all it can.
-int64_t register_budget(const Kernel& kernel, int64_t blocks = 1);
+int64_t register_budget(const Kernel& kernel, const Device& device, int64_t blocks = 1);
 
-// Whether the grid is static, and has too few threads to fill half of a large GPU.
-bool leaves_gpu_half_empty(const Kernel& kernel);
+// Whether the grid is static, and has too few threads to fill half of the GPU.
+bool leaves_gpu_half_empty(const Kernel& kernel, const Device& device);
 
 // About how many blocks of a kernel without a producer a multiprocessor holds at once; 0 if its shared memory is too
 // much.

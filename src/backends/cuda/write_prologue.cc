@@ -6,8 +6,8 @@
 
 namespace tw::cuda {
 
-Function write_prologue(const Function& fn, PassContext& /*context*/) {
-  return rewrite_kernels(fn, [](const Kernel& kernel) {
+Function write_prologue(const Function& fn, PassContext& context) {
+  return rewrite_kernels(fn, [&](const Kernel& kernel) {
     Block prologue, setup;
     Exprs maps;
     Block body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
@@ -37,7 +37,8 @@ Function write_prologue(const Function& fn, PassContext& /*context*/) {
     });
     for (const Stmt& let : uniforms) {
       prologue.push_back(let);
-      prologue.push_back(make_call({}, Op::assume, {ThreadRange{0, 1024}.has(let.as<Let>()->var)}));
+      prologue.push_back(
+          make_call({}, Op::assume, {ThreadRange{0, context.target.max_threads}.has(let.as<Let>()->var)}));
     }
     if (!setup.empty()) {
       setup.push_back(make_call({}, Op::fence_barrier_init));

@@ -10,9 +10,6 @@ from tilelang.errors import ToolchainError
 from tilelang.utils import cuda_attributes as attributes
 from tilelang.utils import device
 
-# Dense 16-bit tensor-core operations of one multiprocessor in a cycle, by compute capability.
-_FLOPS_PER_CYCLE = {80: 2048, 86: 1024, 87: 2048, 89: 1024, 90: 4096}
-
 
 class CUDA:
     """GPU 0; a `RuntimeError` if there is none."""
@@ -30,8 +27,8 @@ class CUDA:
         self.max_smem_usage = ask(attributes.SHARED_BYTES_OPT_IN)
         self.reg_cap = ask(attributes.REGISTERS_PER_BLOCK)
         self.l2_cache_size_bytes = ask(attributes.L2_BYTES)
-        per_cycle = _FLOPS_PER_CYCLE.get(self.sm_version)
-        self.peak_tflops = per_cycle and per_cycle * self.compute_max_core * ask(attributes.CLOCK_KHZ) / 1e9
+        per_cycle = _core.cuda_target(f"sm_{self.sm_version}").matrix_flops_per_cycle if self.sm_version >= 80 else 0
+        self.peak_tflops = per_cycle * self.compute_max_core * ask(attributes.CLOCK_KHZ) / 1e9 if per_cycle else None
         self.peak_bandwidth_GBps = 2 * ask(attributes.MEMORY_CLOCK_KHZ) * ask(attributes.MEMORY_BUS_BITS) / 8e6
 
     @property

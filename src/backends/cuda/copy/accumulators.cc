@@ -7,9 +7,7 @@ std::optional<WarpGrid> warps_of(const Fragment& layout) {
   if (layout.shape.size() != 2 || layout.is_ragged() || !layout.threads().made_of(warp_threads)) return std::nullopt;
   for (int64_t rows = 1; rows <= count; ++rows) {
     const WarpGrid warps{rows, count / rows, layout.threads()};
-    if (count % rows == 0 &&
-        nvidia_instruction({dtype::f16, dtype::f16, dtype::f32}).c_tile(layout.shape[0], layout.shape[1], warps) ==
-            layout)
+    if (count % rows == 0 && nvidia_half_instruction().c_tile(layout.shape[0], layout.shape[1], warps) == layout)
       return warps;
   }
   return std::nullopt;

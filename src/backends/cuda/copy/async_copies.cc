@@ -426,7 +426,7 @@ Function pipeline_async_copies(const Function& fn, PassContext& context) {
     for (; deepest >= 1; --deepest) {
       for (const bool starts_early : {true, false}) {
         Kernel result = with({deepest, starts_early});
-        if (least_shared_bytes(result, context.options.shared_reuse) <= context.target.shared_bytes_per_block)
+        if (least_shared_bytes(result, context.options.shared_reuse) <= context.target.device.shared_bytes_per_block)
           return result;
       }
     }

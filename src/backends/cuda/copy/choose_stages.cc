@@ -37,7 +37,7 @@ Kernel stage_products(const Kernel& kernel, const Analyzer& outside, const Addre
   });
   if (!has_open_loop || is_scheduled) return kernel;
   const std::optional<Ints> grid = as_ints(Exprs(kernel.grid.begin(), kernel.grid.end()));
-  if (!grid || product(*grid) > multiprocessors) {
+  if (!grid || product(*grid) > context.target.device.multiprocessors) {
     context.declined(span, "pipeline", "no stages: other blocks may need the shared memory; num_stages asks for them");
     return kernel;
   }
@@ -59,7 +59,7 @@ Kernel stage_products(const Kernel& kernel, const Analyzer& outside, const Addre
     return std::optional(Block{make_stmt(stmt.span(), loop)});
   });
   // Later passes give up stages that do not fit, but could not take back our tiles.
-  const int64_t bytes = shared_bytes_in(result.body), most = context.target.shared_bytes_per_block;
+  const int64_t bytes = shared_bytes_in(result.body), most = context.target.device.shared_bytes_per_block;
   const bool has_our_tiles = bytes > shared_bytes_in(kernel.body);
   if (bytes > most * 2 / 3 || (has_our_tiles && bytes + room_for_two_fragments(kernel.body) > most)) {
     context.declined(span, "pipeline", "no stages: shared memory is nearly full");
@@ -87,6 +87,7 @@ BufferSet streamed_tiles(const Stmt& stmt) {
 }
 
 Kernel stage_streams(Kernel kernel, PassContext& context) {
+  const int64_t multiprocessors = context.target.device.multiprocessors;
   const std::optional<Ints> grid = as_ints(Exprs(kernel.grid.begin(), kernel.grid.end()));
   if (!grid || product(*grid) > most_resident * multiprocessors || has_op(kernel.body, Op::sync_grid)) return kernel;
   const int64_t resident = std::max<int64_t>(ceil_div(product(*grid), multiprocessors), 1);
@@ -98,7 +99,7 @@ Kernel stage_streams(Kernel kernel, PassContext& context) {
     For loop = *stmt.as<For>();
     int64_t depth = std::min(std::clamp(bytes_in_flight / resident / bytes, stages + 1, most_stages),
                              as_int(loop.extent).value_or(most_stages));
-    while (depth > 1 && context.target.blocks_with_shared(taken + (depth - 1) * bytes) < resident) --depth;
+    while (depth > 1 && context.target.device.blocks_with_shared(taken + (depth - 1) * bytes) < resident) --depth;
     if (depth <= std::max<int64_t>(stages_of(stmt), 1)) return std::nullopt;
     taken += (depth - 1) * bytes;
     loop.kind = LoopKind::pipelined;

@@ -159,7 +159,7 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
       rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
         const Span span = stmt.span();
         if (const auto* alloc = stmt.as<Alloc>()) {
-          if (alloc->attrs.has("arrivals") && !target.has_tma) {
+          if (alloc->attrs.has("arrivals") && !target.has_mbarriers) {
             throw UserError(span, "mbarriers need sm_90 or later, and the target is {}", target.arch)
                 .hint("use T.copy in a T.Pipelined loop");
           }

@@ -92,7 +92,7 @@ class LoopPlanner {
   // they only add to the traffic.
   bool is_worth_prefetching(const ForeseenLoad& load) const {
     const std::optional<Ints> grid = as_ints({kernel_.grid.begin(), kernel_.grid.end()});
-    if (!grid || product(*grid) > multiprocessors) return false;
+    if (!grid || product(*grid) > context_.target.device.multiprocessors) return false;
     if (load.access->op == Op::load && load.count() > 2) return false;
     const Exprs blocks(kernel_.block_vars.begin(), kernel_.block_vars.end());
     const Expr offset = substitute(element_offset(load.access->buffer, first_element(load.access)), names_);
@@ -168,16 +168,17 @@ constexpr auto loads_between_barriers = [](const Stmt& stmt) {
 // How many more registers a thread may take without costing the multiprocessor a block; nothing if there are so many
 // warps on it that they hide each other's waits.
 std::optional<int64_t> spare_registers(const Kernel& kernel, const PassContext& context) {
+  const Device& device = context.target.device;
   const int64_t threads = product({kernel.threads.begin(), kernel.threads.end()});
   const int64_t needed = estimate_registers(kernel) + reserve;
-  int64_t blocks = context.target.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
+  int64_t blocks = device.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
   // One who schedules the copies has also chosen how many blocks are resident, so the estimate may not lower that.
-  if (!kernel.attrs.flag("hand_scheduled")) blocks = std::min(blocks, register_file / (threads * needed));
+  if (!kernel.attrs.flag("hand_scheduled")) blocks = std::min(blocks, device.register_file / (threads * needed));
   if (const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()}))
-    blocks = std::min(blocks, ceil_div(product(*grid), multiprocessors));
+    blocks = std::min(blocks, ceil_div(product(*grid), device.multiprocessors));
   blocks = std::max({blocks, kernel.attrs.integer("min_blocks"), int64_t{1}});
   if (blocks * threads > most_resident_threads) return std::nullopt;
-  return std::min(std::min<int64_t>(register_file / (blocks * threads), 255) - needed, most_held);
+  return std::min(device.registers_for(blocks * threads) - needed, most_held);
 }
 
 }  // namespace

@@ -96,7 +96,7 @@ Function use_matrix_moves(const Function& fn, PassContext& context) {
             std::ranges::any_of(effects.writes, is_unsuitable)) {
           return std::nullopt;
         }
-        return as_matrix_moves(stmt.span(), *loop, kernel.thread_vars[0], threads, known, context.target.has_tma);
+        return as_matrix_moves(stmt.span(), *loop, kernel.thread_vars[0], threads, known, context.target.has_stmatrix);
       });
 }
 

@@ -64,9 +64,9 @@ bool threads_load_an_operand(const Kernel& planned) {
 // Why cp.async would do better than a producer that can be had; "" if it would not.
 std::string producer_drawback(const Kernel& planned, int64_t shared_bytes, const PassContext& context) {
   if (!may_copy_async(planned, context.options)) return "";
-  const int64_t by_memory = context.target.blocks_with_shared(shared_bytes);
+  const int64_t by_memory = context.target.device.blocks_with_shared(shared_bytes);
   const std::optional<Ints> grid = as_ints({planned.grid.begin(), planned.grid.end()});
-  const int64_t wanted = grid ? ceil_div(product(*grid), multiprocessors) : by_memory;
+  const int64_t wanted = grid ? ceil_div(product(*grid), context.target.device.multiprocessors) : by_memory;
   // Such threads wait and meet on every trip anyway. Where several blocks could hide each other's waits, a producer's
   // threads would only crowd them out, and in a single wave it only starts later.
   if ((by_memory > 2 || wanted <= 1) && threads_load_an_operand(planned))
@@ -299,7 +299,7 @@ Function plan_rings(const Function& fn, PassContext& context) {
           context.declined(span, "pipeline", "no producer warpgroup: " + drawback);
           return kernel;
         }
-        if (bytes <= context.target.shared_bytes_per_block) {
+        if (bytes <= context.target.device.shared_bytes_per_block) {
           if (depth < deepest)
             context.declined(span, "pipeline", format("{} stages do not fit in shared memory; {} do", deepest, depth));
           return *planned;

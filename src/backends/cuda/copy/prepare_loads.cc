@@ -61,7 +61,7 @@ class Preparer {
       : addresses_(addresses),
         context_(context),
         escaped_(effects_of(kernel.body).escapes),
-        spare_bytes_(context.target.shared_bytes_per_block - shared_bytes_in(kernel.body) -
+        spare_bytes_(context.target.device.shared_bytes_per_block - shared_bytes_in(kernel.body) -
                      room_for_two_fragments(kernel.body)) {}
 
   Block prepare(const Block& written, const Analyzer& known, int64_t stages) {

@@ -446,7 +446,7 @@ Function stage_stores(const Function& fn, PassContext& context) {
     Kernel result = kernel;
     result.body =
         Stager(kernel, tma, context, context.options.staged_epilogue && !has_op(kernel.body, Op::tma_copy)).run(known);
-    if (least_shared_bytes(result, context.options.shared_reuse) > context.target.shared_bytes_per_block) {
+    if (least_shared_bytes(result, context.options.shared_reuse) > context.target.device.shared_bytes_per_block) {
       context.remarks.resize(remarks);
       result.body = Stager(kernel, tma, context, false).run(known);
     }

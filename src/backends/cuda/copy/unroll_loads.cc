@@ -101,10 +101,10 @@ Block unroll_scalar_loops(const Block& body) {
 
 Function unroll_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
-  return rewrite_kernels(fn, [](Kernel kernel) {
+  return rewrite_kernels(fn, [&](Kernel kernel) {
     // A producer's kernel has no registers to spare for a long stream.
     if (!kernel.attrs.flag("producer")) {
-      const bool is_small = leaves_gpu_half_empty(kernel);
+      const bool is_small = leaves_gpu_half_empty(kernel, context.target.device);
       if (is_small) kernel.body = unroll_scalar_loops(kernel.body);
       kernel.body = unroll_where(kernel.body, [&](const For& loop, int64_t trips) {
         if (trips < 2 || !only_gathers(loop)) return int64_t{0};

@@ -99,7 +99,7 @@ Stmt with_pairs_swapped(Span span, const Parallel& loop, const Expr& addition, c
 }  // namespace
 
 Function widen_additions(const Function& fn, PassContext& context) {
-  if (!context.target.has_tma || !context.options.vectorize || !has_op(fn.body, Op::atomic)) return fn;
+  if (!context.target.has_wide_atomics || !context.options.vectorize || !has_op(fn.body, Op::atomic)) return fn;
   const Addresses addresses(fn);
   BufferSet with_layout;
   walk_exprs(fn.body, [&](const Expr& call) {

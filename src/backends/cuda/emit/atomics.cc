@@ -13,7 +13,7 @@ struct NativeAtomic {
   std::string_view kind;
   DType type;
   std::string_view spelling;
-  bool needs_hopper = false;
+  bool Target::*needs = nullptr;
   bool global_only = false;
 };
 
@@ -27,10 +27,10 @@ constexpr NativeAtomic native_atomics[] = {
     {"add", dtype::f64, "add.f64"},
     {"add", dtype::f16, "add.noftz.f16"},
     {"add", dtype::f16.with_lanes(2), "add.noftz.f16x2"},
-    {"add", dtype::bf16, "add.noftz.bf16", true},
-    {"add", dtype::bf16.with_lanes(2), "add.noftz.bf16x2", true},
-    {"add", dtype::f32.with_lanes(2), "add.v2.f32", true, true},
-    {"add", dtype::f32.with_lanes(4), "add.v4.f32", true, true},
+    {"add", dtype::bf16, "add.noftz.bf16", &Target::has_bfloat16_atomics},
+    {"add", dtype::bf16.with_lanes(2), "add.noftz.bf16x2", &Target::has_bfloat16_atomics},
+    {"add", dtype::f32.with_lanes(2), "add.v2.f32", &Target::has_wide_atomics, true},
+    {"add", dtype::f32.with_lanes(4), "add.v4.f32", &Target::has_wide_atomics, true},
     {"min", dtype::i32, "min.s32"},
     {"min", dtype::u32, "min.u32"},
     {"min", dtype::i64, "min.s64"},
@@ -87,7 +87,7 @@ class AtomicHelpers {
     return emitter_.define_helper(returns_ ? c_type : "void", name, format("void* at, {} value", c_type), [&] {
       const auto* row = std::ranges::find_if(native_atomics, [&](const NativeAtomic& native) {
         return native.kind == kind_ && native.type == type && (is_global_ || !native.global_only) &&
-               (emitter_.context().target.has_tma || !native.needs_hopper);
+               (native.needs == nullptr || emitter_.context().target.*native.needs);
       });
       if (row != std::end(native_atomics)) return std::string(order_.fence) + instruction(*row);
       return type.lanes > 1 ? in_halves(type) : std::string(order_.fence) + swap_loop(type);

@@ -142,11 +142,30 @@ constexpr Rounded rounded_ops[] = {{Op::ieee_add, "__fadd", "__dadd"},   {Op::ie
                                    {Op::ieee_fma, "__fmaf", "__fma"},    {Op::ieee_rcp, "__frcp", "__drcp"},
                                    {Op::ieee_sqrt, "__fsqrt", "__dsqrt"}};
 
-constexpr Op hopper_ops[] = {Op::mbarrier_expect, Op::mbarrier_wait,    Op::fence_barrier_init, Op::tma_load,
-                             Op::tma_store,       Op::bulk_commit,      Op::bulk_wait,          Op::stmatrix,
-                             Op::cluster_rank,    Op::cluster_arrive,   Op::cluster_wait,       Op::pdl_trigger,
-                             Op::pdl_sync,        Op::tma_prefetch_map, Op::remote_store};
-constexpr Op wgmma_ops[] = {Op::wgmma, Op::wgmma_fence, Op::wgmma_commit, Op::wgmma_wait};
+bool has_instruction(const Target& target, Op op) {
+  switch (op) {
+    case Op::tma_load:
+    case Op::tma_store:
+    case Op::tma_prefetch_map:
+    case Op::bulk_commit:
+    case Op::bulk_wait: return target.has_tma;
+    case Op::wgmma:
+    case Op::wgmma_fence:
+    case Op::wgmma_commit:
+    case Op::wgmma_wait: return target.has_wgmma;
+    case Op::mbarrier_expect:
+    case Op::mbarrier_wait:
+    case Op::fence_barrier_init: return target.has_mbarriers;
+    case Op::cluster_rank:
+    case Op::cluster_arrive:
+    case Op::cluster_wait:
+    case Op::remote_store: return target.has_clusters;
+    case Op::pdl_trigger:
+    case Op::pdl_sync: return target.has_dependent_launch;
+    case Op::stmatrix: return target.has_stmatrix;
+    default: return true;
+  }
+}
 
 // An instruction on 16-bit floats. Each operand is a parameter's letter, or the bits of a constant.
 struct HalfOp {
@@ -252,8 +271,7 @@ class Cuda final : public Dialect {
 
   std::optional<Code> spell(const Expr& expr, Emitter& emitter) const override {
     const Op op = expr->op;
-    if ((!target_.has_tma && std::ranges::count(hopper_ops, op) != 0) ||
-        (!target_.has_wgmma && std::ranges::count(wgmma_ops, op) != 0)) {
+    if (!has_instruction(target_, op)) {
       throw UserError(emitter.span(), "{} does not have the operation {}", target_.arch, op).hint("compile for sm_90a");
     }
     // Hints that mean nothing without the units that they are for.
@@ -346,7 +364,7 @@ Generated generate(const Function& fn, PassContext& context) {
     split.names.reserve_identifiers(format("{} float2 float4 double2 int2 int4 uint2 uint4", foreign_text));
 
   Library library{portable_helpers(), device_helpers, target.has_fp8_mma ? float8_helpers : "",
-                  target.has_tma ? hopper_helpers : ""};
+                  target.has_elect ? hopper_helpers : ""};
   for (const HalfOp& row : half_ops) {
     for (const bool pair : {false, true}) define_half_op(library, row, pair);
   }

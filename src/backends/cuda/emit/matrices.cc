@@ -4,6 +4,7 @@
 #include "backends/common/c_types.h"
 #include "backends/cuda/emit/instructions.h"
 #include "support/error.h"
+#include "target/mma.h"
 
 namespace tw::cuda {
 namespace {
@@ -85,6 +86,8 @@ Code wgmma(const Expr& expr, Emitter& emitter) {
   const Attrs& attrs = expr->attrs;
   const int64_t n = attrs.integer("n");
   const DType a = operand_type(expr, "a_type"), b = operand_type(expr, "b_type"), c = operand_type(expr, "c_type");
+  const std::optional<MatrixInstruction> instruction = warpgroup_instruction({a, b, c}, emitter.context().target);
+  TW_CHECK(instruction.has_value());
   const bool in_registers = expr->args[0]->op == Op::region;
   const bool a_mn = !in_registers && attrs.flag("a_mn_major"), b_mn = attrs.flag("b_mn_major");
   const Registers sum = registers_for(c);
@@ -104,10 +107,11 @@ Code wgmma(const Expr& expr, Emitter& emitter) {
     const std::string b_slot = call.input("l", "(unsigned long long)b_high << 32 | b");
     // Float products take a sign for each input, and 16-bit ones a transposition for each that is in shared memory.
     std::string options = c.is_float() ? ", 1, 1" : "";
-    if (a.bits == 16) options += format("{}, {}", in_registers ? "" : a_mn ? ", 1" : ", 0", b_mn ? 1 : 0);
+    if (instruction->takes_mn_major)
+      options += format("{}, {}", in_registers ? "" : a_mn ? ", 1" : ", 0", b_mn ? 1 : 0);
     return call.statement(
         format("{{.reg .pred p; setp.ne.u32 p, {}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{} {}, {}, {}, p{};}}",
-               call.input("r", "(unsigned)accumulate"), n, 256 / a.bits, types, c_list, a_slot, b_slot, options),
+               call.input("r", "(unsigned)accumulate"), n, instruction->k(), types, c_list, a_slot, b_slot, options),
         false);
   });
   const auto descriptor = [&](const Expr& low, std::string_view high) {

@@ -39,7 +39,8 @@ class Planner final : public GemmPlanner {
   // The columns of one instruction. ptxas refuses one whose accumulators alone crowd the registers that a thread starts
   // with.
   int64_t instruction_columns(const Gemm& gemm, const WarpGrid& warps) const {
-    const int64_t columns = gemm.n / warps.columns, entry_registers = 65536 / (kernel_.threads[0] + warpgroup_threads);
+    const int64_t columns = gemm.n / warps.columns;
+    const int64_t entry_registers = context_.target.device.register_file / (kernel_.threads[0] + warpgroup_threads);
     const int64_t widest = std::clamp<int64_t>((entry_registers - 32) * 2, 8, spills_ ? 64 : 256);
     for (int64_t n = std::min(columns, widest / 8 * 8);; n -= 8) {
       if (columns % n == 0 && (gemm.c->type.is_float() || n <= 24 || n % 16 == 0)) return n;
@@ -56,17 +57,19 @@ class Planner final : public GemmPlanner {
     const bool may_have_spare = gemm.attrs.flag("unawaited") && kernel_.threads[1] * kernel_.threads[2] == 1;
     if (!threads.made_of(warpgroup_threads) || (kernel_.threads[0] % warpgroup_threads != 0 && !may_have_spare))
       return "the threads are not whole groups of 128";
-    if (gemm.b.in_registers()) return format("{} is not in shared memory", gemm.b.buffer()->name);
-    if (gemm.m % 64 != 0 || gemm.n % 8 != 0 || gemm.k % instruction->k() != 0) {
-      return format("M, N and K are not multiples of 64, 8 and {}", instruction->k());
+    if (instruction->reads_shared && gemm.b.in_registers())
+      return format("{} is not in shared memory", gemm.b.buffer()->name);
+    const int64_t m = instruction->m() * instruction->warps;
+    if (gemm.m % m != 0 || gemm.n % instruction->n() != 0 || gemm.k % instruction->k() != 0) {
+      return format("M, N and K are not multiples of {}, {} and {}", m, instruction->n(), instruction->k());
     }
     Gemm planned = gemm;
-    planned.attrs = with_warps(gemm, "wgmma", *instruction, threads, 4);
+    planned.attrs = with_warps(gemm, "wgmma", *instruction, threads);
     const int64_t columns = instruction_columns(gemm, planned.warps());
-    const std::array<std::pair<const GemmOperand*, int64_t>, 2> pieces{{{&gemm.a, 64}, {&gemm.b, columns}}};
+    const std::array<std::pair<const GemmOperand*, int64_t>, 2> pieces{{{&gemm.a, m}, {&gemm.b, columns}}};
     for (const auto& [operand, rows] : pieces) {
       if (operand->in_registers() || span_for(*operand, rows, known) != 0) continue;
-      if (!operand->k_major && instruction->types.a.bits != 16)
+      if (!operand->k_major && !instruction->takes_mn_major)
         return format("K must be the last axis of {} for this type", operand->buffer()->name);
       return format("{} cannot be swizzled, or this part of it is not aligned", operand->buffer()->name);
     }

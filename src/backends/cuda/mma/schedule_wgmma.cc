@@ -160,7 +160,7 @@ class Scheduler {
     if (!result) return std::nullopt;
     const Kernel changed = with_replaced(stmt, *result);
     if (resident_blocks(changed, context_) < resident_blocks(kernel_, context_) ||
-        estimate_registers(changed) + 8 > register_budget(kernel_)) {
+        estimate_registers(changed) + 8 > register_budget(kernel_, context_.target.device)) {
       context_.declined(stmt.span(), "schedule",
                         "operands are not prepared under the previous trip's products: there is no room for both");
       return std::nullopt;
@@ -194,7 +194,7 @@ class Scheduler {
       result.push_back(make_stmt(span, Let{trips, loop.extent}));
       result.push_back(make_stmt(span, If{less(0, trips), body, {}}));
 
-      if (estimate_registers(with_replaced(stmt, result)) + 8 <= register_budget(kernel_)) {
+      if (estimate_registers(with_replaced(stmt, result)) + 8 <= register_budget(kernel_, context_.target.device)) {
         context_.chose(span, "schedule", "rotated: scalar work runs under the previous trip's last product");
         result.back() = make_stmt(span, If{less(0, trips), visit(body), {}});
         return result;

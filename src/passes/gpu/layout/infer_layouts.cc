@@ -230,9 +230,10 @@ struct Candidate {
   }
 };
 
-Candidate cheapest_layouts(const Kernel& kernel, const Addresses& addresses, const Analyzer& known) {
+Candidate cheapest_layouts(const Kernel& kernel, const Addresses& addresses, const Analyzer& known,
+                           const Device& device) {
   const Inference inference(kernel, known);
-  CostModel model(kernel, addresses, known);
+  CostModel model(kernel, addresses, known, device);
   Candidate best{.layouts = inference.with({})};
   best.cost = model.estimate(best.layouts);
   const auto consider = [&](FunctionRef<void(Strategy&)> change) {
@@ -285,7 +286,7 @@ void report(const Kernel& kernel, const Candidate& chosen, PassContext& context)
 Function infer_layouts(const Function& fn, PassContext& context) {
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel, const Analyzer& known) {
-    const Candidate chosen = cheapest_layouts(kernel, addresses, known);
+    const Candidate chosen = cheapest_layouts(kernel, addresses, known, context.target.device);
     report(kernel, chosen, context);
     Allocations allocations = allocations_in(kernel.body);
     for (const auto& [buffer, layout] : chosen.layouts) allocations[buffer].set(layout_attr(layout));

@@ -14,7 +14,6 @@ namespace {
 constexpr double unknown_trips = 8, barrier_cost = 20, shuffle_cost = 3, function_cost = 8;
 constexpr double foreign_wait = 3;  // code that was written for registers tends to need each element at once
 constexpr int64_t warp_lanes = 32, widest_bytes = 16, sampled_registers = 32, typical_size = 4096;
-constexpr int64_t register_file = 65536, most_registers = 255;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -119,8 +118,10 @@ double exchange_cost(const Fragment& source, int axis) {
 
 }  // namespace
 
-CostModel::CostModel(const Kernel& kernel, const Addresses& addresses, const Analyzer& known)
-    : kernel_(kernel), addresses_(addresses) {
+CostModel::CostModel(const Kernel& kernel, const Addresses& addresses, const Analyzer& known, const Device& device)
+    : kernel_(kernel),
+      addresses_(addresses),
+      register_budget_(device.registers_for(product({kernel.threads.begin(), kernel.threads.end()}))) {
   add_sites(kernel.body, known, {});
 }
 
@@ -195,9 +196,7 @@ LayoutCost CostModel::estimate(const Layouts& layouts) {
   }
   std::ranges::stable_sort(cost.statements, std::greater(), &StatementCost::avoidable);
   // More registers mean fewer resident threads, and beyond the budget they spill.
-  const int64_t budget =
-      std::min(register_file / product({kernel_.threads.begin(), kernel_.threads.end()}), most_registers);
-  const double pressure = real(estimate_registers(kernel_, layouts)) / real(budget);
+  const double pressure = real(estimate_registers(kernel_, layouts)) / real(register_budget_);
   cost.total = cost.work * (1 + pressure / 4 + std::max(pressure - 1, 0.0) * 4);
   return cost;
 }

@@ -19,6 +19,7 @@
 
 #include "analysis/addressing.h"
 #include "passes/gpu/tiles.h"
+#include "target/device.h"
 
 namespace tw::gpu {
 
@@ -38,7 +39,7 @@ struct LayoutCost {
 class CostModel {
  public:
   // `kernel` and `addresses` must outlive the model.
-  CostModel(const Kernel& kernel, const Addresses& addresses, const Analyzer& known);
+  CostModel(const Kernel& kernel, const Addresses& addresses, const Analyzer& known, const Device& device);
 
   LayoutCost estimate(const Layouts& layouts);
 
@@ -61,6 +62,7 @@ class CostModel {
 
   const Kernel& kernel_;
   const Addresses& addresses_;
+  int64_t register_budget_;  // of a thread
   std::vector<Site> sites_;
 };
 

@@ -23,7 +23,7 @@ class Placer {
 
   Block run(const Analyzer& known) {
     const size_t remarks = context_.remarks.size();
-    const int64_t spare = context_.target.shared_bytes_per_block - least_shared_bytes(kernel_, true);
+    const int64_t spare = context_.target.device.shared_bytes_per_block - least_shared_bytes(kernel_, true);
     Block body;
     do {
       context_.remarks.resize(remarks);

@@ -79,8 +79,8 @@ Kernel GemmPlanner::run(const Analyzer& outside) {
         if (!plan) plan = plan_for_warps(stmt.span(), gemm, threads);
         if (plan) return with_layouts(stmt.span(), make_op(Op::gemm, dtype::none, call->args, *plan));
         // Later passes may want shared memory too.
-        const int64_t room =
-            context_.target.shared_bytes_per_block / 2 - least_shared_bytes(kernel_, context_.options.shared_reuse);
+        const int64_t room = context_.target.device.shared_bytes_per_block / 2 -
+                             least_shared_bytes(kernel_, context_.options.shared_reuse);
         return multiply_without_unit(stmt.span(), call, room);
       });
   Kernel result = kernel_;
@@ -96,7 +96,8 @@ bool GemmPlanner::accepts(const Buffer& fragment, const Fragment& layout) {
 }
 
 Attrs GemmPlanner::with_warps(const Gemm& gemm, std::string_view unit, const MatrixInstruction& instruction,
-                              ThreadRange threads, int64_t together) {
+                              ThreadRange threads) {
+  const int64_t together = instruction.warps;
   const int64_t teams = threads.count / context_.target.warp_lanes / together;
   const int64_t steps_m = ceil_div(gemm.m, instruction.m() * together), steps_n = ceil_div(gemm.n, instruction.n());
   auto policy = static_cast<Policy>(gemm.attrs.integer("policy"));
@@ -135,7 +136,7 @@ std::optional<Attrs> GemmPlanner::plan_for_warps(Span span, Gemm gemm, ThreadRan
       gemm.attrs = gemm.attrs.without("k_pack");
     }
   }
-  return with_warps(gemm, "mma", *instruction, threads, 1);
+  return with_warps(gemm, "mma", *instruction, threads);
 }
 
 // The planned `call`, between copies of those of its fragments that cannot take the instruction's layout.

@@ -16,15 +16,14 @@ class GemmPlanner {
   Kernel run(const Analyzer& outside);
 
  protected:
-  // The call's attributes for the first rung, if that can do it.
+  // The call's attributes for an instruction that several warps issue together, if one can do it.
   virtual std::optional<Attrs> plan_for_groups(Span /*span*/, const Gemm& /*gemm*/, ThreadRange /*threads*/,
                                                const Analyzer& /*known*/) {
     return std::nullopt;
   }
 
-  // The call's attributes with this [unit], and the best [warps] for it. `together` warps act as one.
-  Attrs with_warps(const Gemm& gemm, std::string_view unit, const MatrixInstruction& instruction, ThreadRange threads,
-                   int64_t together);
+  // The call's attributes with this [unit], and the best [warps] for it.
+  Attrs with_warps(const Gemm& gemm, std::string_view unit, const MatrixInstruction& instruction, ThreadRange threads);
   Attrs& allocation(const Buffer& buffer) { return allocations_[storage(buffer)]; }
 
   const Kernel& kernel_;

@@ -153,7 +153,7 @@ class Vectorizer {
 
   int64_t longest_atomic(const Expr& call) const {
     const DType type = call->args[1]->type;
-    const bool is_wide = context_.target.has_tma && call->args[0]->buffer->scope == Scope::global;
+    const bool is_wide = context_.target.has_wide_atomics && call->args[0]->buffer->scope == Scope::global;
     if (!call->type.is_none() || call->attrs.text("kind") != "add" || type.lanes > 1) return 1;
     return type == dtype::f32 && is_wide ? 4 : type == dtype::f16 || type == dtype::bf16 ? 2 : 1;
   }

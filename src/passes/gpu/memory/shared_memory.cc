@@ -142,7 +142,7 @@ int64_t pack(std::vector<Tenant>& tenants, int64_t smallest_reused) {
   sizes.reserve(tenants.size());
   for (const Tenant& tenant : tenants) sizes.push_back(format("{} ({})", tenant.buffer->name, tenant.bytes));
   throw UserError(tenants[0].buffer->span, "the kernel needs {} bytes of shared memory, and {} has {}: {}", bytes,
-                  target.arch, target.shared_bytes_per_block, join(sizes))
+                  target.arch, target.device.shared_bytes_per_block, join(sizes))
       .hint("use smaller tiles, or shorten the time for which these buffers are in use together");
 }
 
@@ -166,19 +166,20 @@ Function plan_shared_memory(const Function& fn, PassContext& context) {
   const Target& target = context.target;
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
     // Reuse only as much as lets more blocks share a multiprocessor.
-    const int64_t most_blocks = std::min(kernel.attrs.integer("most_blocks", 8),
-                                         2048 / product({kernel.threads.begin(), kernel.threads.end()}));
+    const int64_t most_blocks =
+        std::min(kernel.attrs.integer("most_blocks", 8),
+                 target.device.resident.threads / product({kernel.threads.begin(), kernel.threads.end()}));
     const std::vector<Tenant> unplaced = Lifetimes(kernel, context.options.shared_reuse).tenants();
     std::vector<Tenant> best;
     int64_t best_bytes = 0, best_blocks = -1;
     for (const int64_t smallest_reused : {forever, smallest_worth_reusing, int64_t{0}}) {
       std::vector<Tenant> tenants = unplaced;
       const int64_t bytes = pack(tenants, smallest_reused);
-      const int64_t blocks = std::min(most_blocks, target.blocks_with_shared(bytes));
+      const int64_t blocks = std::min(most_blocks, target.device.blocks_with_shared(bytes));
       if (blocks > best_blocks || blocks == 0) best = tenants, best_bytes = bytes, best_blocks = blocks;
       if (!context.options.shared_reuse && blocks > 0) break;
     }
-    if (best_bytes > target.shared_bytes_per_block) refuse(best, best_bytes, target);
+    if (best_bytes > target.device.shared_bytes_per_block) refuse(best, best_bytes, target);
 
     Allocations allocations = allocations_in(kernel.body);
     for (const Tenant& tenant : best) allocations[tenant.buffer].set({"offset_bytes", tenant.offset});
@@ -188,7 +189,7 @@ Function plan_shared_memory(const Function& fn, PassContext& context) {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc == nullptr || !has_run_time_size(*alloc)) return;
       allocations[alloc->buffer].set({"run_time_slot", slots++});
-      result.attrs.set({"shared_limit", target.shared_bytes_per_block});
+      result.attrs.set({"shared_limit", target.device.shared_bytes_per_block});
       // torch, which launches Metal's kernels, cannot set the length of threadgroup memory.
       if (target.kind == TargetKind::metal) result.attrs.set({"declares_all_shared", 1});
     });

@@ -55,7 +55,7 @@ Block sink(const Block& block, const BufferSet& pinned) {
 Function sink_allocations(const Function& fn, PassContext& context) {
   if (!context.options.shared_reuse) return fn;
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
-    if (least_shared_bytes(kernel, true) <= context.target.shared_bytes_per_block) return kernel;
+    if (least_shared_bytes(kernel, true) <= context.target.device.shared_bytes_per_block) return kernel;
     BufferSet pinned = effects_of(kernel.body).escapes;
     walk(kernel.body, [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();

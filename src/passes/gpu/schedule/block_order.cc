@@ -14,11 +14,10 @@
 namespace tw::gpu {
 namespace {
 
-// About how many blocks run at once on a large GPU. The orders below are not sensitive to it.
-constexpr int64_t wave = 132;
+// Below, `wave` is about how many blocks run at once. The orders are not sensitive to it.
 
 // Blocks that run together load h tiles that follow y and wave / h that follow x. This h makes the sum smallest.
-std::optional<BlockOrder> order_for_reuse(const Kernel& kernel) {
+std::optional<BlockOrder> order_for_reuse(const Kernel& kernel, int64_t wave) {
   std::array<double, 2> bytes{};
   walk(kernel.body, [&](const Stmt& stmt) {
     if (stmt.as<For>() == nullptr) return;
@@ -31,12 +30,12 @@ std::optional<BlockOrder> order_for_reuse(const Kernel& kernel) {
     });
   });
   if (bytes[0] == 0 || bytes[1] == 0) return std::nullopt;
-  const double exponent = std::round(std::log2(wave * bytes[0] / bytes[1]) / 2);
+  const double exponent = std::round(std::log2(static_cast<double>(wave) * bytes[0] / bytes[1]) / 2);
   return BlockOrder{0, make_int(int64_t{1} << static_cast<int>(std::clamp(exponent, 1.0, 6.0)))};
 }
 
 // Long blocks go first, in bands of about two waves, so that the last ones to finish are short.
-std::optional<BlockOrder> order_for_balance(const Kernel& kernel) {
+std::optional<BlockOrder> order_for_balance(const Kernel& kernel, int64_t wave) {
   std::optional<BlockOrder> result;
   walk(kernel.body, [&](const Stmt& stmt) {
     const auto* loop = stmt.as<For>();
@@ -122,14 +121,15 @@ bool has_independent_blocks(const Kernel& kernel) {
 }
 
 Function order_blocks(const Function& fn, PassContext& context) {
+  const int64_t wave = context.target.device.multiprocessors;
   return rewrite_with_facts(fn, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
     if (stmt.as<Kernel>() == nullptr) return std::nullopt;
     Kernel kernel = *stmt.as<Kernel>();
-    std::optional<BlockOrder> order = order_for_balance(kernel);
+    std::optional<BlockOrder> order = order_for_balance(kernel, wave);
     // Short blocks, sorted by length, can be dealt out evenly enough in advance.
     const bool can_be_dealt = order && context.options.rasterization && has_short_blocks(stmt, known);
     if (has_uneven_blocks(kernel) && !can_be_dealt) kernel.attrs.set({"uneven", 1});
-    if (!order) order = order_for_reuse(kernel);
+    if (!order) order = order_for_reuse(kernel, wave);
     if (!order && kernel.attrs.integer("swizzle_panel") > 1) {
       order = {kernel.attrs.flag("swizzle_by_column") ? 1 : 0, make_int(kernel.attrs.integer("swizzle_panel"))};
     }

@@ -194,11 +194,11 @@ Function widen_barriers(const Function& fn, PassContext& context) {
     result.body = widener.visit(kernel.body, {});
     if (const Buffer& ballot = widener.ballot()) {
       const int64_t offset = kernel.attrs.integer("shared_bytes"), bytes = offset + size_bytes(ballot);
-      if (bytes > context.target.shared_bytes_per_block) {
+      if (bytes > context.target.device.shared_bytes_per_block) {
         throw UserError(ballot->span,
                         "with a word that tells all threads when this loop ends, the kernel needs {} bytes of shared "
                         "memory, and {} has {}",
-                        bytes, context.target.arch, context.target.shared_bytes_per_block)
+                        bytes, context.target.arch, context.target.device.shared_bytes_per_block)
             .hint("move the branch on the thread index inside the loop, or compute what decides it before the branch");
       }
       result.body.insert(result.body.begin(),
