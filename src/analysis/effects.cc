@@ -8,36 +8,35 @@
 namespace tw {
 namespace {
 
+// What `call` does to the region that is its operand number `index`.
+Access access_of(const Expr& call, size_t index) {
+  const std::vector<Operand>& operands = info(call->op).operands;
+  if (operands.empty()) return Access::none;
+  const Operand& operand = operands[std::min(index, operands.size() - 1)];
+  if (operand.access_by_attribute) return static_cast<Access>(call->attrs.integer("access", 3));
+  const bool is_cleared = call->op == Op::gemm && operand.access == Access::update && is_int(call->args[3], 1);
+  return is_cleared ? Access::write : operand.access;
+}
+
 void visit_accesses(const Expr& expr, FunctionRef<void(const Expr&, Access, Op)> visit) {
-  const std::vector<Operand>& operands = info(expr->op).operands;
   for (size_t i = 0; i < expr->args.size(); ++i) {
     const Expr& arg = expr->args[i];
     visit_accesses(arg, visit);
     if (arg->op != Op::region) continue;
-    Access access = operands.empty() ? Access::none : operands[std::min(i, operands.size() - 1)].access;
-    if (expr->op == Op::address_of || expr->op == Op::async_done)
-      access = static_cast<Access>(expr->attrs.integer("access", 3));
-    if (expr->op == Op::ring_release) access = Access::write;
-    if ((expr->op == Op::atomic_tile && i == 1) || expr->op == Op::print) access = Access::read;
-    if (expr->op == Op::wgmma || expr->op == Op::matrix_descriptor) access = i == 2 ? Access::update : Access::read;
-    if (expr->op == Op::gemm && i == 2 && is_int(expr->args[3], 1)) access = Access::write;
-    if (access != Access::none) visit(arg, access, expr->op);
+    if (const Access access = access_of(expr, i); access != Access::none) visit(arg, access, expr->op);
   }
   if (expr->op == Op::load) visit(expr, Access::read, Op::load);
 }
 
-// Exchanges inside a warp move only registers.
 bool orders_memory(const Expr& call) {
+  const OpInfo& row = info(call->op);
+  if (row.exchanges && row.scope == SyncScope::warp) return false;  // it moves only registers
   switch (call->op) {
-    case Op::shuffle:
-    case Op::vote:
-    case Op::elect:
-    case Op::active_mask: return false;
     case Op::atomic_load:
     case Op::atomic_store: return true;
     case Op::atomic:
     case Op::atomic_tile: return call->attrs.has("order") && call->attrs.text("order") != "relaxed";
-    default: return info(call->op).effect == Effect::sync;
+    default: return row.effect == Effect::sync;
   }
 }
 

@@ -69,10 +69,7 @@ bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known) {
   return earliest_end <= latest_start;
 }
 
-bool is_exchange(const Expr& expr) {
-  constexpr Op exchanges[] = {Op::elect, Op::shuffle, Op::active_mask, Op::vote, Op::sync_vote, Op::thread_allreduce};
-  return std::ranges::count(exchanges, expr->op) != 0;
-}
+bool is_exchange(const Expr& expr) { return info(expr->op).exchanges; }
 
 bool names_threads(const Kernel& kernel) {
   return contains_expr(kernel.body, [&](const Expr& expr) {

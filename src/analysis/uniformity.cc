@@ -39,10 +39,9 @@ bool is_integer_arithmetic(const Expr& expr) {
 // Whether what an op gives, or leaves in registers, follows from its operands.
 bool follows_from_operands(const Expr& call) {
   if (call->op == Op::call_pure_extern) return call->attrs.flag("helper");
-  constexpr Op moves[] = {Op::load_bits, Op::store_bits, Op::move_bytes, Op::pin_registers, Op::reducer_update};
   const Effect effect = info(call->op).effect;
   return (effect != Effect::thread && effect != Effect::sync && effect != Effect::opaque) ||
-         std::ranges::count(moves, call->op) != 0;
+         info(call->op).deterministic;
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ void check_operands(const Expr& expr) {
   require(std::ssize(expr->args) >= least && (is_open || expr->args.size() <= operands.size()),
           "{} cannot take {} operands", expr->op, expr->args.size());
   for (size_t i = 0; i < std::min(operands.size(), expr->args.size()); ++i) {
-    require(operands[i].access == Access::none || expr->args[i]->op == Op::region,
+    require(operands[i].access == Access::none || operands[i].may_be_scalar || expr->args[i]->op == Op::region,
             "operand `{}` of {} must be a region, not {}", operands[i].name, expr->op, expr->args[i]);
   }
 }

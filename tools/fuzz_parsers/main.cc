@@ -11,7 +11,7 @@
 namespace {
 
 constexpr std::string_view ops[] = {
-#define TW_OP(name, effect, operands) #name,
+#define TW_OP(name, ...) #name,
 #include "ir/ops.def"
 #undef TW_OP
 };

@@ -9,9 +9,6 @@
 namespace tw {
 namespace {
 
-// Their integer operands say where and how much, as indices do.
-constexpr Op addressing_ops[] = {Op::cp_async, Op::tma_load, Op::tma_store};
-
 bool may_change(const Expr& expr) {
   return contains(expr, [](const Expr& part) { return part->op == Op::load || info(part->op).effect != Effect::pure; });
 }
@@ -145,7 +142,9 @@ void Emitter::write_call(const Expr& call) {
     case Op::thread_return: return line("return;");
     default: break;
   }
-  if (std::ranges::count(addressing_ops, call->op) != 0) return line(index_code(call).text + ';');
+  // The integer operands of an asynchronous copy say where and how much, as indices do.
+  if (const OpInfo& row = info(call->op); row.is_asynchronous() && row.engine != Engine::wgmma)
+    return line(index_code(call).text + ';');
   const bool drops_result = call->op == Op::call_extern && !call->type.is_none();
   const std::string statement = text(drops_result ? make_op(call->op, dtype::none, call->args, call->attrs) : call);
   if (!statement.empty()) line(statement + ';');

@@ -29,18 +29,8 @@ std::string producer_obstacle(const Kernel& kernel, const PassContext& context) 
     return "the threads are not whole groups of 128";
   if (kernel.threads[0] > 4 * warpgroup_threads) return "the block has too many threads already";
   const bool counts_on_threads = contains_expr(kernel.body, [](const Expr& call) {
-    switch (call->op) {
-      case Op::call_extern:
-      case Op::call_pure_extern: return !call->attrs.flag("contained");
-      case Op::sync_vote:
-      case Op::sync_grid:
-      case Op::cluster_arrive:
-      case Op::barrier_arrive:
-      case Op::mbarrier_wait:
-      case Op::set_max_registers:
-      case Op::thread_return: return true;
-      default: return call->op == Op::sync_threads && !call->args.empty();
-    }
+    if (call->op == Op::call_extern || call->op == Op::call_pure_extern) return !call->attrs.flag("contained");
+    return info(call->op).counts_threads || (call->op == Op::sync_threads && !call->args.empty());
   });
   return counts_on_threads || kernel.attrs.flag("hand_scheduled")
              ? "the kernel orders its threads itself, or calls foreign code"

@@ -420,17 +420,18 @@ class Stager {
 // Whether other threads may be told, in some way, that a store is done.
 bool publishes_stores(const Kernel& kernel) {
   return contains_expr(kernel.body, [](const Expr& call) {
-    return (call->op == Op::atomic && !is_plain_addition(call)) || call->op == Op::atomic_store ||
-           (call->op == Op::call_extern && !call->attrs.flag("contained")) || call->op == Op::sync_grid ||
-           (call->op == Op::mbarrier_arrive && call->args.size() > 1) || call->op == Op::cluster_arrive ||
-           call->op == Op::pdl_trigger || call->op == Op::thread_return;
+    if ((call->op == Op::atomic && is_plain_addition(call)) || call->attrs.flag("contained")) return false;
+    const bool is_remote_arrival = call->op == Op::mbarrier_arrive && call->args.size() > 1;
+    const OpInfo& row = info(call->op);
+    return (row.signals && row.scope > SyncScope::block) || is_remote_arrival || call->op == Op::thread_return;
   });
 }
 
 // Our groups of stores would upset the counts in the user's waits.
 bool counts_stores(const Kernel& kernel) {
   return contains_expr(kernel.body, [](const Expr& call) {
-    return call->op == Op::bulk_wait || call->op == Op::bulk_commit ||
+    const OpInfo& row = info(call->op);
+    return (row.completion == Completion::bulk_group && row.effect == Effect::sync) ||
            (call->op == Op::tma_copy && call->args[1]->buffer->scope == Scope::global);
   });
 }

@@ -11,11 +11,9 @@ namespace {
 
 // Whether another thread may learn from this how far the thread has come.
 constexpr auto is_signal = [](const Expr& call) {
-  constexpr Op silent[] = {Op::mbarrier_wait, Op::wgmma_wait,        Op::wgmma_commit,     Op::wgmma_fence,
-                           Op::bulk_wait,     Op::bulk_commit,       Op::cp_async_commit,  Op::cp_async_wait,
-                           Op::elect,         Op::fence_proxy_async, Op::set_max_registers};
   if (call->op == Op::tma_copy) return true;
-  return info(call->op).effect == Effect::sync && std::ranges::count(silent, call->op) == 0;
+  if (call->op == Op::mbarrier_wait || call->op == Op::elect) return false;
+  return info(call->op).effect == Effect::sync && info(call->op).scope != SyncScope::thread;
 };
 
 class RivalFinder {

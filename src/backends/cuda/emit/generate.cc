@@ -143,16 +143,9 @@ constexpr Rounded rounded_ops[] = {{Op::ieee_add, "__fadd", "__dadd"},   {Op::ie
                                    {Op::ieee_sqrt, "__fsqrt", "__dsqrt"}};
 
 bool has_instruction(const Target& target, Op op) {
+  if (info(op).engine == Engine::tma) return target.has_tma;
+  if (info(op).engine == Engine::wgmma) return target.has_wgmma;
   switch (op) {
-    case Op::tma_load:
-    case Op::tma_store:
-    case Op::tma_prefetch_map:
-    case Op::bulk_commit:
-    case Op::bulk_wait: return target.has_tma;
-    case Op::wgmma:
-    case Op::wgmma_fence:
-    case Op::wgmma_commit:
-    case Op::wgmma_wait: return target.has_wgmma;
     case Op::mbarrier_expect:
     case Op::mbarrier_wait:
     case Op::fence_barrier_init: return target.has_mbarriers;

@@ -13,13 +13,10 @@ namespace {
 
 using namespace gpu;
 
-bool is_async_proxy(Op op) {
-  return op == Op::tma_load || op == Op::tma_store || op == Op::ring_fill || op == Op::matrix_descriptor;
-}
-
 // Whether another thread may learn here that a tile is ready. A thread's wait for its own copies tells nobody.
 bool may_hand_over(const Stmt& stmt) {
-  if (call_of(stmt, Op::cp_async_commit) || call_of(stmt, Op::cp_async_wait)) return false;
+  const auto* eval = stmt.as<Eval>();
+  if (eval != nullptr && info(eval->call->op).completion == Completion::copy_group) return false;
   return effects_of(stmt).syncs || has_op({stmt}, Op::ring_release);
 }
 
@@ -28,7 +25,7 @@ bool is_async_loop(const Stmt& stmt) { return stmt.as<For>() != nullptr && stmt.
 BufferSet reached(const Block& block) {
   BufferSet buffers;
   walk_accesses(block, [&](const Expr& access, Access, Op by) {
-    if (is_async_proxy(by) && access->buffer->scope == Scope::shared) buffers.add(access->buffer);
+    if (info(by).proxy == Proxy::async && access->buffer->scope == Scope::shared) buffers.add(access->buffer);
   });
   return buffers;
 }
@@ -101,8 +98,8 @@ class Fencer {
     bool found = false;
     walk_accesses(plain, [&](const Expr& access, Access how, Op by) {
       const Buffer& written = storage(access->buffer);
-      if (!writes(how) || written->scope != Scope::shared || by == Op::ring_release || by == Op::cp_async ||
-          is_async_proxy(by))
+      if (!writes(how) || written->scope != Scope::shared || info(by).proxy != Proxy::generic ||
+          info(by).engine == Engine::cp_async)
         return;
       const Attrs& attrs = allocations_.at(written);
       found |= std::ranges::any_of(later, [&](const Buffer& other) {

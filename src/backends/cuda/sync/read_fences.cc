@@ -12,11 +12,12 @@ namespace {
 
 using namespace gpu;
 
-// By these, the thread that starts a user's TMA load may learn that it can. A barrier of ours may precede the load.
-constexpr Op telling_ops[] = {Op::sync_threads,   Op::barrier_arrive,  Op::sync_vote,       Op::sync_warp,
-                              Op::sync_grid,      Op::cp_async_arrive, Op::mbarrier_arrive, Op::mbarrier_expect,
-                              Op::cluster_arrive, Op::atomic,          Op::atomic_store,    Op::call_extern,
-                              Op::tma_load};
+// Whether the thread that starts a user's TMA load may learn from `call` that the tile is free. That includes the load
+// itself, since a barrier of ours may precede it.
+bool may_free_tile(const Expr& call) {
+  const OpInfo& row = info(call->op);
+  return (row.signals && row.scope != SyncScope::stream) || call->op == Op::tma_load;
+}
 
 BufferSet written_by(const Block& block, Op op) {
   BufferSet tiles;
@@ -27,8 +28,10 @@ BufferSet written_by(const Block& block, Op op) {
 }
 
 BufferSet filled(const Block& block) {
-  BufferSet tiles = written_by(block, Op::tma_load);
-  tiles.add(written_by(block, Op::ring_fill));
+  BufferSet tiles;
+  walk_accesses(block, [&](const Expr& access, Access how, Op by) {
+    if (info(by).engine == Engine::tma && writes(how)) tiles.add(access->buffer);
+  });
   return tiles;
 }
 
@@ -36,8 +39,7 @@ BufferSet filled(const Block& block) {
 BufferSet plainly_read(const Block& block) {
   BufferSet buffers;
   walk_accesses(block, [&](const Expr& access, Access how, Op by) {
-    const bool is_async =
-        by == Op::tma_store || by == Op::matrix_descriptor || by == Op::ring_fill || by == Op::async_done;
+    const bool is_async = info(by).proxy != Proxy::generic || by == Op::async_done;
     if (reads(how) && !is_async && by != Op::atomic) buffers.add(access->buffer);
   });
   return buffers;
@@ -99,8 +101,7 @@ class TileFencer {
     walk_accesses({stmt}, [&](const Expr& access, Access, Op by) {
       if (by == Op::ring_release) named.add(access->buffer);
     });
-    if (contains_expr({stmt}, [](const Expr& expr) { return std::ranges::count(telling_ops, expr->op) != 0; }))
-      named.add(by_user_);
+    if (contains_expr({stmt}, [](const Expr& expr) { return may_free_tile(expr); })) named.add(by_user_);
     for (const Buffer& tile : named) {
       if (tiles.has(tile)) result.add(tile);
     }

@@ -230,7 +230,8 @@ class Inserter {
       const AccessSite* site = !is_ordered && hazards_ ? hazards_->site_of(stmt, access, how) : nullptr;
       if (!is_ordered && site == nullptr) return;
       if (by == Op::ring_fill || by == Op::ring_release) return;
-      const bool is_started = by == Op::cp_async || by == Op::tma_load || (!remembered && writes(how));
+      const bool is_started =
+          info(by).engine == Engine::cp_async || (writes(how) && (info(by).engine == Engine::tma || !remembered));
       Touch touch{storage(access->buffer), who, writes(how), by == Op::atomic, by != Op::async_done, !is_started};
       if (access->op == Op::load && access->type.lanes == 1 && rows() == 1 &&
           std::ranges::all_of(access->args, [&](const Expr& index) { return depends_only_on(index, {thread_}); }) &&

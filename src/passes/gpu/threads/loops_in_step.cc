@@ -30,8 +30,9 @@ namespace {
 // Waits and signals of the user's, which threads outside the statement may be counting on.
 bool has_own_ordering(const Stmt& stmt) {
   return is_role_work({stmt}) || contains_expr({stmt}, [](const Expr& call) {
-           return call->op == Op::sync_vote || call->op == Op::sync_grid || call->op == Op::cluster_arrive ||
-                  call->op == Op::cluster_wait;
+           const OpInfo& row = info(call->op);
+           const bool joins_blocks = row.scope == SyncScope::cluster || row.scope == SyncScope::grid;
+           return call->op == Op::sync_vote || (row.effect == Effect::sync && joins_blocks && !row.droppable);
          });
 }
 
