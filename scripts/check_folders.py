@@ -12,9 +12,9 @@ import sys
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-# Folders that stay out of another's reach, even through a third one's headers. The simulator checks the compiler's
-# layouts and instructions, so it must not share their mistakes.
-UNREACHABLE = {"src/sim": ("src/layout", "src/backends")}
+# Folders and files that stay out of another's reach, even through a third one's headers. The simulator checks the
+# compiler's layouts and instructions, so it must not share their mistakes.
+UNREACHABLE = {"src/sim": ("src/layout", "src/ir/fragment.h", "src/backends")}
 ONLY_PYTHON_USER = "src/bindings"
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]', re.MULTILINE)
 
@@ -83,7 +83,8 @@ def cpp_problems(root: Path) -> Iterator[str]:
             elif ranks.get(folder_of(header), 0) > ranks[folder]:
                 yield f"{file}:{line}: {folder} includes {name}, which is below it"
             elif folder in UNREACHABLE:
-                for other in sorted(set(map(folder_of, reachable(root, header))) & set(UNREACHABLE[folder])):
+                reached = {part for found in reachable(root, header) for part in (folder_of(found), found.as_posix())}
+                for other in sorted(reached & set(UNREACHABLE[folder])):
                     yield f"{file}:{line}: {folder} reaches {other} through {name}"
 
 

@@ -12,8 +12,8 @@ Expr element_offset(const Buffer& buffer, const Exprs& indices) {
 }
 
 Addresses::Addresses(const Function& fn) {
-  for (const int64_t index : fn.attrs.integers("aligned")) aligned_.add(fn.params[index].buffer);
-  for (const int64_t index : fn.attrs.integers("may_alias")) overlapping_.add(fn.params[index].buffer);
+  for (const int64_t index : fn.attrs.integers(attr::aligned)) aligned_.add(fn.params[index].buffer);
+  for (const int64_t index : fn.attrs.integers(attr::may_alias)) overlapping_.add(fn.params[index].buffer);
   walk(fn.body, [&](const Stmt& stmt) {
     const auto* alloc = stmt.as<Alloc>();
     if (alloc == nullptr || alloc->buffer->base) return;

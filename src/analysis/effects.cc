@@ -13,7 +13,7 @@ Access access_of(const Expr& call, size_t index) {
   const std::vector<Operand>& operands = info(call->op).operands;
   if (operands.empty()) return Access::none;
   const Operand& operand = operands[std::min(index, operands.size() - 1)];
-  if (operand.access_by_attribute) return static_cast<Access>(call->attrs.integer("access", 3));
+  if (operand.access_by_attribute) return static_cast<Access>(call->attrs.integer(attr::access, 3));
   const bool is_cleared = call->op == Op::gemm && operand.access == Access::update && is_int(call->args[3], 1);
   return is_cleared ? Access::write : operand.access;
 }
@@ -35,7 +35,7 @@ bool orders_memory(const Expr& call) {
     case Op::atomic_load:
     case Op::atomic_store: return true;
     case Op::atomic:
-    case Op::atomic_tile: return call->attrs.has("order") && call->attrs.text("order") != "relaxed";
+    case Op::atomic_tile: return call->attrs.has(attr::order) && call->attrs.text(attr::order) != "relaxed";
     default: return row.effect == Effect::sync;
   }
 }
@@ -112,7 +112,7 @@ Effects effects_of(const Block& block) {
   walk_exprs(block, [&](const Expr& expr) {
     if (expr->op == Op::var && needed.insert(expr.get()).second) result.needs.push_back(expr);
     result.syncs |= orders_memory(expr);
-    result.opaque |= info(expr->op).effect == Effect::opaque && !expr->attrs.flag("contained");
+    result.opaque |= info(expr->op).effect == Effect::opaque && !expr->attrs.flag(attr::contained);
   });
   for (const Stmt& stmt : block) {
     if (const auto* let = stmt.as<Let>()) result.defines.push_back(let->var);
@@ -155,7 +155,7 @@ bool jumps_out(const Block& block, bool in_loop) {
 }
 
 bool is_collective(const Stmt& stmt) {
-  if (const auto* loop = stmt.as<For>()) return loop->attrs.flag("collective");
+  if (const auto* loop = stmt.as<For>()) return loop->attrs.flag(attr::collective);
   if (const auto* eval = stmt.as<Eval>()) return info(eval->call->op).effect == Effect::tile;
   return stmt.as<Parallel>() != nullptr;
 }

@@ -66,7 +66,7 @@ int64_t bits_moved(const Expr& call) {
     case Op::atomic_store:
     case Op::store_bits: return call->args[1]->type.total_bits();
     case Op::move_bytes:
-    case Op::cp_async: return call->attrs.integer("bytes") * 8;
+    case Op::cp_async: return call->attrs.integer(attr::bytes) * 8;
     default: return 0;
   }
 }

@@ -14,7 +14,7 @@ bool fetches(const Expr& call) {
 }
 
 bool acquires(const Expr& call) {
-  const std::string& order = call->attrs.text("order");
+  const std::string& order = call->attrs.text(attr::order);
   return fetches(call) && (call->op == Op::atomic_load || (!order.empty() && order != "relaxed" && order != "release"));
 }
 
@@ -35,7 +35,7 @@ bool has_counter(const Block& block) {
 bool awaits_flag(const Block& block) {
   const auto may_wait = [](const Expr& call) {
     return acquires(call) ||
-           (call->op == Op::call_extern && !call->attrs.flag("contained") && !call->attrs.flag("helper"));
+           (call->op == Op::call_extern && !call->attrs.flag(attr::contained) && !call->attrs.flag(attr::helper));
   };
   const auto polls = [](const Stmt& stmt) {
     if (!is_loop(stmt)) return false;

@@ -59,7 +59,7 @@ bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known) {
   int64_t earliest_end = kernel.threads[0], latest_start = 0;
   walk_with_facts(kernel.body, known, [&](const Stmt& stmt, const Analyzer& here) {
     if (const Expr barrier = call_of(stmt, Op::sync_threads);
-        barrier && barrier->args.empty() && !barrier->attrs.flag("for_team")) {
+        barrier && barrier->args.empty() && !barrier->attrs.flag(attr::for_team)) {
       const ThreadRange threads = threads_at(kernel, here);
       earliest_end = std::min(earliest_end, threads.end());
       latest_start = std::max(latest_start, threads.first);

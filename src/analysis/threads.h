@@ -5,7 +5,7 @@
 
 #include "analysis/uniformity.h"
 #include "arith/analyzer.h"
-#include "layout/fragment.h"
+#include "ir/fragment.h"
 
 namespace tw {
 

@@ -38,7 +38,7 @@ bool is_integer_arithmetic(const Expr& expr) {
 
 // Whether what an op gives, or leaves in registers, follows from its operands.
 bool follows_from_operands(const Expr& call) {
-  if (call->op == Op::call_pure_extern) return call->attrs.flag("helper");
+  if (call->op == Op::call_pure_extern) return call->attrs.flag(attr::helper);
   const Effect effect = info(call->op).effect;
   return (effect != Effect::thread && effect != Effect::sync && effect != Effect::opaque) ||
          info(call->op).deterministic;
@@ -185,7 +185,7 @@ class Uniformity::Walker {
     const bool is_one = product(as_ints(buffer->shape).value_or(Ints{0})) == 1;
     const bool is_scalar = !active.guard.has(Dependence::iteration) && (!is_collective(stmt) || is_one);
     const Expr reduce = call_of(stmt, Op::reduce);
-    const bool restarts = reduce && reduce->attrs.flag("clear");
+    const bool restarts = reduce && reduce->attrs.flag(attr::clear);
     Value value = element
                       ? result_.value_of(store->value, {key_of(stmt), active})
                       : Value{restarts ? result_.of(reduce->args[0], stmt, active) : result_.of_operands(stmt, active)};
@@ -298,7 +298,7 @@ class Uniformity::Walker {
     const Buffer& buffer = alloc.buffer;
     if (buffer->base) return;
     if (alloc.pointer) result_.pointers_[buffer] |= result_.of(alloc.pointer, stmt, active);
-    if (alloc.attrs.flag("per_row")) result_.per_row_.add(buffer);
+    if (alloc.attrs.flag(attr::per_row)) result_.per_row_.add(buffer);
     if (active.guard.has(Dependence::iteration)) result_.per_iteration_.add(buffer);
     if (result_.is_tracked(buffer)) set(buffer, {});
   }
@@ -420,13 +420,13 @@ Expr Uniformity::gather(const Expr& expr, const Query& query, Dependence& into) 
       Dependence mask, value;
       add(expr->args[0], mask), add(expr->args[1], value);
       into |= mask;
-      into |= by_groups(value, expr->attrs.text("kind") == "match_any" ? 1 : least_warp);
+      into |= by_groups(value, expr->attrs.text(attr::kind) == "match_any" ? 1 : least_warp);
       return {};
     }
     case Op::thread_allreduce: {
       Dependence value;
       add(expr->args[1], value);
-      const int64_t dim = expr->attrs.integer("dim");
+      const int64_t dim = expr->attrs.integer(attr::dim);
       if (dim == 0) value.changes = value.evident = {};
       value.sources &= ~(dim == 0 ? Dependence::share : dim == 1 ? Dependence::y : Dependence::z);
       into |= value;
@@ -469,7 +469,7 @@ Expr Uniformity::gather_shuffle(const Expr& call, const Query& query, Dependence
     if (!value.formula) into |= value.dependence;
     return value.formula;
   }
-  const std::string& kind = call->attrs.text("kind");
+  const std::string& kind = call->attrs.text(attr::kind);
   into |= by_groups(value.dependence, width > 0 && (is_hint || kind == "index") ? width : 1);
   if (kind == "xor") into.sources |= Dependence::mixed;
   if (!is_hint) into |= value_of(call->args[2], query).dependence;

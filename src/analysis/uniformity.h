@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "analysis/effects.h"
-#include "layout/fragment.h"
+#include "ir/fragment.h"
 
 namespace tw {
 

@@ -36,7 +36,7 @@ void bind_expr(nb::module_& m) {
       .def_prop_ro(
           "buffer", [](const Expr& e) { return e->buffer ? nb::cast(BufferHandle{e->buffer}) : nb::none(); },
           nb::sig("def buffer(self) -> Buffer | typing.Any"))
-      .def_prop_ro("callee", [](const Expr& e) { return e->attrs.text("name"); })
+      .def_prop_ro("callee", [](const Expr& e) { return e->attrs.text(attr::name); })
       .def("with_args", [](const Expr& e, Exprs args) { return with_args(e, std::move(args)); })
       .def_prop_ro("hash", [](const Expr& e) { return e->hash; })
       .def_prop_ro(
@@ -117,11 +117,11 @@ void from_python(nb::handle source, Attrs& attrs) {
     // What is off or missing is left out, as it reads the same.
     if (value.is_none() || value.is(Py_False)) continue;
     if (nb::isinstance<nb::str>(value)) {
-      attrs.set({name, nb::cast<std::string>(value)});
+      attrs.set(Attr::from_literal(name, nb::cast<std::string>(value)));
     } else if (nb::isinstance<nb::list>(value)) {
-      attrs.set({name, nb::cast<Ints>(value)});
+      attrs.set(Attr::from_literal(name, nb::cast<Ints>(value)));
     } else {
-      attrs.set({name, nb::cast<int64_t>(nb::int_(value))});
+      attrs.set(Attr::from_literal(name, nb::cast<int64_t>(nb::int_(value))));
     }
   }
 }
@@ -155,7 +155,7 @@ void bind_ir(nb::module_& m) {
                        params.append(buffer ? nb::cast(BufferHandle{buffer}) : nb::cast(var));
                      return params;
                    })
-      .def_prop_ro("outputs", [](const Function& fn) { return fn.attrs.integers("outputs"); })
+      .def_prop_ro("outputs", [](const Function& fn) { return fn.attrs.integers(attr::outputs); })
       .def("verify", [](const Function& fn) { verify(fn); })
       .def("work",
            [](const Function& fn) {

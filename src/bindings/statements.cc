@@ -24,7 +24,7 @@ Exprs bound_vars(const Stmt& stmt) {
 
 Stmt with_source(const Stmt& stmt, const std::string& source) {
   Kernel kernel = std::get<Kernel>(stmt->data);
-  kernel.attrs.set({"source", kernel.attrs.text("source") + source + "\n"});
+  kernel.attrs.set({attr::source, kernel.attrs.text(attr::source) + source + "\n"});
   return make_stmt(stmt.span(), std::move(kernel));
 }
 

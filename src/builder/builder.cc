@@ -219,7 +219,7 @@ Buffer Builder::alloc(std::string name, DType type, Scope scope, const Exprs& sh
   if (scope == Scope::global && in_kernel())
     throw UserError(span_, "the global buffer {} must be allocated outside T.Kernel", name);
   Exprs extents = sizes(shape);
-  const bool is_sized_by_launch = scope == Scope::shared && !as_ints(extents) && !attrs.has("arrivals");
+  const bool is_sized_by_launch = scope == Scope::shared && !as_ints(extents) && !attrs.has(attr::arrivals);
   if (is_sized_by_launch) {
     for (Expr& extent : extents) {
       check_names(extent);
@@ -233,7 +233,7 @@ Buffer Builder::alloc(std::string name, DType type, Scope scope, const Exprs& sh
               "compute it from scalar parameters and the sizes of tensors, or allocate the largest size that can "
               "occur");
     }
-    attrs.set({"fixed", 1});  // a swizzle needs a static shape
+    attrs.set({attr::fixed, true});  // a swizzle needs a static shape
   }
   Buffer buffer = add_buffer({std::move(name), type, scope, extents}, {}, std::move(attrs));
   // Refuses a fragment or a local buffer whose shape is not static, and a size that would wrap.
@@ -378,7 +378,7 @@ void Builder::assume(const Expr& condition) {
     return;
   // It goes before the assumption, which would make it seem redundant.
   Block& host = frames_.rbegin()[in_kernel() ? 1 : 0].block;
-  const Stmt check = make_call(span_, Op::check, {formula}, {{"message", format("Assume: {}", condition)}});
+  const Stmt check = make_call(span_, Op::check, {formula}, {{attr::message, format("Assume: {}", condition)}});
   host.insert(in_kernel() ? host.end() : host.end() - 1, check);
 }
 

@@ -286,9 +286,9 @@ void Builder::set_kernel_attrs(const Attrs& attrs) {
 
 void Builder::import_source(const std::string& source) {
   // A macro imports its source each time it is called, and C++ allows one definition.
-  const std::string& before = (in_kernel() ? kernel_attrs_ : default_kernel_attrs_).text("source");
+  const std::string& before = (in_kernel() ? kernel_attrs_ : default_kernel_attrs_).text(attr::source);
   if (("\n" + before).find("\n" + source + "\n") == std::string::npos)
-    set_kernel_attrs({{"source", before + source + "\n"}});
+    set_kernel_attrs({{attr::source, before + source + "\n"}});
 }
 
 }  // namespace tw::build

@@ -7,7 +7,7 @@
 namespace tw::build {
 namespace {
 
-bool is_promoted(const Expr& value) { return value->attrs.flag("promoted"); }
+bool is_promoted(const Expr& value) { return value->attrs.flag(attr::promoted); }
 
 // Whether the result may lie outside a type that holds the operands.
 bool may_leave_type(Op op, DType type) {
@@ -38,9 +38,9 @@ bool needs_promotion(Op op, DType type, const Exprs& operands) {
 Expr promoted(DType type, const Expr& full) {
   if (full->type == type) return full;
   const std::optional<int64_t> value = as_int(full);
-  if (!value) return make_op(Op::cast, type, {full}, {{"promoted", 1}});
+  if (!value) return make_op(Op::cast, type, {full}, {{attr::promoted, true}});
   if (wrap_integer(*value, type) == *value) return make_int(*value, type);
-  return Expr({.op = Op::constant, .type = type, .attrs = {{"promoted", 1}}, .integer = *value});
+  return Expr({.op = Op::constant, .type = type, .attrs = {{attr::promoted, true}}, .integer = *value});
 }
 
 Expr full_value(const Expr& value) {

@@ -47,7 +47,7 @@ void Builder::init_reducer(const Buffer& buffer, const Expr& init) {
     throw UserError(span_, "the reducer {} is initialised again before T.finalize_reducer", buffer->name);
   Exprs args{whole_region(reducer.partials)};
   if (init) args.push_back(let("init", cast(buffer->type, init)));
-  call(Op::reducer_init, std::move(args), {{"kind", reducer.kind}});
+  call(Op::reducer_init, std::move(args), {{attr::kind, reducer.kind}});
   reducer.state = Reducer::State::accumulating;
   reducer.loop = innermost_loop();
 }
@@ -59,7 +59,7 @@ void Builder::update_reducer(const Expr& element, const Expr& value) {
   if (!in_parallel())
     throw UserError(span_, "the reducer {} can only be updated inside T.Parallel", element->buffer->name);
   call(Op::reducer_update, {element_region(reducer.partials, element->args), cast(element->type, value)},
-       {{"kind", reducer.kind}});
+       {{attr::kind, reducer.kind}});
 }
 
 // `r[i] += x` and `r[i] = T.max(r[i], x)` are the older spelling of an update.
@@ -92,7 +92,7 @@ void Builder::finalize_reducer(const Buffer& buffer, const Buffer& dst) {
   }
   reducer.state = result == buffer ? Reducer::State::readable : Reducer::State::idle;
   reducer.ever_readable |= result == buffer;
-  call(Op::reducer_finalize, {whole_region(reducer.partials), whole_region(result)}, {{"kind", reducer.kind}});
+  call(Op::reducer_finalize, {whole_region(reducer.partials), whole_region(result)}, {{attr::kind, reducer.kind}});
 }
 
 // Both sides of a branch start from the same state. A step that either takes counts.

@@ -108,7 +108,7 @@ int depth_of(const Expr& region) {
 
 // `region` as the lowest of the cluster's ranks in `mask` sees it, in the blocks that the mask includes.
 Expr as_multicast(const Builder& b, const Expr& region, int64_t mask) {
-  const Ints& cluster = b.kernel_attrs().integers("cluster");
+  const Ints& cluster = b.kernel_attrs().integers(attr::cluster);
   if (mask < 0 || mask >> product(cluster) != 0)
     throw UserError({}, "cluster_mask={} names ranks outside the cluster of {} blocks", mask, product(cluster));
   const Expr bit = make_binary(Op::shift_right, make_int(mask), make_op(Op::cluster_rank, dtype::i32)) % 2;
@@ -167,17 +167,17 @@ void check_inside(const Builder& b, std::string_view op, std::initializer_list<E
 
 // Makes [dim] an axis of `region`, and returns it.
 int64_t normalize_dim(Attrs& attrs, const Expr& region) {
-  const int64_t rank = std::ssize(region->buffer->shape), dim = attrs.integer("dim");
+  const int64_t rank = std::ssize(region->buffer->shape), dim = attrs.integer(attr::dim);
   if (dim < -rank || dim >= rank)
     throw UserError({}, "dim={} is out of bounds for {}, which has {} axes", dim, name_of(region), rank);
-  attrs.set({"dim", dim < 0 ? dim + rank : dim});
-  return attrs.integer("dim");
+  attrs.set({attr::dim, dim < 0 ? dim + rank : dim});
+  return attrs.integer(attr::dim);
 }
 
 }  // namespace
 
 void copy(Builder& b, Op op, const Expr& src, const Expr& dst, const Exprs& more, Attrs attrs) {
-  if (op == Op::copy && is_point(src) && is_point(dst) && !attrs.flag("unawaited")) {
+  if (op == Op::copy && is_point(src) && is_point(dst) && !attrs.flag(attr::unawaited)) {
     b.store(dst, src);
     return;
   }
@@ -195,7 +195,8 @@ void copy(Builder& b, Op op, const Expr& src, const Expr& dst, const Exprs& more
     from = cut_to_slice(b, from, to);
     to = follow(to, from);
   }
-  if (op == Op::copy && attrs.flag("cluster_mask")) from = as_multicast(b, from, attrs.integer("cluster_mask"));
+  if (op == Op::copy && attrs.integer(attr::cluster_mask) != 0)
+    from = as_multicast(b, from, attrs.integer(attr::cluster_mask));
   Exprs args{from, to};
   args.insert(args.end(), more.begin(), more.end());
   b.call(op, std::move(args), std::move(attrs));
@@ -249,21 +250,22 @@ void atomic_tile(Builder& b, const Expr& dst, const Expr& value, Attrs attrs) {
   const auto is_common = [&](const Expr& start) { return b.is_same_in_block(start); };
   if (from->buffer->scope == Scope::local && to->buffer->scope != Scope::local &&
       std::ranges::all_of(region_starts(to), is_common))
-    attrs.set({"shared_out", 1});
+    attrs.set({attr::shared_out, true});
   b.call(Op::atomic_tile, {to, follow(from, to)}, std::move(attrs));
 }
 
 void gemm(Builder& b, const Expr& a, const Expr& rhs, const Expr& c, const Expr& clear, const Expr& metadata,
           Attrs attrs) {
-  const Matrix left = matrix_of(a, attrs.flag("transpose_a")), right = matrix_of(rhs, attrs.flag("transpose_b"));
+  const Matrix left = matrix_of(a, attrs.flag(attr::transpose_a)),
+               right = matrix_of(rhs, attrs.flag(attr::transpose_b));
   const Matrix result = matrix_of(c, false);
   const int64_t k = metadata ? left.columns * 2 : left.columns;
   if (k != right.rows) {
     const UserError error(b.span(), "T.gemm needs the same K on both sides, but {} has {} and {} has {}", name_of(a), k,
                           name_of(rhs), right.rows);
     if (k != right.columns) throw UserError(error);
-    throw attrs.flag("transpose_b") ? error.hint("if {} is stored as (K, N), leave out transpose_B", name_of(rhs))
-                                    : error.hint("if {} is stored as (N, K), pass transpose_B=True", name_of(rhs));
+    throw attrs.flag(attr::transpose_b) ? error.hint("if {} is stored as (K, N), leave out transpose_B", name_of(rhs))
+                                        : error.hint("if {} is stored as (N, K), pass transpose_B=True", name_of(rhs));
   }
   if (result.rows != left.rows || result.columns != right.columns) {
     throw UserError(b.span(), "the product of {} and {} is ({}, {}), but {} is ({}, {})", name_of(a), name_of(rhs),
@@ -286,8 +288,8 @@ void reduce(Builder& b, const Expr& src, const Expr& dst, Attrs attrs) {
     throw UserError(b.span(), "reducing {} {} over dim={} gives ({}), but {} is {}", name_of(from), extents_text(from),
                     dim, join(dropped.empty() ? kept : dropped), name_of(to), extents_text(to));
   }
-  if (attrs.text("kind").starts_with("bit") && to->buffer->type.is_float()) {
-    throw UserError(b.span(), "reduce_{} needs an integer or bool result, but {} is {}", attrs.text("kind"),
+  if (attrs.text(attr::kind).starts_with("bit") && to->buffer->type.is_float()) {
+    throw UserError(b.span(), "reduce_{} needs an integer or bool result, but {} is {}", attrs.text(attr::kind),
                     name_of(to), to->buffer->type);
   }
   check_inside(b, "a reduction", {from, to});

@@ -46,7 +46,7 @@ void add_work(const Block& block, Analyzer known, double times, double threads, 
       const Expr call = call_of(stmt, op);
       if (!call) continue;
       Exprs sizes = region_extents(call->args[2]);
-      sizes.push_back(region_extents(call->args[0]).rbegin()[call->attrs.integer("transpose_a")]);
+      sizes.push_back(region_extents(call->args[0]).rbegin()[call->attrs.flag(attr::transpose_a) ? 1 : 0]);
       work.flops += 2 * times * largest_product(sizes, known, stmt.span());
     }
     const auto* kernel = stmt.as<Kernel>();

@@ -27,7 +27,7 @@ using Lanes = std::vector<Lane>;
 int64_t lane_bytes(const Stmt& stmt, const Expr& access, Op by) {
   if (access->op == Op::load) return access->type.bytes();
   if (by == Op::ldmatrix || by == Op::stmatrix) return 16;
-  if (by == Op::cp_async || by == Op::move_bytes) return stmt.as<Eval>()->call->attrs.integer("bytes");
+  if (by == Op::cp_async || by == Op::move_bytes) return stmt.as<Eval>()->call->attrs.integer(attr::bytes);
   return 0;
 }
 
@@ -80,7 +80,7 @@ void visit(const Block& block, Lanes lanes, std::vector<Finding>& findings) {
       if (bytes == 0) return;
       Requests requests = requests_of(access, lanes);
       if (by == Op::ldmatrix || by == Op::stmatrix) {
-        const int64_t rows = stmt.as<Eval>()->call->attrs.integer("count") * 8;
+        const int64_t rows = stmt.as<Eval>()->call->attrs.integer(attr::count) * 8;
         std::erase_if(requests, [&](const Request& request) { return request.lane >= rows; });
       }
       const int64_t factor = scope == Scope::shared ? bank_turns(requests, bytes) : sector_waste(requests, bytes);
@@ -152,7 +152,7 @@ void find_waiting_loads(const Block& block, bool in_loop, const std::vector<Rema
   for (const Stmt& stmt : block) {
     for_each_block(stmt, [&](const Block& inner) { find_waiting_loads(inner, in_loop || is_loop(stmt), made, found); });
     const Expr copy = call_of(stmt, Op::copy);
-    if (!copy || !in_loop || copy->attrs.flag("unawaited")) continue;
+    if (!copy || !in_loop || copy->attrs.flag(attr::unawaited)) continue;
     if (copy->args[0]->buffer->scope != Scope::global || copy->args[1]->buffer->scope != Scope::shared) continue;
     const auto covers = [&](const Remark& one) {
       return one.span == stmt.span() && (one.topic == "copy" || one.topic == "pipeline");

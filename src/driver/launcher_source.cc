@@ -132,7 +132,7 @@ const char* spelling(const Expr& expr) {
                                                       {Op::logical_or, "{} || {}"},
                                                       {Op::logical_not, "!{}"},
                                                       {Op::select, "{} ? {} : {}"}};
-  const bool skips_nan = is_float && !expr->attrs.flag("propagate_nan");
+  const bool skips_nan = is_float && !expr->attrs.flag(attr::propagate_nan);
   switch (expr->op) {
     case Op::min: return skips_nan ? "std::fmin({}, {})" : "lesser({}, {})";
     case Op::max: return skips_nan ? "std::fmax({}, {})" : "greater({}, {})";

@@ -89,9 +89,9 @@ std::vector<Resources> resources_of(const Function& host, const Target& target, 
   walk_exprs(host.body, [&](const Expr& launch) {
     if (launch->op != Op::launch) return;
     Resources& used = result.emplace_back();
-    used.kernel = launch->attrs.text("name");
-    used.threads = product(launch->attrs.integers("threads"));
-    used.shared_bytes = launch->attrs.integer("shared_bytes");
+    used.kernel = launch->attrs.text(attr::name);
+    used.threads = product(launch->attrs.integers(attr::threads));
+    used.shared_bytes = launch->attrs.integer(attr::shared_bytes);
     if (binary != nullptr && target.kind == TargetKind::cuda) read_log(used, binary->log);
     if (binary != nullptr && target.kind == TargetKind::hip) read_metadata(used, binary->image);
     if (used.registers > 0) find_occupancy(used, target);

@@ -18,7 +18,7 @@ void count(const Block& block, int64_t depth, SizeCounter& counter) {
 int64_t copies_of_body(const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
   if (loop == nullptr || (loop->kind != LoopKind::unrolled && loop->kind != LoopKind::vectorized)) return 1;
-  const int64_t factor = loop->attrs.integer("factor");
+  const int64_t factor = loop->attrs.integer(attr::factor);
   const int64_t trips = as_int(loop->extent).value_or(factor);
   return std::clamp<int64_t>(factor > 0 ? std::min(factor, trips) : trips, 1, limits::unrolled_statements.most + 1);
 }

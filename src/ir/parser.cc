@@ -125,14 +125,23 @@ class Parser {
     return Span::at(file, line, number<int>(accept("-")));
   }
 
-  Attr attribute() {
-    const std::string& label = name().text;
-    expect("=");
-    if (peek().kind == Kind::string) return {label, take(Kind::string, "").text};
-    if (!accept("[")) return {label, integer()};
+  AttrLiteral attribute_value() {
+    if (peek().kind == Kind::string) return take(Kind::string, "").text;
+    if (!accept("[")) return integer();
     Ints values;
     list("]", [&] { values.push_back(integer()); });
-    return {label, std::move(values)};
+    return values;
+  }
+
+  Attr attribute() {
+    const Token& label = name();
+    expect("=");
+    const AttrLiteral value = attribute_value();
+    try {
+      return Attr::from_literal(label.text, value);
+    } catch (const UserError& error) {
+      throw UserError(label.span, "{}", error.message());
+    }
   }
 
   Attrs attributes(std::string_view prefix = "with") {

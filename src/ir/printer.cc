@@ -67,10 +67,13 @@ std::string constant_text(const Expr& expr) {
 std::string attrs_text(const Attrs& attrs) {
   std::vector<std::string> items;
   for (const Attr& attr : attrs) {
-    items.push_back(spelled(attr.name) + "=" +
-                    (attr.kind == Attr::Kind::integer ? text_of(attr.integer)
-                     : attr.kind == Attr::Kind::text  ? quoted(attr.text)
-                                                      : "[" + join(attr.integers) + "]"));
+    const AttrLiteral value = attr.literal();
+    const auto* number = std::get_if<int64_t>(&value);
+    const auto* text = std::get_if<std::string>(&value);
+    items.push_back(spelled(std::string(attr.name())) + "=" +
+                    (number != nullptr ? text_of(*number)
+                     : text != nullptr ? quoted(*text)
+                                       : "[" + join(std::get<Ints>(value)) + "]"));
   }
   return join(items);
 }

@@ -23,11 +23,12 @@ constexpr Kind kinds[] = {{"sum", Op::add, Op::bit_or},      {"abssum", Op::add,
 
 }  // namespace
 
-Reduction::Reduction(const Attrs& attrs, DType type) : type_(type), absolute_(attrs.text("kind").starts_with("abs")) {
-  const auto* kind = std::ranges::find(kinds, attrs.text("kind"), &Kind::name);
+Reduction::Reduction(const Attrs& attrs, DType type)
+    : type_(type), absolute_(attrs.text(attr::kind).starts_with("abs")) {
+  const auto* kind = std::ranges::find(kinds, attrs.text(attr::kind), &Kind::name);
   TW_CHECK(kind != std::end(kinds));
   op_ = type.is_bool() ? kind->on_bools : kind->op;
-  if (attrs.flag("propagate_nan") && type.is_float() && op_ != Op::add) attrs_.set({"propagate_nan", 1});
+  if (attrs.flag(attr::propagate_nan) && type.is_float() && op_ != Op::add) attrs_.set({attr::propagate_nan, true});
 }
 
 Expr Reduction::identity() const {
@@ -49,7 +50,7 @@ Expr Reduction::term(const Expr& element) const {
 Expr Reduction::combine(const Expr& a, const Expr& b) const { return make_op(op_, type_, {a, b}, attrs_); }
 
 Expr combination(std::string_view kind, const Expr& a, const Expr& b) {
-  return Reduction({{"kind", kind}}, a->type).combine(a, b);
+  return Reduction({{attr::kind, kind}}, a->type).combine(a, b);
 }
 
 }  // namespace tw

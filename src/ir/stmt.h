@@ -35,8 +35,6 @@ struct Let {
 
 // Declares a buffer, uninitialised. A view, or a buffer over `pointer`, takes no memory. Outside a kernel, a global
 // buffer is scratch for one call.
-// [arrivals: mbarriers, initialised with these counts; layout: as decided by layout inference; offset_bytes: the place
-// in shared memory]
 struct Alloc {
   Buffer buffer;
   Expr pointer;
@@ -62,8 +60,8 @@ struct If {
 
 enum class LoopKind : uint8_t {
   serial,
-  unrolled,    // serial, with a hint. [factor]
-  pipelined,   // serial; loads may run ahead. [stages; stage, order: a schedule written by hand]
+  unrolled,    // serial, with a hint
+  pipelined,   // serial; loads may run ahead
   vectorized,  // independent iterations in one thread
 };
 
@@ -77,7 +75,6 @@ struct For {
 };
 
 // Independent iterations, shared out among the threads that reach the loop. Each takes effect once.
-// [coalesced_width; layout: as decided by layout inference]
 struct Parallel {
   Exprs vars;
   Exprs extents;
@@ -91,9 +88,6 @@ struct While {
   Block body;
 };
 
-// [cluster; swizzle_panel, swizzle_by_column; min_blocks; producer_registers, consumer_registers, keep_registers;
-// source: C++ to put before the kernel; entry: the body is the `source`'s kernel of this name;
-// name: of the device function]
 struct Kernel {
   std::array<Expr, 3> block_vars;
   std::array<Expr, 3> grid;
@@ -142,8 +136,6 @@ struct Param {
 };
 
 // The body runs on the host and launches its kernels in order.
-// [may_alias: indices of parameters that may overlap; outputs: indices of those that the function returns;
-// host_mapped: indices of those in pinned host memory]
 struct Function {
   std::string name;
   std::vector<Param> params;

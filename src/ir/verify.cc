@@ -19,6 +19,10 @@ void require(bool condition, Pattern<Args...> pattern, const Args&... args) {
 
 bool is_scalar_integer(const Expr& expr) { return expr->type.is_integer() && expr->type.lanes == 1; }
 
+void check_attrs(const Attrs& attrs, std::string_view place) {
+  for (const Attr& attr : attrs) require(attr.may_stand_on(place), "`{}` is no attribute of {}", attr.name(), place);
+}
+
 void check_operands(const Expr& expr) {
   const std::vector<Operand>& operands = info(expr->op).operands;
   const auto least = std::ranges::count_if(operands, [](const Operand& o) { return !o.optional && !o.repeated; });
@@ -79,6 +83,7 @@ void check_types(const Expr& expr) {
 class Verifier {
  public:
   void function(const Function& fn) {
+    check_attrs(fn.attrs, "Function");
     for (const Param& param : fn.params) {
       require(static_cast<bool>(param.buffer) != static_cast<bool>(param.var), "a parameter is a tensor or a scalar");
       if (param.var) bind(param.var);
@@ -154,6 +159,7 @@ class Verifier {
 
   void expr(const Expr& e) {
     require(static_cast<bool>(e), "an operand is missing");
+    check_attrs(e->attrs, info(e->op).name);
     if (e->op == Op::load || e->op == Op::region) {
       access(e->buffer, e->args, e->op == Op::load ? 1 : 2);
       if (e->op == Op::load) check_element(e->buffer, e->type);
@@ -193,6 +199,7 @@ class Verifier {
   }
 
   void check(const Alloc& alloc) {
+    check_attrs(alloc.attrs, "Alloc");
     if (alloc.pointer) expr(alloc.pointer);
     declare(alloc.buffer);
   }
@@ -217,11 +224,13 @@ class Verifier {
   }
 
   void check(const For& loop) {
+    check_attrs(loop.attrs, "For");
     integers({loop.extent});
     body({loop.var}, loop.body, loops_);
   }
 
   void check(const Parallel& loop) {
+    check_attrs(loop.attrs, "Parallel");
     require(loop.vars.size() == loop.extents.size(), "a parallel loop needs an extent for each index");
     integers(loop.extents);
     body(loop.vars, loop.body, loops_);
@@ -233,6 +242,7 @@ class Verifier {
   }
 
   void check(const Kernel& kernel) {
+    check_attrs(kernel.attrs, "Kernel");
     require(kernels_ == 0, "a kernel stands inside another");
     integers({kernel.grid.begin(), kernel.grid.end()});
     require(std::ranges::min(kernel.threads) > 0, "a kernel needs threads");

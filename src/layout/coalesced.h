@@ -1,7 +1,7 @@
 // The layout of a tile or a loop that nothing else decides.
 #pragma once
 
-#include "layout/fragment.h"
+#include "ir/fragment.h"
 
 namespace tw {
 

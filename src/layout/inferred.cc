@@ -34,8 +34,8 @@ std::vector<InferredLayout> inferred_layouts(const Function& fn) {
   std::vector<InferredLayout> result;
   walk(fn.body, [&](const Stmt& stmt) {
     const auto* alloc = stmt.as<Alloc>();
-    if (alloc == nullptr || alloc->buffer->scope != Scope::fragment || !alloc->attrs.has("layout")) return;
-    result.push_back(as_formulas(alloc->buffer->name, parse_fragment(alloc->attrs.text("layout"))));
+    if (alloc == nullptr || alloc->buffer->scope != Scope::fragment || !alloc->attrs.has(attr::layout)) return;
+    result.push_back(as_formulas(alloc->buffer->name, alloc->attrs.fragment(attr::layout)));
   });
   return result;
 }

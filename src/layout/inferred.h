@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "ir/fragment.h"
 #include "ir/stmt.h"
-#include "layout/fragment.h"
 
 namespace tw {
 

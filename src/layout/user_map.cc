@@ -10,7 +10,7 @@ namespace tw {
 
 std::optional<Fragment> fragment_from_map(const Expr& map, const Ints& shape, ThreadRange threads) {
   Ints extents = shape;
-  extents.push_back(map->attrs.integer("replicas", 1));
+  extents.push_back(map->attrs.integer(attr::replicas, 1));
   Exprs vars;
   for (size_t axis = 0; axis < extents.size(); ++axis) vars.push_back(make_var("axis"));
   const Expr bound =

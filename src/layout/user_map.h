@@ -1,7 +1,7 @@
 // A layout that the user gave as a function, in digits.
 #pragma once
 
-#include "layout/fragment.h"
+#include "ir/fragment.h"
 
 namespace tw {
 

@@ -9,7 +9,7 @@ namespace tw {
 Buffer add_temporary(Block& block, Span span, std::string name, DType type, Scope scope, const Ints& shape,
                      Attrs attrs) {
   Buffer buffer = make_buffer(std::move(name), type, scope, make_ints(shape), span);
-  if (scope == Scope::shared) attrs.set({"internal", 1});
+  if (scope == Scope::shared) attrs.set({attr::internal, true});
   block.push_back(make_stmt(span, Alloc{buffer, {}, std::move(attrs)}));
   return buffer;
 }
@@ -71,7 +71,8 @@ Block with_fragment_in(const Block& block, const Buffer& fragment, Scope scope) 
     return hint && storage(hint->args[0]->buffer) == fragment ? std::optional(Block{}) : std::nullopt;
   });
   for (const auto& [old, replacement] : moved) result = replace_buffer(result, old, replacement);
-  return replace_allocations(result, moved, scope == Scope::shared ? Attrs{{"internal", 1}, {"per_row", 1}} : Attrs());
+  return replace_allocations(result, moved,
+                             scope == Scope::shared ? Attrs{{attr::internal, true}, {attr::per_row, true}} : Attrs());
 }
 
 }  // namespace tw

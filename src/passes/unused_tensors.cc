@@ -20,7 +20,7 @@ Ints needed_params(const Function& fn) {
   for (int64_t position = 0; position < std::ssize(fn.params); ++position) {
     const Buffer& tensor = fn.params[position].buffer;
     if (!tensor || used.has(tensor) || !as_ints(tensor->shape) || !as_ints(tensor->strides) ||
-        std::ranges::count(fn.attrs.integers("outputs"), position) != 0)
+        std::ranges::count(fn.attrs.integers(attr::outputs), position) != 0)
       kept.push_back(position);
   }
   return kept;
@@ -30,13 +30,13 @@ Function with_params(Function fn, const Ints& kept) {
   std::vector<Param> params;
   for (const int64_t position : kept) params.push_back(fn.params.at(position));
   fn.params = std::move(params);
-  for (const char* name : {"outputs", "may_alias", "host_mapped"}) {
+  for (const AttrKey<Ints> key : {attr::outputs, attr::may_alias, attr::host_mapped}) {
     Ints moved;
-    for (const int64_t position : fn.attrs.integers(name)) {
+    for (const int64_t position : fn.attrs.integers(key)) {
       if (const auto found = std::ranges::find(kept, position); found != kept.end())
         moved.push_back(found - kept.begin());
     }
-    fn.attrs = moved.empty() ? fn.attrs.without(name) : fn.attrs.with({name, moved});
+    fn.attrs = moved.empty() ? fn.attrs.without(key) : fn.attrs.with({key, moved});
   }
   return fn;
 }

@@ -175,7 +175,7 @@ int Formulas::slot(const Expr& var) { return slots_.try_emplace(var, slots_.size
 Formulas::Id Formulas::add(const Expr& expr) {
   if (!has_formula(expr)) throw UserError({}, "{} of type {} cannot be computed at launch", expr->op, expr->type);
   Node node{
-      .op = expr->op, .type = expr->type, .propagate_nan = expr->attrs.flag("propagate_nan"), .args = {-1, -1, -1}};
+      .op = expr->op, .type = expr->type, .propagate_nan = expr->attrs.flag(attr::propagate_nan), .args = {-1, -1, -1}};
   for (size_t i = 0; i < expr->args.size(); ++i) node.args[i] = add(expr->args[i]);
   if (!expr->args.empty()) node.operand_type = expr->args[0]->type;
   if (const MathFunction* math = find_math(expr->op)) node.math = math->apply;

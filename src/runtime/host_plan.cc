@@ -21,9 +21,8 @@ void require(bool condition, std::string_view fault) {
   if (!condition) throw UserError({}, "the host function is damaged: {}", fault);
 }
 
-Dim3 dimensions(const Attrs& attrs, std::string_view name) {
-  Dim3 result{static_cast<uint32_t>(std::max<int64_t>(attrs.integer(name), 1)), 1, 1};
-  const Ints& values = attrs.integers(name);
+Dim3 dimensions(const Ints& values) {
+  Dim3 result{1, 1, 1};
   require(values.size() <= result.size(), "a launch has more than three axes");
   for (size_t axis = 0; axis < values.size(); ++axis) result.at(axis) = values[axis];
   return result;
@@ -133,7 +132,7 @@ class Planner {
     if (call->op == Op::break_loop) return steps.push_back({.kind = Kind::leave});
     if (call->op == Op::continue_loop) return steps.push_back({.kind = Kind::repeat});
     if (call->op == Op::check || call->op == Op::assume) {
-      std::string text = call->attrs.text("message");
+      std::string text = call->attrs.text(attr::message);
       if (text.empty()) text = format("the arguments break the condition {}", call->args[0]);
       if (span) text += format(" (at {})", span);
       return steps.push_back({.kind = Kind::check, .value = scalar(call->args[0]), .text = text});
@@ -144,18 +143,18 @@ class Planner {
 
   HostStep launch(const Expr& call) {
     const Attrs& attrs = call->attrs;
-    const auto name = std::ranges::find(names_, attrs.text("name"));
+    const auto name = std::ranges::find(names_, attrs.text(attr::name));
     require(name != names_.end(), "it launches an unknown kernel");
     HostStep step{.kind = Kind::launch, .text = *name};
     step.launch = {.kernel = static_cast<int>(name - names_.begin()),
-                   .block = dimensions(attrs, "threads"),
-                   .cluster = dimensions(attrs, "cluster"),
-                   .shared_bytes = static_cast<uint32_t>(attrs.integer("shared_bytes")),
-                   .cooperative = attrs.flag("cooperative"),
-                   .programmatic = attrs.flag("programmatic"),
-                   .follows_pointers = attrs.flag("follows_pointers")};
+                   .block = dimensions(attrs.integers(attr::threads)),
+                   .cluster = dimensions(attrs.integers(attr::cluster)),
+                   .shared_bytes = static_cast<uint32_t>(attrs.integer(attr::shared_bytes)),
+                   .cooperative = attrs.flag(attr::cooperative),
+                   .programmatic = attrs.flag(attr::programmatic),
+                   .follows_pointers = attrs.flag(attr::follows_pointers)};
     for (size_t i = 0; i < 3; ++i) step.grid.at(i) = scalar(call->args[i]);
-    const size_t end = call->args.size() - (attrs.flag("ends_with_shared_bytes") ? 1 : 0);
+    const size_t end = call->args.size() - (attrs.flag(attr::ends_with_shared_bytes) ? 1 : 0);
     if (end < call->args.size()) step.value = scalar(call->args[end]);
     for (size_t i = 3; i < end; ++i) step.arguments.push_back(argument(substitute(call->args[i], maps_)));
     return step;
@@ -163,11 +162,11 @@ class Planner {
 
   KernelArgument argument(const Expr& value) {
     if (value->op != Op::tensor_map) return {.value = scalar(value)};
-    const Ints& box = value->attrs.integers("box");
+    const Ints& box = value->attrs.integers(attr::box);
     require(box.size() <= 5 && value->args.size() == 2 * box.size(), "a tensor map's box does not match its sizes");
-    TensorMapSpec map{.element = map_element(value->attrs.text("element")),
+    TensorMapSpec map{.element = map_element(value->attrs.text(attr::element)),
                       .rank = static_cast<int>(box.size()),
-                      .swizzle_bytes = static_cast<int>(value->attrs.integer("swizzle_bytes"))};
+                      .swizzle_bytes = static_cast<int>(value->attrs.integer(attr::swizzle_bytes))};
     std::ranges::copy(box, map.box.begin());
     KernelArgument result{.value = scalar(value->args[0]), .map = map, .site = map_count_++};
     for (size_t i = 1; i < value->args.size(); ++i) result.sizes.push_back(scalar(value->args[i]));
@@ -245,7 +244,7 @@ HostPlan plan_host(const Function& host, const std::vector<std::string>& kernel_
 std::vector<std::string> launched_kernels(const Function& host) {
   std::vector<std::string> names;
   walk_exprs(host.body, [&](const Expr& expr) {
-    const std::string& name = expr->attrs.text("name");
+    const std::string& name = expr->attrs.text(attr::name);
     if (expr->op == Op::launch && std::ranges::count(names, name) == 0) names.push_back(name);
   });
   return names;

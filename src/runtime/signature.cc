@@ -406,7 +406,7 @@ std::vector<bool> written_parameters(const Function& fn) {
     if (const auto* store = stmt.as<Store>()) mark(store->buffer);
   });
   walk_exprs(fn.body, [&](const Expr& expr) {
-    if (expr->op == Op::address_of && (expr->attrs.integer("access", 3) & 2) != 0) mark(expr->args[0]->buffer);
+    if (expr->op == Op::address_of && (expr->attrs.integer(attr::access, 3) & 2) != 0) mark(expr->args[0]->buffer);
     const std::vector<Operand>& operands = info(expr->op).operands;
     for (size_t i = 0; i < std::min(operands.size(), expr->args.size()); ++i) {
       if (writes(operands[i].access)) mark(expr->args[i]->buffer);
@@ -450,7 +450,7 @@ Signature::Signature(const Function& fn, Settings settings) : name_(fn.name), se
                                                       .is_packed = type.bits < 8 || type.lanes > 1});
     if (std::ranges::find(settings_.outputs, index) == settings_.outputs.end()) passed_.push_back(index);
     if (!buffer) continue;
-    if (std::ranges::count(fn.attrs.integers("host_mapped"), index) != 0) {
+    if (std::ranges::count(fn.attrs.integers(attr::host_mapped), index) != 0) {
       if (passed_.empty() || passed_.back() != index)
         throw ArgumentError("{} is mapped from the host, so it cannot be an output of {}; pass it in", param.name,
                             name_);

@@ -18,7 +18,7 @@ bool is_remainder(const Expr& expr) { return expr->op == Op::floormod || expr->o
 
 bool lets_blocks_talk(const Block& body) {
   return awaits_flag(body) || contains_expr(body, [](const Expr& expr) {
-           const bool is_exchange = expr->op == Op::atomic && (!expr->type.is_none() || expr->attrs.has("order"));
+           const bool is_exchange = expr->op == Op::atomic && (!expr->type.is_none() || expr->attrs.has(attr::order));
            return is_exchange || expr->op == Op::atomic_load || expr->op == Op::sync_grid ||
                   expr->op == Op::cluster_wait || expr->op == Op::call_extern;
          });

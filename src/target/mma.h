@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "layout/fragment.h"
+#include "ir/fragment.h"
 #include "target/target.h"
 
 namespace tw {

@@ -134,8 +134,8 @@ TEST(CudaSource, KernelsTakeWhatTheyUse) {
                            "int multiprocessors)", "int* C)"}) {
     EXPECT_TRUE(has(result.source, part)) << part << result.source;
   }
-  EXPECT_FALSE(result.host.body[1].as<Eval>()->call->attrs.flag("cooperative"));
-  EXPECT_TRUE(result.host.body[2].as<Eval>()->call->attrs.flag("cooperative"));
+  EXPECT_FALSE(result.host.body[1].as<Eval>()->call->attrs.flag(attr::cooperative));
+  EXPECT_TRUE(result.host.body[2].as<Eval>()->call->attrs.flag(attr::cooperative));
 }
 
 TEST(CudaSource, OffsetsAreWideOnlyWhereTheyMustBe) {

@@ -7,8 +7,8 @@
 
 #include "arith/enumerate.h"
 #include "arith/quantify.h"
+#include "ir/fragment.h"
 #include "layout/coalesced.h"
-#include "layout/fragment.h"
 #include "layout/swizzle.h"
 #include "layout/user_map.h"
 #include "target/mma.h"

@@ -27,7 +27,7 @@ constexpr std::string_view everything =
       }
     }
     vectorized i < 2 {
-      let v = S[0, i * 8]:float16x8 using(hint=1)
+      let v = S[0, i * 8]:float16x8 using(by_all=1)
       let old = atomic:uint32(S#1[tx +: 1], uint32(4294967295), kind="add")
       eval call_pure_extern:float64(uint64(18446744073709551615), float64(0.1), "text", name="g")
     }
@@ -43,12 +43,12 @@ TEST(Text, KeepsEveryByteOfNamesAndStrings) {
   const Expr first = make_var(bytes), second = make_var(bytes), odd = make_var("min");
   const Function fn{bytes,
                     {{.var = first}, {.var = second}, {.var = odd}},
-                    {make_call(Span::at(bytes, 1), Op::print, {first - second + odd}, {{bytes, bytes}})}};
+                    {make_call(Span::at(bytes, 1), Op::print, {first - second + odd}, {{attr::message, bytes}})}};
   const Function read = parse_function(to_string(fn, {.spans = true}));
   const Expr& call = read.body[0].as<Eval>()->call;
   EXPECT_EQ(read.name, bytes);
   EXPECT_EQ(*read.body[0].span().file, bytes);
-  EXPECT_EQ(call->attrs.text(bytes), bytes);
+  EXPECT_EQ(call->attrs.text(attr::message), bytes);
   EXPECT_TRUE(same(call->args[0], read.params[0].var - read.params[1].var + read.params[2].var));
 }
 
@@ -104,6 +104,13 @@ TEST(Verifier, NamesWhatIsWrong) {
       {"copy(A[0], A[...])", "`src` of copy must be a region"},
       {"break_loop()", "outside any loop"},
       {"kernel () () { }", "inside another"},
+      {"for i < 2 with(stagse=2) { }", "no attribute named `stagse`"},
+      {"for i < 2 with(stages=[2]) { }", "`stages` must be an integer"},
+      {"copy(A[...], A[...], disable_tma=2)", "`disable_tma` must be 0 or 1"},
+      {"copy(A[...], A[...], stages=2)", "`stages` is no attribute of copy"},
+      {"alloc S: shared int32[4] with(factor=2)", "`factor` is no attribute of Alloc"},
+      {"for i < 2 with(order=\"acquire\") { }", "`order` is no attribute of For"},
+      {"alloc F: fragment int32[4] with(layout=\"4 from 0 thread 4@1*1\")", "is not a layout"},
   };
   for (const auto& [body, words] : cases) {
     try {

@@ -44,16 +44,16 @@ void add_value(const Expr& value, std::string& pattern, Exprs& args) {
 
 Stmt print_line(Span span, const Expr& print, const Exprs& place, std::string_view printer) {
   std::string pattern = "msg='%s' BlockIdx=(%d, %d, %d), ThreadIdx=(%d, %d, %d)";
-  Exprs args{make_string(print->attrs.text("message"))};
+  Exprs args{make_string(print->attrs.text(attr::message))};
   for (const Expr& index : place) args.push_back(make_cast(dtype::i32, index));
   if (!print->args.empty()) pattern += ": ";
   if (print->args.size() > 1) {
     pattern += "buffer=%s, index=%d, ";
-    args.insert(args.end(), {make_string(print->attrs.text("buffer")), make_cast(dtype::i32, print->args[1])});
+    args.insert(args.end(), {make_string(print->attrs.text(attr::buffer)), make_cast(dtype::i32, print->args[1])});
   }
   if (!print->args.empty()) add_value(print->args[0], pattern, args);
   args.insert(args.begin(), make_string(pattern + '\n'));
-  return make_call(span, Op::call_extern, std::move(args), {{"name", printer}, {"helper", 1}});
+  return make_call(span, Op::call_extern, std::move(args), {{attr::name, printer}, {attr::helper, true}});
 }
 
 }  // namespace
@@ -77,19 +77,19 @@ Kernel lower_prints(Kernel kernel, const Exprs& thread, std::string_view printer
       count = count * extents[axis];
     }
     const Expr one = make_op(Op::print, dtype::none, {make_load(region->buffer, indices), index},
-                             print->attrs.with({"buffer", region->buffer->name}));
+                             print->attrs.with({attr::buffer, region->buffer->name}));
     Block loop{make_stmt(
         span, For{index, make_cast(dtype::i32, count), LoopKind::serial, {print_line(span, one, place, printer)}})};
     const bool is_tile = region->buffer->scope == Scope::shared || region->buffer->scope == Scope::fragment;
     const Expr linear = thread[0] + (thread[1] + thread[2] * kernel.threads[1]) * kernel.threads[0];
     if (!is_tile || as_int(linear)) return loop;
-    return guarded(span, equal(linear, 32 * print->attrs.integer("warp")), std::move(loop));
+    return guarded(span, equal(linear, 32 * print->attrs.integer(attr::warp)), std::move(loop));
   });
   return kernel;
 }
 
 std::string failure_message(const Expr& check, Span span) {
-  const std::string& message = check->attrs.text("message");
+  const std::string& message = check->attrs.text(attr::message);
   return format("{}device assertion failed{}", span ? format("{}:{}: ", *span.file, span.line) : "",
                 message.empty() ? "" : ": " + message);
 }

@@ -80,8 +80,8 @@ constexpr std::pair<Op, std::string_view> math_functions[] = {
 };
 
 constexpr Spelling portable_spellings[] = {
-    {Op::min, "tw_min_or_nan($0, $1)", dtype::none, "propagate_nan"},
-    {Op::max, "tw_max_or_nan($0, $1)", dtype::none, "propagate_nan"},
+    {Op::min, "tw_min_or_nan($0, $1)", dtype::none, attr::propagate_nan},
+    {Op::max, "tw_max_or_nan($0, $1)", dtype::none, attr::propagate_nan},
     {Op::nextafter, "tw_next_after<0x8000, 0x7c01>($0, $1)", dtype::f16},
     {Op::nextafter, "tw_next_after<0x8000, 0x7f81>($0, $1)", dtype::bf16},
     {Op::nextafter, "tw_next_after<0x80, 0x7f>($0, $1)", dtype::e4m3},
@@ -205,9 +205,11 @@ const Spelling* Emitter::find_spelling(const Expr& expr, DType type) const {
     if (row.op != expr->op) return false;
     const bool needs_row = type.lanes > 1 || is_narrow_float(type);
     if (row.type.is_none() ? needs_row && is_elementwise(expr) : row.type != type) return false;
-    if (row.when == "fast") return context_.options.fast_math || expr->attrs.flag("approximate");
-    if (row.when.empty()) return row.type.is_none() || !expr->attrs.flag("propagate_nan");
-    return expr->attrs.flag(row.when) || expr->attrs.text("kind") == row.when;
+    if (const auto* flag = std::get_if<AttrKey<bool>>(&row.when)) return expr->attrs.flag(*flag);
+    const std::string_view when = std::get<std::string_view>(row.when);
+    if (when == "fast") return context_.options.fast_math || expr->attrs.flag(attr::approximate);
+    if (when.empty()) return row.type.is_none() || !expr->attrs.flag(attr::propagate_nan);
+    return expr->attrs.text(attr::kind) == when;
   };
   for (const std::span<const Spelling> table : {dialect_.spellings, std::span<const Spelling>(portable_spellings)}) {
     if (const auto row = std::ranges::find_if(table, matches); row != table.end()) return &*row;
@@ -389,7 +391,7 @@ Code Emitter::external_call(const Expr& expr) {
       args.push_back(theirs.empty() ? text(arg) : format("tw_bit_cast<{}>({})", theirs, text(arg)));
     }
   }
-  Code call{format("{}({})", expr->attrs.text("name"), join(args))};
+  Code call{format("{}({})", expr->attrs.text(attr::name), join(args))};
   if (expr->type.is_none() || !is_foreign_call(expr)) return call;
   const std::string_view theirs = their_type(expr->type);
   if (theirs.empty() && expr->type.lanes == 1 && !is_narrow_float(expr->type)) return converted(type(expr->type), call);

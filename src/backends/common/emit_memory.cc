@@ -56,8 +56,8 @@ void Emitter::write_alloc(const Alloc& alloc) {
     return line(format("{} const {} = ({}){};", view(), bind(buffer.get(), buffer->name, {}).name, view(), address));
   }
   const int64_t bytes = size_bytes(buffer);
-  if (alloc.attrs.has("offset_bytes")) {
-    const int64_t offset = alloc.attrs.integer("offset_bytes");
+  if (alloc.attrs.has(attr::offset_bytes)) {
+    const int64_t offset = alloc.attrs.integer(attr::offset_bytes);
     const std::string& name = bind(buffer.get(), buffer->name, {.offset_bytes = offset}).name;
     if (dialect_.is_gpu) {
       line(format("// shared {}: offset {}, {} bytes, {}-bit", comment_text(buffer->name), offset, bytes,
@@ -176,7 +176,7 @@ Code Emitter::raw_access(const Expr& expr) {
     return element(region->buffer, first_element(region), seen).text;
   };
   if (expr->op == Op::move_bytes) {
-    const DType words = words_for(static_cast<int>(expr->attrs.integer("bytes")));
+    const DType words = words_for(static_cast<int>(expr->attrs.integer(attr::bytes)));
     const std::string value = at(args[0], words);
     return {format("{} = {}", at(args[1], words), value), Binding::choice};
   }

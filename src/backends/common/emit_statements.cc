@@ -17,7 +17,7 @@ bool may_change(const Expr& expr) {
 
 std::string unroll_pragma(const For& loop) {
   if (loop.kind != LoopKind::unrolled && loop.kind != LoopKind::vectorized) return "";
-  const int64_t factor = loop.attrs.integer("factor");
+  const int64_t factor = loop.attrs.integer(attr::factor);
   return factor > 0 ? format("#pragma unroll {}", factor) : "#pragma unroll";
 }
 

@@ -118,7 +118,11 @@ Code Emitter::lane_by_lane(const Expr& expr) {
     if (arg->type != expr->type) name += format("_{}{}", params.size(), type_tag(arg->type));
     params.push_back(make_var(std::string(1, static_cast<char>('a' + params.size())), arg->type));
   }
-  for (const Attr& attr : expr->attrs) name += format("_{}{}{}", attr.name, attr.integer, attr.text);
+  for (const Attr& attr : expr->attrs) {
+    const AttrLiteral value = attr.literal();
+    const auto* text = std::get_if<std::string>(&value);
+    name += format("_{}{}", attr.name(), text != nullptr ? "0" + *text : text_of(std::get<int64_t>(value)));
+  }
   return {format("{}({})", define_function(name, with_args(expr, params)), texts(expr->args))};
 }
 

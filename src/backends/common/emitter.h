@@ -30,8 +30,9 @@ struct Code {
 struct Spelling {
   Op op;
   std::string_view text;
-  DType type = dtype::none;    // of the first operand, if it matters. A row for two lanes works on their bits.
-  std::string_view when = {};  // a flag of the op, the text of its [kind], or "fast" for fast math
+  DType type = dtype::none;  // of the first operand, if it matters. A row for two lanes works on their bits.
+  // The text of the op's [kind], "fast" for fast math, or a flag of the op.
+  std::variant<std::string_view, AttrKey<bool>> when = {};
 };
 
 class Emitter;

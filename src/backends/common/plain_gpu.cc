@@ -18,7 +18,7 @@ constexpr Op rounded_ops[] = {Op::ieee_add, Op::ieee_sub, Op::ieee_mul, Op::ieee
 
 // The same operation in a helper of its own, where nothing can be fused with it.
 Code rounded(const Expr& expr, std::string_view dialect, Emitter& emitter) {
-  const std::string& rounding = expr->attrs.text("rounding");
+  const std::string& rounding = expr->attrs.text(attr::rounding);
   if (!rounding.empty() && rounding != "rn") {
     throw UserError(emitter.span(), "on {}, the rounding mode \"{}\" is not supported: only \"rn\" is", dialect,
                     rounding);
@@ -39,7 +39,7 @@ PlainGpu::PlainGpu() {
 }
 
 std::optional<Code> PlainGpu::spell(const Expr& expr, Emitter& emitter) const {
-  const std::string& kind = expr->attrs.text("kind");
+  const std::string& kind = expr->attrs.text(attr::kind);
   if (std::ranges::count(rounded_ops, expr->op) != 0 && !is_narrow_float(expr->type))
     return rounded(expr, name, emitter);
   switch (expr->op) {
@@ -69,7 +69,7 @@ std::string PlainGpu::loop_hint(const For& loop) const { return unroll_pragma(lo
 Code PlainGpu::matrix_product(const Expr& call, Emitter& emitter) const {
   const auto type_of = [&](size_t operand) { return call->args[operand]->buffer->type; };
   const MmaTypes types{type_of(0), type_of(1), type_of(2)};
-  const std::string& shape = call->attrs.text("shape");
+  const std::string& shape = call->attrs.text(attr::shape);
   const std::string helper =
       format("tw_mma_{}_{}_{}_{}", shape, type_tag(types.a), type_tag(types.b), type_tag(types.c));
   const auto array = [&](DType type) { return emitter.pointer_type(Scope::local, emitter.viewed_type(type)); };
@@ -97,7 +97,7 @@ Generated PlainGpu::generate(SplitFunction split, Library& library, PassContext&
   Generated result{.host = std::move(split.host)};
   std::string kernels;
   for (const DeviceKernel& device : split.kernels) {
-    if (device.kernel.attrs.has("entry")) {
+    if (device.kernel.attrs.has(attr::entry)) {
       throw UserError(device.span, "{} cannot run the CUDA kernel {}", name, device.name);
     }
     Emitter emitter(*this, library, context, device, split.names);

@@ -11,10 +11,10 @@ namespace tw {
 Code PlainGpu::atomic(const Expr& call, Emitter& emitter) const {
   check_atomic(call, emitter.context().target);
   const bool loads = call->op == Op::atomic_load;
-  const std::string& order = call->attrs.text("order");
+  const std::string& order = call->attrs.text(attr::order);
   const Atomic atomic{loads                          ? "load"
                       : call->op == Op::atomic_store ? "store"
-                                                     : std::string_view(call->attrs.text("kind")),
+                                                     : std::string_view(call->attrs.text(attr::kind)),
                       loads ? call->type : call->args[1]->type, call->args[0]->buffer->scope,
                       order.empty() ? "relaxed" : std::string_view(order)};
   return {atomic_helper(atomic, emitter) + emitter.expand(loads ? "(&0)" : "(&0, $1)", call->args)};

@@ -42,7 +42,7 @@ Expr fit_expression(const Expr& expr, const Target& target) {
   if (expr->op != Op::cast || expr->type != dtype::u64) return expr;
   const Expr& lanes = expr->args[0];
   const bool is_ballot =
-      lanes->op == Op::active_mask || (lanes->op == Op::vote && lanes->attrs.text("kind") == "ballot");
+      lanes->op == Op::active_mask || (lanes->op == Op::vote && lanes->attrs.text(attr::kind) == "ballot");
   return is_ballot ? make_op(lanes->op, dtype::u64, lanes->args, lanes->attrs) : expr;
 }
 
@@ -62,7 +62,8 @@ Stmt as_plain_barrier(const Stmt& stmt, const Analyzer& known, const Kernel& ker
 Function drop_cuda_details(const Function& fn, PassContext& context) {
   const Target& target = context.target;
   const auto fit = [&](const Stmt& stmt, const Analyzer& known, const Kernel& kernel) {
-    if (product(kernel.attrs.integers("cluster")) > 1) throw UserError({}, "{} has no clusters of blocks", target.arch);
+    if (product(kernel.attrs.integers(attr::cluster)) > 1)
+      throw UserError({}, "{} has no clusters of blocks", target.arch);
     if (call_of(stmt, Op::sync_threads)) return Block{as_plain_barrier(stmt, known, kernel, target)};
     return done_at_once(stmt).value_or(Block{stmt});
   };

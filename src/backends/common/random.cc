@@ -15,9 +15,9 @@ constexpr std::pair<std::string_view, std::string_view> generators[] = {{"", "tw
 
 std::string_view generator_of(const Expr& init) {
   for (const auto& [name, helper] : generators) {
-    if (name == init->attrs.text("generator")) return helper;
+    if (name == init->attrs.text(attr::generator)) return helper;
   }
-  throw UserError({}, "'{}' is not a known random generator", init->attrs.text("generator"))
+  throw UserError({}, "'{}' is not a known random generator", init->attrs.text(attr::generator))
       .hint("use {}, {} or {}", generators[1].first, generators[2].first, generators[3].first);
 }
 
@@ -37,13 +37,13 @@ Kernel lower_random(Kernel kernel) {
       generator = generator_of(expr);
     } else if (generator.empty()) {
       throw UserError({}, "a random number is drawn before the generator is seeded").hint("call T.rng_init first");
-    } else if (expr->attrs.flag("normal")) {
+    } else if (expr->attrs.flag(attr::normal)) {
       action = expr->type.bits == 64 ? "normal64" : "normal32";
     } else {
       action = !expr->type.is_float() ? "bits" : expr->type.bits == 64 ? "uniform64" : "uniform32";
     }
     return make_op(Op::call_extern, expr->type, std::move(args),
-                   {{"name", format("tw_random_{}<{}>", action, generator)}, {"helper", 1}});
+                   {{attr::name, format("tw_random_{}<{}>", action, generator)}, {attr::helper, true}});
   });
   kernel.body = {make_stmt({}, Alloc{state})};
   append(kernel.body, body);

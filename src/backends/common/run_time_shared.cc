@@ -40,18 +40,18 @@ RunTimeShared place_run_time_shared(DeviceKernel& device, const SizeChecks& size
   });
   if (offsets.empty()) return result;
 
-  const int64_t start = round_up(kernel.attrs.integer("shared_bytes"), alignment_bytes);
-  const int64_t limit = kernel.attrs.integer("shared_limit"), room = std::max<int64_t>(limit - start, 0);
+  const int64_t start = round_up(kernel.attrs.integer(attr::shared_bytes), alignment_bytes);
+  const int64_t limit = kernel.attrs.integer(attr::shared_limit), room = std::max<int64_t>(limit - start, 0);
   const std::string failure = format(
       "this call needs more shared memory than the {} bytes that a block has: there are {} for {}; pass smaller "
       "sizes, or work in tiles of a fixed size",
       limit, room, join(descriptions, " and "));
-  result.checks.push_back(make_call(span, Op::check, {less_equal(end, room)}, {{"message", failure}}));
-  if (kernel.attrs.flag("declares_all_shared")) {
-    kernel.attrs.set({"shared_bytes", limit});
+  result.checks.push_back(make_call(span, Op::check, {less_equal(end, room)}, {{attr::message, failure}}));
+  if (kernel.attrs.flag(attr::declares_all_shared)) {
+    kernel.attrs.set({attr::shared_bytes, limit});
   } else {
     result.bytes = end + start;
-    kernel.attrs.set({"shared_bytes", std::max(start, alignment_bytes)});
+    kernel.attrs.set({attr::shared_bytes, std::max(start, alignment_bytes)});
   }
 
   const Buffer rest = make_buffer(join(names, "_and_"), dtype::u8, Scope::shared, {make_int(room)}, span);
@@ -61,7 +61,7 @@ RunTimeShared place_run_time_shared(DeviceKernel& device, const SizeChecks& size
     const Expr first = element_region(rest, {make_cast(dtype::i32, offsets.at(alloc->buffer))});
     return Block{make_stmt(stmt.span(), Alloc{alloc->buffer, make_op(Op::address_of, dtype::handle, {first})})};
   });
-  kernel.body.insert(kernel.body.begin(), make_stmt(span, Alloc{rest, {}, {{"offset_bytes", start}}}));
+  kernel.body.insert(kernel.body.begin(), make_stmt(span, Alloc{rest, {}, {{attr::offset_bytes, start}}}));
   return result;
 }
 

@@ -37,7 +37,7 @@ Expr as_real(const Expr& expr, Exprs& leaves) {
 
 Stmt check_range(Span span, const Expr& real, int bits, const std::string& failure) {
   const Expr fits = less(make_op(Op::abs, dtype::f64, {real}), make_float(std::ldexp(1, bits - 1), dtype::f64));
-  return make_call(span, Op::check, {fits}, {{"message", failure}});
+  return make_call(span, Op::check, {fits}, {{attr::message, failure}});
 }
 
 Stmt check_part(Span span, const Expr& part, const std::string& place) {

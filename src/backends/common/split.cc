@@ -74,7 +74,8 @@ std::unordered_map<Buffer, int> accesses_of(const Block& body) {
 // any barrier or fence.
 bool orders_global_memory(const Block& body) {
   return contains_expr(body, [](const Expr& expr) {
-    const bool ordered = expr->op == Op::atomic && expr->attrs.has("order") && expr->attrs.text("order") != "relaxed";
+    const bool ordered =
+        expr->op == Op::atomic && expr->attrs.has(attr::order) && expr->attrs.text(attr::order) != "relaxed";
     return ordered || is_foreign_call(expr) || expr->op == Op::atomic_load || expr->op == Op::atomic_store ||
            expr->op == Op::sync_grid || expr->op == Op::cluster_wait;
   });
@@ -162,8 +163,8 @@ void find_params(const Function& fn, DeviceKernel& device) {
     const bool handed_over = writes(access) && (blocks_talk || (threads_talk && reads(access)));
     param.written = writes(access);
     const bool may_alias = position == std::ssize(fn.params)
-                               ? fn.attrs.flag("pointers_may_alias")
-                               : std::ranges::count(fn.attrs.integers("may_alias"), position) != 0;
+                               ? fn.attrs.flag(attr::pointers_may_alias)
+                               : std::ranges::count(fn.attrs.integers(attr::may_alias), position) != 0;
     param.exclusive = !meets_other_kernels && !handed_over && !may_alias;
   }
   device.params.insert(device.params.end(), host_values.begin(), host_values.end());
@@ -188,17 +189,17 @@ Stmt launch_of(const DeviceKernel& device, bool follows_pointers, const Expr& sh
   const Kernel& kernel = device.kernel;
   Exprs args(kernel.grid.begin(), kernel.grid.end());
   for (const KernelParam& param : device.params) args.push_back(param.argument);
-  Attrs attrs{{"name", device.name},
-              {"threads", Ints(kernel.threads.begin(), kernel.threads.end())},
-              {"shared_bytes", kernel.attrs.integer("shared_bytes")}};
+  Attrs attrs{{attr::name, device.name},
+              {attr::threads, Ints(kernel.threads.begin(), kernel.threads.end())},
+              {attr::shared_bytes, kernel.attrs.integer(attr::shared_bytes)}};
   if (shared_bytes) {
     args.push_back(shared_bytes);
-    attrs.set({"ends_with_shared_bytes", 1});
+    attrs.set({attr::ends_with_shared_bytes, true});
   }
-  if (const Attr* cluster = kernel.attrs.find("cluster")) attrs.set(*cluster);
-  if (has_op(kernel.body, Op::sync_grid)) attrs.set({"cooperative", 1});
-  if (has_op(kernel.body, Op::pdl_sync)) attrs.set({"programmatic", 1});
-  if (follows_pointers || std::ranges::any_of(device.params, is_pointer)) attrs.set({"follows_pointers", 1});
+  if (const Attr* cluster = kernel.attrs.find(attr::cluster)) attrs.set(*cluster);
+  if (has_op(kernel.body, Op::sync_grid)) attrs.set({attr::cooperative, true});
+  if (has_op(kernel.body, Op::pdl_sync)) attrs.set({attr::programmatic, true});
+  if (follows_pointers || std::ranges::any_of(device.params, is_pointer)) attrs.set({attr::follows_pointers, true});
   return make_call(device.span, Op::launch, std::move(args), std::move(attrs));
 }
 
@@ -206,13 +207,13 @@ void note_foreign_code(const Function& fn, SplitFunction& split) {
   walk(fn.body, [&](const Stmt& stmt) {
     const auto* kernel = stmt.as<Kernel>();
     if (kernel == nullptr) return;
-    const std::string& source = kernel->attrs.text("source");
+    const std::string& source = kernel->attrs.text(attr::source);
     if (!source.empty() && std::ranges::count(split.sources, source) == 0) split.sources.push_back(source);
     split.names.reserve_identifiers(source);
     walk_exprs(kernel->body, [&](const Expr& expr) {
       if (!is_foreign_call(expr)) return;
       split.calls_foreign_code = true;
-      split.names.reserve_identifiers(expr->attrs.text("name"));
+      split.names.reserve_identifiers(expr->attrs.text(attr::name));
     });
   });
 }
@@ -220,7 +221,7 @@ void note_foreign_code(const Function& fn, SplitFunction& split) {
 }  // namespace
 
 bool is_foreign_call(const Expr& expr) {
-  return (expr->op == Op::call_extern || expr->op == Op::call_pure_extern) && !expr->attrs.flag("helper");
+  return (expr->op == Op::call_extern || expr->op == Op::call_pure_extern) && !expr->attrs.flag(attr::helper);
 }
 
 SplitFunction split_kernels(const Function& fn) {
@@ -238,12 +239,12 @@ SplitFunction split_kernels(const Function& fn) {
     if (kernel == nullptr) return std::nullopt;
     DeviceKernel device{.span = stmt.span(), .kernel = *kernel, .known = known.inside(stmt, kernel->body)};
     const RunTimeShared shared = place_run_time_shared(device, sizes);
-    if (kernel->attrs.has("entry")) {
-      device.name = kernel->attrs.text("entry");
+    if (kernel->attrs.has(attr::entry)) {
+      device.name = kernel->attrs.text(attr::entry);
       device.params = params_of_entry(fn);
     } else {
-      device.name =
-          split.names.take_for_function(kernel->attrs.has("name") ? kernel->attrs.text("name") : fn.name + "_kernel");
+      device.name = split.names.take_for_function(kernel->attrs.has(attr::name) ? kernel->attrs.text(attr::name)
+                                                                                : fn.name + "_kernel");
       find_params(fn, device);
     }
     Block checked = sizes.before_launch(device);

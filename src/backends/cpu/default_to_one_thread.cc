@@ -32,7 +32,7 @@ Function in_one_block(Function fn) {
 Function default_to_one_thread(const Function& fn, PassContext&) {
   if (!any_stmt(fn.body, [](const Stmt& stmt) { return stmt.as<Kernel>() != nullptr; })) return in_one_block(fn);
   return rewrite_kernels(fn, [](Kernel kernel) {
-    if (kernel.attrs.flag("default_threads") && !names_threads(kernel)) kernel.threads = {1, 1, 1};
+    if (kernel.attrs.flag(attr::default_threads) && !names_threads(kernel)) kernel.threads = {1, 1, 1};
     return kernel;
   });
 }

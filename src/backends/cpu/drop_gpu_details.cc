@@ -64,7 +64,7 @@ Block without_mbarriers(const Block& block, const Uniformity& uniformity, bool a
     const Expr load = call_of(stmt, Op::tma_copy);
     if (wait && !apart && !uniformity.varies(wait->args[0]) && !uniformity.varies(wait->args[1])) {
       result.push_back(make_call(stmt.span(), Op::sync_threads));
-    } else if (load && !load->attrs.flag("cluster_mask")) {
+    } else if (load && load->attrs.integer(attr::cluster_mask) == 0) {
       result.push_back(make_call(stmt.span(), Op::copy, {load->args[0], load->args[1]}));
     } else if (!(arrive && arrive->args.size() == 1) && !call_of(stmt, Op::mbarrier_init) &&
                !call_of(stmt, Op::mbarrier_expect) && !call_of(stmt, Op::cp_async_arrive)) {

@@ -37,7 +37,7 @@ class Exchanger {
   }
 
   void all_reduce(const Expr& call) {
-    const auto dim = static_cast<size_t>(call->attrs.integer("dim"));
+    const auto dim = static_cast<size_t>(call->attrs.integer(attr::dim));
     const int64_t stride = product({kernel_.threads.begin(), kernel_.threads.begin() + dim}),
                   count = kernel_.threads[dim];
     const Buffer values = post(call->args[1]), present = post(make_bool(true));
@@ -80,7 +80,7 @@ class Exchanger {
 
   // As PTX's shfl.sync: a source outside the thread's group of `width` lanes stands for the thread itself.
   Expr shuffle(const Expr& call) {
-    const std::string& kind = call->attrs.text("kind");
+    const std::string& kind = call->attrs.text(attr::kind);
     const Buffer values = post(call->args[1]);
     const Expr operand = named("operand", make_cast(dtype::i32, call->args[2]) % warp_lanes);
     const Expr width = named("width", make_cast(dtype::i32, call->args[3])), first = lane_ - lane_ % width;
@@ -110,7 +110,7 @@ class Exchanger {
   }
 
   Expr vote(const Expr& call) {
-    const std::string& kind = call->attrs.text("kind");
+    const std::string& kind = call->attrs.text(attr::kind);
     const Expr mask = named("mask", call->args[0]), &value = call->args[1];
     if (kind == "ballot") return ballot(mask, is_true(value));
     if (kind == "any") return not_equal(ballot(mask, is_true(value)), 0);
@@ -125,7 +125,7 @@ class Exchanger {
   }
 
   Expr block_vote(const Expr& call) {
-    const std::string& kind = call->attrs.text("kind");
+    const std::string& kind = call->attrs.text(attr::kind);
     const Buffer votes = post(kind == "and" ? logical_not(is_true(call->args[0])) : is_true(call->args[0]));
     const Variable count("count", dtype::i32, span_);
     append(steps, count.start_at(make_int(0)));

@@ -45,7 +45,7 @@ constexpr Spelling cpu_spellings[] = {
     {Op::ieee_rsqrt, "(1 / __builtin_sqrt($0))", f64},
     {Op::exp10, "__builtin_powf(10, $0)", f32},
     {Op::exp10, "__builtin_pow(10, $0)", f64},
-    {Op::prefetch, "__builtin_prefetch(&0, 1)", dtype::none, "write"},
+    {Op::prefetch, "__builtin_prefetch(&0, 1)", dtype::none, attr::write},
     {Op::prefetch, "__builtin_prefetch(&0)"},
 };
 
@@ -64,7 +64,7 @@ Code gemm(const Expr& call, Emitter& emitter) {
     return as_int(values[values.size() - back]).value_or(0);
   };
   const auto pitch = [&](size_t operand) { return from_end(strides_of(call->args[operand]->buffer), 2); };
-  const bool a_turned = call->attrs.flag("transpose_a");
+  const bool a_turned = call->attrs.flag(attr::transpose_a);
   const Exprs a = region_extents(call->args[0]), c = region_extents(call->args[2]);
   const DType type = call->args[2]->buffer->type;
   const Target& target = emitter.context().target;
@@ -72,17 +72,17 @@ Code gemm(const Expr& call, Emitter& emitter) {
   return {format("tw_gemm<{}, {}, {}, {}, /*A steps*/ {}, {}, /*C pitch*/ {}>::run<{}, {}, {}, /*B*/ {}, {}>{}",
                  emitter.type(type), target.vector_bytes / type.bytes(), rows, vectors, a_turned ? 1 : pitch(0),
                  a_turned ? pitch(0) : 1, pitch(2), from_end(c, 2), from_end(c, 1), from_end(a, a_turned ? 2 : 1),
-                 pitch(1), call->attrs.flag("transpose_b"), emitter.expand("(&0, &1, &2, $3)", call->args))};
+                 pitch(1), call->attrs.flag(attr::transpose_b), emitter.expand("(&0, &1, &2, $3)", call->args))};
 }
 
 Code atomic(const Expr& call, Emitter& emitter) {
   check_atomic(call, emitter.context().target);
-  const std::string& order = call->attrs.text("order");
+  const std::string& order = call->attrs.text(attr::order);
   const std::string_view model = order.empty() || order == "relaxed" ? "__ATOMIC_RELAXED" : "__ATOMIC_SEQ_CST";
   if (call->op == Op::atomic_load) return {format("tw_atomic_load<{}>{}", model, emitter.expand("(&0)", call->args))};
   const std::string operands = emitter.expand("&0, $1", call->args);
   if (call->op == Op::atomic_store) return {format("tw_atomic_store<{}>({})", model, operands)};
-  const std::string& kind = call->attrs.text("kind");
+  const std::string& kind = call->attrs.text(attr::kind);
   const DType type = call->args[1]->type, lane = type.element();
   const bool is_contested = call->args[0]->buffer->scope == Scope::global;
   if (is_contested && type == lane && type.is_integer() && (kind == "add" || kind == "or")) {
@@ -105,7 +105,7 @@ class Cpu final : public Dialect {
   std::optional<Code> spell(const Expr& expr, Emitter& emitter) const override {
     for (const auto& [op, formula] : rounded_ops) {
       if (op != expr->op || is_narrow_float(expr->type)) continue;
-      const std::string& rounding = expr->attrs.text("rounding");
+      const std::string& rounding = expr->attrs.text(attr::rounding);
       return Code{format("tw_rounded<{}, '{}'>([](auto a, auto b, auto c) {{ return {}; }}, {})",
                          emitter.type(expr->type), rounding.empty() ? 'n' : rounding.back(), formula,
                          emitter.texts(expr->args))};
@@ -124,14 +124,14 @@ class Cpu final : public Dialect {
 
   std::string loop_hint(const For& loop) const override {
     if (loop.kind == LoopKind::vectorized) return "#pragma omp simd";
-    const int64_t factor = loop.kind == LoopKind::unrolled ? loop.attrs.integer("factor") : 0;
+    const int64_t factor = loop.kind == LoopKind::unrolled ? loop.attrs.integer(attr::factor) : 0;
     return factor > 0 ? format("#pragma GCC unroll {}", std::min<int64_t>(factor, 256)) : "";
   }
 };
 
 // A block is a function of its own, so that `return` ends it and `__restrict__` holds throughout.
 std::string kernel_text(const DeviceKernel& device, Emitter& emitter) {
-  if (device.kernel.attrs.has("entry")) {
+  if (device.kernel.attrs.has(attr::entry)) {
     throw UserError(device.span, "the CPU target cannot run the CUDA kernel {}", device.name)
         .hint("run it on this machine with execution_backend=\"simulator\"");
   }

@@ -28,7 +28,7 @@ class Combiner {
   Combiner(const Expr& call, DType result, Span span)
       : type(is_narrow_float(result) ? dtype::f32 : result),
         reduction_(call->attrs, type),
-        keeps_nan_(call->attrs.flag("propagate_nan")),
+        keeps_nan_(call->attrs.flag(attr::propagate_nan)),
         result_(result),
         span_(span) {}
 
@@ -41,7 +41,7 @@ class Combiner {
     Expr result = (*this)(partial, value);
     if (!type.is_float() || keeps_nan_ || result->op == Op::add) return result;
     return make_op(Op::call_pure_extern, type, {partial, value},
-                   {{"name", format("tw_{}", result->op)}, {"helper", 1}});
+                   {{attr::name, format("tw_{}", result->op)}, {attr::helper, true}});
   }
   Stmt add_to(const Buffer& partial, const Exprs& at, const Expr& value) const {
     return make_stmt(span_, Store{partial, at, after(make_load(partial, at), value)});
@@ -117,7 +117,7 @@ class Sweep {
         target_(target),
         combine_(call, result_->buffer->type, span) {
     const Exprs extents = region_extents(source_);
-    dim_ = static_cast<size_t>((call->attrs.integer("dim") + std::ssize(extents)) % std::ssize(extents));
+    dim_ = static_cast<size_t>((call->attrs.integer(attr::dim) + std::ssize(extents)) % std::ssize(extents));
     length_ = extents[dim_];
     for (size_t axis = 0; axis < extents.size(); ++axis) {
       const bool moves = axis != dim_ && !is_int(extents[axis], 1);
@@ -133,7 +133,7 @@ class Sweep {
     const auto finish = [&](const Expr& total) {
       const Exprs at = result_indices();
       const Expr old = make_cast(combine_.type, make_load(result_->buffer, at));
-      return store_result(at, call_->attrs.flag("clear") ? total : combine_(old, total));
+      return store_result(at, call_->attrs.flag(attr::clear) ? total : combine_(old, total));
     };
     const std::optional<int64_t> count = as_int(length_);
     if (!inner_.empty() || !count) {
@@ -192,7 +192,7 @@ class Sweep {
   Buffer make_row() const {
     return make_buffer("running", combine_.type, Scope::local, inner_.empty() ? Exprs{make_int(1)} : row_shape_, span_);
   }
-  Expr position_of(const Expr& step) const { return call_->attrs.flag("reverse") ? length_ - 1 - step : step; }
+  Expr position_of(const Expr& step) const { return call_->attrs.flag(attr::reverse) ? length_ - 1 - step : step; }
   Exprs row_index() const { return inner_.empty() ? Exprs{make_int(0)} : inner_; }
   Block across(Block body) const { return nest(span_, inner_, inner_extents_, std::move(body), LoopKind::vectorized); }
 
@@ -219,12 +219,13 @@ class Sweep {
                   [&](const Expr& step) { return Block{body(step, position_of(step))}; });
     };
     const std::string helper =
-        format("tw_scan<{}, {}, {}>::run", scalar_c_type(combine_.type), lanes, call_->attrs.text("kind") == "max");
+        format("tw_scan<{}, {}, {}>::run", scalar_c_type(combine_.type), lanes, call_->attrs.text(attr::kind) == "max");
     const Expr start = make_op(Op::address_of, dtype::handle, {whole_region(row)});
     return {make_stmt(span_, Alloc{row}), along([&](const Expr& step, const Expr& position) {
               return make_stmt(span_, Store{row, {step}, combine_.after(combine_.identity(), term_at(position))});
             }),
-            make_call(span_, Op::call_extern, {start, length_, combine_.identity()}, {{"name", helper}, {"helper", 1}}),
+            make_call(span_, Op::call_extern, {start, length_, combine_.identity()},
+                      {{attr::name, helper}, {attr::helper, true}}),
             along([&](const Expr& step, const Expr& position) {
               return store_result(indices_in(result_, position), make_load(row, {step}));
             })};

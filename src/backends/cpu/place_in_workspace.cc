@@ -22,7 +22,7 @@ Block place(const Block& block, int64_t top, int64_t& peak) {
       result.push_back(map_blocks(stmt, [&](const Block& inner) { return place(inner, top, peak); }));
       continue;
     }
-    result.push_back(make_stmt(stmt.span(), Alloc{alloc->buffer, {}, alloc->attrs.with({"offset_bytes", top})}));
+    result.push_back(make_stmt(stmt.span(), Alloc{alloc->buffer, {}, alloc->attrs.with({attr::offset_bytes, top})}));
     top += round_up(size_bytes(alloc->buffer), line_bytes);
     peak = std::max(peak, top);
   }
@@ -35,8 +35,8 @@ Function place_in_workspace(const Function& fn, PassContext&) {
   return rewrite_kernels(fn, [](Kernel kernel) {
     int64_t peak = line_bytes;  // the first line is for the message of a failed assertion
     kernel.body = place(kernel.body, peak, peak);
-    kernel.attrs.set({"shared_bytes", peak});
-    kernel.attrs.set({"shared_limit", peak + limits::tile_bytes.most});  // for buffers of run-time size
+    kernel.attrs.set({attr::shared_bytes, peak});
+    kernel.attrs.set({attr::shared_limit, peak + limits::tile_bytes.most});  // for buffers of run-time size
     return kernel;
   });
 }

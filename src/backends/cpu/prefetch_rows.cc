@@ -139,7 +139,7 @@ class Planner {
       Block body;
       for (const Stream& stream : streams) {
         const Expr element = element_region(stream.buffer, substitute(stream.indices, {{whole.var, line * lanes}}));
-        body.push_back(make_call(stmt.span(), Op::prefetch, {element}, {{"write", int64_t{stream.is_written}}}));
+        body.push_back(make_call(stmt.span(), Op::prefetch, {element}, {{attr::write, stream.is_written}}));
       }
       body.push_back(part(line * lanes, lanes));
       return body;

@@ -37,7 +37,7 @@ Function separate_threads(const Function& fn, PassContext& /*context*/) {
   return rewrite_kernels(fn, [&](Kernel kernel) {
     if (!tells_threads_apart(kernel)) return kernel;
     walk(Block(kernel.body), [&](const Stmt& stmt) {
-      if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->attrs.flag("per_thread"))
+      if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->attrs.flag(attr::per_thread))
         kernel.body = with_copy_in_each_thread(kernel.body, alloc->buffer);
     });
     kernel.body = separate_rows(kernel, gpu::Addresses(fn), {.has_registers = false});

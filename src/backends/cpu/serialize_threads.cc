@@ -320,7 +320,7 @@ Function serialize_threads(const Function& fn, PassContext& context) {
     kernel.body =
         rewrite(body, [](const Stmt& stmt) { return is_barrier(stmt) ? std::optional(Block{}) : std::nullopt; });
     kernel.threads = {1, 1, 1};
-    kernel.attrs = kernel.attrs.without("cluster");
+    kernel.attrs = kernel.attrs.without(attr::cluster);
     return kernel;
   });
 }

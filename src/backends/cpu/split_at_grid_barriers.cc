@@ -162,7 +162,7 @@ class Splitter {
 
 // A barrier of the whole grid serves for that of a cluster, whose arrival is then of no account.
 Kernel without_cluster(Kernel kernel) {
-  const Ints sizes = kernel.attrs.integers("cluster");
+  const Ints sizes = kernel.attrs.integers(attr::cluster);
   Expr rank = make_int(0);
   for (size_t axis = sizes.size(); axis-- > 0;) rank = rank * sizes[axis] + kernel.block_vars[axis] % sizes[axis];
   kernel.body =

@@ -30,7 +30,7 @@ class Staging {
     const Expr &a = gemm->args[0], &b = gemm->args[1], &c = gemm->args[2];
     type_ = summed_type(c->buffer->type);
     Ints b_size = matrix_size(b, known_), c_size = matrix_size(c, known_);
-    b_size[gemm->attrs.flag("transpose_b") ? 0 : 1] = c_size[1] =
+    b_size[gemm->attrs.flag(attr::transpose_b) ? 0 : 1] = c_size[1] =
         round_up(c_size[1], target.vector_bytes / type_.bytes());
     const Expr left = operand(a, matrix_size(a, known_), true), right = operand(b, b_size, true);
     const Expr sum = operand(c, c_size, !is_int(gemm->args[3], 1));
@@ -54,7 +54,7 @@ class Staging {
     const bool is_padded = size != matrix_size(region, known_);
     if (!is_padded && is_dense(region)) return with_args(region, known_.simplify(region->args));
     const Buffer staged = make_buffer(region->buffer->name + "_wide", type_, Scope::shared, make_ints(size), span_);
-    steps_.push_back(make_stmt(span_, Alloc{staged, {}, {{"per_row", 1}}}));
+    steps_.push_back(make_stmt(span_, Alloc{staged, {}, {{attr::per_row, true}}}));
     if (is_padded) steps_.push_back(make_call(span_, Op::fill, {whole_region(staged), make_constant(0, type_)}));
     if (is_read) steps_.push_back(make_call(span_, Op::copy, {region, corner(staged, region)}));
     return whole_region(staged);

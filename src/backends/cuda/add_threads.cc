@@ -54,7 +54,7 @@ Function add_threads(const Function& fn, PassContext& context) {
         !has_op(found->body, Op::gemm))
       return std::nullopt;
     if (gpu::estimate_registers(*found) <= register_budget(*found, context.target.device) ||
-        found->attrs.has("min_blocks") || sees_threads(*found))
+        found->attrs.has(attr::min_blocks) || sees_threads(*found))
       return std::nullopt;
     Kernel kernel = *found;
     kernel.threads[0] *= 2;

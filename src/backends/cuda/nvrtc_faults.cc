@@ -31,7 +31,7 @@ bool is_negative_constant(const Expr& expr) { return as_int(expr).value_or(0) < 
 
 bool is_fully_unrolled(const For& loop) {
   return (loop.kind == LoopKind::unrolled || loop.kind == LoopKind::vectorized) && as_int(loop.extent) &&
-         !loop.attrs.has("factor");
+         !loop.attrs.has(attr::factor);
 }
 
 // Calls `visit` on each term of a sum, without its constant factor, and says whether it is subtracted.

@@ -25,8 +25,8 @@ int64_t usable_registers(int64_t wanted, const Device& device) {
 }
 
 int64_t entry_registers(const Kernel& kernel, const Device& device, int64_t blocks) {
-  const int64_t threads =
-      product({kernel.threads.begin(), kernel.threads.end()}) + (kernel.attrs.flag("producer") ? warpgroup_threads : 0);
+  const int64_t threads = product({kernel.threads.begin(), kernel.threads.end()}) +
+                          (kernel.attrs.flag(attr::producer) ? warpgroup_threads : 0);
   return usable_registers(device.register_file / (threads * blocks), device);
 }
 
@@ -49,8 +49,12 @@ Kernel with_persistent_blocks(const Kernel& original) {
   for (const Stmt& stmt : kernel.body) {
     const auto* alloc = stmt.as<Alloc>();
     const Expr wait = call_of(stmt, Op::bulk_wait);
-    const bool outlives_tile = alloc != nullptr && (alloc->attrs.has("ring") || alloc->attrs.flag("self_ordered"));
-    (outlives_tile ? before : !after.empty() || (wait && wait->attrs.flag("at_exit")) ? after : each).push_back(stmt);
+    const bool outlives_tile =
+        alloc != nullptr && (alloc->attrs.has(attr::ring) || alloc->attrs.flag(attr::self_ordered));
+    (outlives_tile                                                 ? before
+     : !after.empty() || (wait && wait->attrs.flag(attr::at_exit)) ? after
+                                                                   : each)
+        .push_back(stmt);
   }
   before.push_back(make_call({}, Op::assume, {less(0, workers)}));
   const auto seat = [&](const Expr& turn) {
@@ -115,8 +119,8 @@ Kernel with_spare_registers(Kernel kernel, const PassContext& context) {
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
   const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= device.multiprocessors);
   const bool is_small = leaves_gpu_half_empty(kernel, device);
-  if ((is_small || streams) && !kernel.attrs.has("min_blocks") && may_grow)
-    kernel.attrs.set({"min_blocks", is_small ? blocks_of_one_wave(kernel, context) : 1});
+  if ((is_small || streams) && !kernel.attrs.has(attr::min_blocks) && may_grow)
+    kernel.attrs.set({attr::min_blocks, is_small ? blocks_of_one_wave(kernel, context) : 1});
   return kernel;
 }
 
@@ -129,7 +133,7 @@ Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
     std::string obstacle;
     if (!has_independent_blocks(kernel) || has_op(kernel.body, Op::pdl_trigger)) {
       obstacle = "they may depend on each other";
-    } else if (kernel.attrs.flag("uneven")) {
+    } else if (kernel.attrs.flag(attr::uneven)) {
       obstacle = "their work is uneven";
     } else if (Kernel persistent = with_persistent_blocks(kernel); blocks_by_memory(persistent, context) >= 1) {
       result = std::move(persistent);
@@ -145,10 +149,10 @@ Kernel plan(Span span, const Kernel& kernel, PassContext& context) {
   const int64_t entry = entry_registers(kernel, device, blocks),
                 consumers = consumer_registers(kernel, device, blocks, producer);
   const bool moves = context.target.has_register_moves && consumers > entry && entry < needed + 64;
-  result.attrs.set({"min_blocks", blocks});
-  result.attrs.set({"most_blocks", blocks});
-  result.attrs.set({"producer_registers", moves ? producer : 0});
-  result.attrs.set({"consumer_registers", moves ? consumers : 0});
+  result.attrs.set({attr::min_blocks, blocks});
+  result.attrs.set({attr::most_blocks, blocks});
+  result.attrs.set({attr::producer_registers, moves ? producer : 0});
+  result.attrs.set({attr::consumer_registers, moves ? consumers : 0});
   context.chose(span, "pipeline", format("a producer warpgroup; blocks on each multiprocessor: {}", blocks));
   return result;
 }
@@ -162,8 +166,8 @@ bool leaves_gpu_half_empty(const Kernel& kernel, const Device& device) {
 }
 
 int64_t register_budget(const Kernel& kernel, const Device& device, int64_t blocks) {
-  return kernel.attrs.flag("producer") ? consumer_registers(kernel, device, blocks, lean_producer)
-                                       : entry_registers(kernel, device, blocks);
+  return kernel.attrs.flag(attr::producer) ? consumer_registers(kernel, device, blocks, lean_producer)
+                                           : entry_registers(kernel, device, blocks);
 }
 
 int64_t blocks_at_once(const Kernel& kernel, const PassContext& context) {
@@ -175,7 +179,7 @@ int64_t blocks_at_once(const Kernel& kernel, const PassContext& context) {
     blocks = std::min(blocks, device.register_file / (threads * estimate_registers(kernel)));
   if (const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()}))
     blocks = std::min(blocks, ceil_div(product(*grid), device.multiprocessors));
-  return std::min(std::max({blocks, kernel.attrs.integer("min_blocks"), int64_t{1}}),
+  return std::min(std::max({blocks, kernel.attrs.integer(attr::min_blocks), int64_t{1}}),
                   blocks_by_memory(kernel, context));
 }
 
@@ -187,7 +191,7 @@ int64_t resident_blocks(const Kernel& kernel, const PassContext& context) {
   // ptxas fits each instruction into the registers that a thread starts with.
   int64_t widest = 0;
   walk(kernel.body, [&](const Stmt& stmt) {
-    widest = std::max(widest, is_wgmma(stmt) ? stmt.as<Eval>()->call->attrs.integer("n") / 2 : 0);
+    widest = std::max(widest, is_wgmma(stmt) ? stmt.as<Eval>()->call->attrs.integer(attr::n) / 2 : 0);
   });
   while (blocks > 1 && (register_budget(kernel, device, blocks) < needed + 16 ||
                         entry_registers(kernel, device, blocks) < widest + 32))
@@ -199,8 +203,8 @@ Function plan_occupancy(const Function& fn, PassContext& context) {
   return rewrite(fn, [&](const Stmt& stmt) -> std::optional<Block> {
     const auto* kernel = stmt.as<Kernel>();
     if (kernel == nullptr) return std::nullopt;
-    return Block{make_stmt(stmt.span(), kernel->attrs.flag("producer") ? plan(stmt.span(), *kernel, context)
-                                                                       : with_spare_registers(*kernel, context))};
+    return Block{make_stmt(stmt.span(), kernel->attrs.flag(attr::producer) ? plan(stmt.span(), *kernel, context)
+                                                                           : with_spare_registers(*kernel, context))};
   });
 }
 

@@ -12,10 +12,10 @@ Function write_prologue(const Function& fn, PassContext& context) {
     Exprs maps;
     Block body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
       const auto* alloc = stmt.as<Alloc>();
-      if (alloc == nullptr || !alloc->attrs.has("arrivals")) return std::nullopt;
+      if (alloc == nullptr || !alloc->attrs.has(attr::arrivals)) return std::nullopt;
       prologue.push_back(stmt);
       int64_t index = 0;
-      for (const int64_t count : alloc->attrs.integers("arrivals")) {
+      for (const int64_t count : alloc->attrs.integers(attr::arrivals)) {
         setup.push_back(make_call(stmt.span(), Op::mbarrier_init,
                                   {element_region(alloc->buffer, {make_int(index++)}), make_int(count)}));
       }
@@ -45,7 +45,7 @@ Function write_prologue(const Function& fn, PassContext& context) {
       for (const Expr& map : maps) setup.push_back(make_call({}, Op::tma_prefetch_map, {map}));
       const Expr number = kernel.thread_vars[0] + kernel.thread_vars[1] + kernel.thread_vars[2];
       append(prologue, guarded({}, equal(number, 0), setup));
-      append(prologue, kernel.attrs.has("cluster")
+      append(prologue, kernel.attrs.has(attr::cluster)
                            ? Block{make_call({}, Op::cluster_arrive), make_call({}, Op::cluster_wait)}
                            : Block{make_call({}, Op::sync_threads)});
     }
@@ -53,7 +53,8 @@ Function write_prologue(const Function& fn, PassContext& context) {
     result.body = prologue;
     append(result.body, body);
     // Without a bound on the blocks, ptxas ignores requests to move registers.
-    if (has_op(body, Op::set_max_registers) && !kernel.attrs.has("min_blocks")) result.attrs.set({"min_blocks", 1});
+    if (has_op(body, Op::set_max_registers) && !kernel.attrs.has(attr::min_blocks))
+      result.attrs.set({attr::min_blocks, 1});
     return result;
   });
 }

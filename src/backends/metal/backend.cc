@@ -190,8 +190,8 @@ std::string kernel_text(const DeviceKernel& device, Emitter& emitter) {
     params += format("\n    {} [[buffer({})]],", declaration, i);
   }
   const Kernel& kernel = device.kernel;
-  if (kernel.attrs.integer("shared_bytes") > 0) {
-    emitter.line(format("threadgroup uint4 tw_shared[{}];", ceil_div(kernel.attrs.integer("shared_bytes"), 16)));
+  if (kernel.attrs.integer(attr::shared_bytes) > 0) {
+    emitter.line(format("threadgroup uint4 tw_shared[{}];", ceil_div(kernel.attrs.integer(attr::shared_bytes), 16)));
     emitter.line("threadgroup unsigned char* const smem = (threadgroup unsigned char*)tw_shared;");
   }
   PlainGpu::write_body(kernel, {"blockIdx.x", "blockIdx.y", "blockIdx.z"},

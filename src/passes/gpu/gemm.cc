@@ -9,8 +9,8 @@ Exprs GemmOperand::element(const Expr& row, const Expr& k) const {
 }
 
 Gemm::Gemm(const Expr& call)
-    : a{call->args[0], !call->attrs.flag("transpose_a")},
-      b{call->args[1], call->attrs.flag("transpose_b")},
+    : a{call->args[0], !call->attrs.flag(attr::transpose_a)},
+      b{call->args[1], call->attrs.flag(attr::transpose_b)},
       c(call->args[2]->buffer),
       clear(call->args[3]),
       attrs(call->attrs),
@@ -19,18 +19,18 @@ Gemm::Gemm(const Expr& call)
       k(b.region->args.end()[b.k_major ? -1 : -2]->integer) {}
 
 WarpGrid Gemm::warps() const {
-  const Ints& warps = attrs.integers("warps");
+  const Ints& warps = attrs.integers(attr::warps);
   return {warps[0], warps[1], {warps[2], warps[3]}};
 }
 
 MatrixInstruction Gemm::instruction(const Target& target) const {
   return (is_wgmma() ? warpgroup_instruction(types(), target)
-                     : warp_instruction(types(), target, attrs.integer("k_pack", 1)))
+                     : warp_instruction(types(), target, attrs.integer(attr::k_pack, 1)))
       .value();
 }
 
 Attrs type_attrs(const MmaTypes& types) {
-  return {{"a_type", to_string(types.a)}, {"b_type", to_string(types.b)}, {"c_type", to_string(types.c)}};
+  return {{attr::a_type, to_string(types.a)}, {attr::b_type, to_string(types.b)}, {attr::c_type, to_string(types.c)}};
 }
 
 }  // namespace tw::gpu

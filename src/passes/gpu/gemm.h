@@ -26,7 +26,7 @@ struct Gemm {
 
   // As planned.
   WarpGrid warps() const;
-  bool is_wgmma() const { return attrs.text("unit") == "wgmma"; }
+  bool is_wgmma() const { return attrs.text(attr::unit) == "wgmma"; }
   MatrixInstruction instruction(const Target& target) const;
 
   GemmOperand a, b;

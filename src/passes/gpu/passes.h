@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arith/analyzer.h"
-#include "layout/fragment.h"
+#include "ir/fragment.h"
 #include "passes/pass.h"
 
 namespace tw::gpu {

@@ -27,14 +27,14 @@ Block with_allocations(const Block& block, const Allocations& allocations) {
 Layouts layouts_in(const Block& block) {
   Layouts result;
   for (const auto& [buffer, attrs] : allocations_in(block)) {
-    if (attrs.has("layout")) result[buffer] = layout_of(attrs);
+    if (attrs.has(attr::layout)) result[buffer] = layout_of(attrs);
   }
   return result;
 }
 
 Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment) {
   return add_temporary(block, span, fragment->name + "_shared", fragment->type, Scope::shared, static_shape(fragment),
-                       {{"per_row", 1}});
+                       {{attr::per_row, true}});
 }
 
 Block LoopFlags::cleared_by(const Stmt& jump) const {
@@ -89,7 +89,7 @@ Block instantiate(const Block& block, Substitution values) {
 
 std::optional<Block> expand_counted(const Stmt& stmt, const Analyzer& known) {
   std::optional<Block> loops = expand_tile_op(stmt, known);
-  if (const Expr copy = call_of(stmt, Op::copy); copy && copy->attrs.flag("unawaited"))
+  if (const Expr copy = call_of(stmt, Op::copy); copy && copy->attrs.flag(attr::unawaited))
     loops->push_back(make_call(stmt.span(), Op::cp_async_commit));
   return loops;
 }
@@ -98,7 +98,7 @@ Block as_async_loops(const Stmt& load, const Analyzer& known) {
   return rewrite(expand_tile_op(load, known).value_or(Block{load}), [](const Stmt& stmt) -> std::optional<Block> {
     if (stmt.as<Parallel>() == nullptr) return std::nullopt;
     Parallel loop = *stmt.as<Parallel>();
-    loop.attrs.set({"async", 1});
+    loop.attrs.set({attr::async, true});
     return Block{make_stmt(stmt.span(), loop)};
   });
 }

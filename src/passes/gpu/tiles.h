@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "analysis/threads.h"
+#include "ir/fragment.h"
 #include "ir/visit.h"
-#include "layout/fragment.h"
 #include "passes/temporaries.h"
 
 namespace tw::gpu {
@@ -17,8 +17,8 @@ Block with_allocations(const Block& block, const Allocations& allocations);
 
 using Layouts = std::unordered_map<Buffer, Fragment>;
 Layouts layouts_in(const Block& block);
-inline Attr layout_attr(const Fragment& layout) { return {"layout", to_string(layout)}; }
-inline Fragment layout_of(const Attrs& attrs) { return parse_fragment(attrs.text("layout")); }
+inline Attr layout_attr(const Fragment& layout) { return {attr::layout, layout}; }
+inline const Fragment& layout_of(const Attrs& attrs) { return attrs.fragment(attr::layout); }
 
 // Room for all of a fragment's elements. It starts uninitialised.
 Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment);
@@ -51,7 +51,7 @@ std::optional<Block> expand_counted(const Stmt& stmt, const Analyzer& known);
 Block as_async_loops(const Stmt& load, const Analyzer& known);
 // Access::none only keeps the buffer alive.
 inline Stmt make_async_done(Span span, const Buffer& buffer, Access access) {
-  return make_call(span, Op::async_done, {whole_region(buffer)}, {{"access", static_cast<int>(access)}});
+  return make_call(span, Op::async_done, {whole_region(buffer)}, {{attr::access, static_cast<int>(access)}});
 }
 
 inline bool is_copy_between(const Expr& call, Scope from, Scope to) {

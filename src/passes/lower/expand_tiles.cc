@@ -50,9 +50,10 @@ class Expansion {
   Stmt write(const Buffer& buffer, const Exprs& at, const Expr& value) const {
     if (call_->op != Op::atomic_tile) return make_stmt(span_, Store{buffer, at, value});
     if (buffer->scope == Scope::global || buffer->scope == Scope::shared)
-      return make_call(span_, Op::atomic, {element_region(buffer, at), value}, call_->attrs.without("use_tma"));
+      return make_call(span_, Op::atomic, {element_region(buffer, at), value}, call_->attrs.without(attr::use_tma));
     // No other thread can reach a register.
-    return make_stmt(span_, Store{buffer, at, combination(call_->attrs.text("kind"), make_load(buffer, at), value)});
+    return make_stmt(span_,
+                     Store{buffer, at, combination(call_->attrs.text(attr::kind), make_load(buffer, at), value)});
   }
 
   // A tile op evaluates its operands once, before it writes anything.
@@ -135,8 +136,8 @@ class Expansion {
     const Exprs size = region_extents(image), start = region_starts(image), tile = region_extents(dst);
     TW_CHECK(size.size() == 4 && tile.size() >= 2);
     const Attrs& attrs = call_->attrs;
-    const int64_t kernel = attrs.integer("kernel", 1), stride = attrs.integer("stride", 1);
-    const int64_t dilation = attrs.integer("dilation", 1), pad = attrs.integer("pad");
+    const int64_t kernel = attrs.integer(attr::kernel, 1), stride = attrs.integer(attr::stride, 1);
+    const int64_t dilation = attrs.integer(attr::dilation, 1), pad = attrs.integer(attr::pad);
     const auto outputs = [&](const Expr& inputs) {
       return (inputs + (2 * pad - dilation * (kernel - 1) - 1)) / stride + 1;
     };
@@ -156,7 +157,7 @@ class Expansion {
   Block loops_around(Block body) const {
     if (body.empty()) return body;
     Attrs attrs;
-    if (involves(Scope::global)) attrs.set({"checked", 1});
+    if (involves(Scope::global)) attrs.set({attr::checked, true});
     if (in_thread_) {
       const std::optional<Ints> sizes = as_ints(extents_);
       const LoopKind outer = sizes && product(*sizes) <= most_unrolled ? LoopKind::unrolled : LoopKind::serial;
@@ -168,7 +169,7 @@ class Expansion {
       }
       return body;
     }
-    if (const Attr* width = call_->attrs.find("coalesced_width")) attrs.set(*width);
+    if (const Attr* width = call_->attrs.find(attr::coalesced_width)) attrs.set(*width);
     const Expr map = call_->args.back()->op == Op::fragment_map ? call_->args.back() : Expr();
     if (!vars_.empty()) return {make_stmt(span_, Parallel{vars_, extents_, std::move(body), map, attrs})};
     // Every thread may store the one element, but only one may add to it. Global memory has no barriers, so that same
@@ -203,7 +204,7 @@ bool moves_one_element(const Expr& call) {
 
 bool works_on_local_buffer(const Expr& call) {
   const auto is_local = [](const Expr& arg) { return arg->op == Op::region && arg->buffer->scope == Scope::local; };
-  return std::ranges::any_of(call->args, is_local) && !call->attrs.flag("shared_out");
+  return std::ranges::any_of(call->args, is_local) && !call->attrs.flag(attr::shared_out);
 }
 
 Block expand_in_thread(const Stmt& stmt, const Analyzer& known) { return Expansion(stmt, known, true).run(); }

@@ -68,7 +68,7 @@ class Guard {
     Guard inner = *this;
     std::visit(
         [&](const auto& node) {
-          if constexpr (requires { node.attrs; }) inner.enabled_ = enabled_ || node.attrs.flag("checked");
+          if constexpr (requires { node.attrs; }) inner.enabled_ = enabled_ || node.attrs.flag(attr::checked);
         },
         stmt->data);
     if (const auto* kernel = stmt.as<Kernel>()) inner.read_safe_values(kernel->body);

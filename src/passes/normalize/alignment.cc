@@ -97,7 +97,7 @@ Function assume_alignment(const Function& fn, PassContext& context) {
     if (fn.params[i].buffer && std::ranges::count(aligned, i) == 0) others.add(fn.params[i].buffer);
   }
   append(result.body, others.empty() ? fn.body : without_vectors(fn.body, others));
-  result.attrs.set({"aligned", std::move(aligned)});
+  result.attrs.set({attr::aligned, std::move(aligned)});
   return result;
 }
 

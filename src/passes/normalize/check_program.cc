@@ -194,7 +194,8 @@ void warn_of_unwritten_buffers(const Function& fn, PassContext& context) {
   walk(fn.body, [&](const Stmt& stmt) {
     const auto* alloc = stmt.as<Alloc>();
     if (alloc == nullptr || alloc->pointer || alloc->buffer->scope == Scope::global) return;
-    if (!read.has(alloc->buffer) || written.has(alloc->buffer) || alloc->buffer->base || alloc->attrs.has("arrivals"))
+    if (!read.has(alloc->buffer) || written.has(alloc->buffer) || alloc->buffer->base ||
+        alloc->attrs.has(attr::arrivals))
       return;
     context.declined(stmt.span(), "uninitialised",
                      format("{} is read, but nothing writes it; T.clear sets a buffer to zero", alloc->buffer->name));

@@ -34,9 +34,9 @@ std::optional<std::string> accumulation_of(const Stmt& stmt, const Buffer& buffe
     if (how != Access::update || storage(access->buffer) != buffer || by == Op::address_of) return;
     const auto* eval = stmt.as<Eval>();
     const Expr call = eval != nullptr ? eval->call : Expr();
-    if (by == Op::reduce && call->attrs.flag("clear")) return;
+    if (by == Op::reduce && call->attrs.flag(attr::clear)) return;
     if ((by == Op::gemm || by == Op::gemm_sparse) && !is_int(call->args[3], 0)) return;
-    kind = call && call->attrs.has("kind") ? call->attrs.text("kind") : "sum";
+    kind = call && call->attrs.has(attr::kind) ? call->attrs.text(attr::kind) : "sum";
   });
   return kind;
 }
@@ -91,7 +91,7 @@ class Finder {
 
 Block start_of(const Stmt& alloc, const std::string& kind, const Options& options) {
   const Buffer& buffer = alloc.as<Alloc>()->buffer;
-  const Expr value = broadcast(Reduction({{"kind", kind}}, buffer->type.element()).identity(), buffer->type);
+  const Expr value = broadcast(Reduction({{attr::kind, kind}}, buffer->type.element()).identity(), buffer->type);
   Block block{alloc, make_call(alloc.span(), Op::fill, {whole_region(buffer), value})};
   if (buffer->scope == Scope::shared && !options.automatic_barriers)
     block.push_back(make_call(alloc.span(), Op::sync_threads));
@@ -106,7 +106,7 @@ Function clear_accumulators(const Function& fn, PassContext& context) {
     if (needed.empty()) return kernel;
     kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
       const auto* alloc = stmt.as<Alloc>();
-      if (alloc == nullptr || alloc->pointer || alloc->attrs.has("arrivals") || !needed.contains(alloc->buffer))
+      if (alloc == nullptr || alloc->pointer || alloc->attrs.has(attr::arrivals) || !needed.contains(alloc->buffer))
         return std::nullopt;
       return start_of(stmt, needed.at(alloc->buffer), context.options);
     });

@@ -22,7 +22,7 @@ Expr element_of(const Expr& region, bool transposed, const Expr& row, const Expr
 
 Block expand(const Expr& call, Span span) {
   const Expr &kept = call->args[0], &metadata = call->args[4];
-  const bool turned = call->attrs.flag("transpose_a"), metadata_turned = call->attrs.flag("transpose_e");
+  const bool turned = call->attrs.flag(attr::transpose_a), metadata_turned = call->attrs.flag(attr::transpose_e);
   const DType type = kept->buffer->type, word = metadata->buffer->type;
   const Exprs sizes = region_extents(kept), word_counts = region_extents(metadata);
   const Expr rows = sizes.rbegin()[turned ? 0 : 1], depth = sizes.rbegin()[turned ? 1 : 0] * 2;
@@ -51,7 +51,7 @@ Block expand(const Expr& call, Span span) {
                    make_stmt(span, Store{dense, {i, k}, value})};
   return {make_stmt(span, Alloc{dense}), make_stmt(span, Parallel{{i, k}, {rows, depth}, body}),
           make_call(span, Op::gemm, {whole_region(dense), call->args[1], call->args[2], call->args[3]},
-                    call->attrs.without("transpose_a").without("transpose_e"))};
+                    call->attrs.without(attr::transpose_a).without(attr::transpose_e))};
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ std::optional<Parallel> merge(const Parallel& outer) {
   append(body, inner->body);
   merged.body = std::move(body);
   for (const Attr& attr : inner->attrs) {
-    if (!merged.attrs.has(attr.name)) merged.attrs.set(attr);
+    if (!merged.attrs.has(attr.id())) merged.attrs.set(attr);
   }
   return merged;
 }

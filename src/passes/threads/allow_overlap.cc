@@ -105,7 +105,7 @@ uint64_t overlap_bit(const Function& fn, size_t param) {
 uint64_t declared_overlap(const Function& fn) {
   uint64_t declared = 0, others = 0;
   for (size_t i = 0; i < fn.params.size(); ++i) {
-    const bool is_declared = std::ranges::count(fn.attrs.integers("may_alias"), static_cast<int64_t>(i)) != 0;
+    const bool is_declared = std::ranges::count(fn.attrs.integers(attr::may_alias), static_cast<int64_t>(i)) != 0;
     if (takes_memory(fn.params[i])) (is_declared ? declared : others) |= overlap_bit(fn, i);
   }
   return declared & ~others;
@@ -114,7 +114,7 @@ uint64_t declared_overlap(const Function& fn) {
 Function allow_overlap(const Function& fn, PassContext& context) {
   if ((context.options.unaligned & any_overlap) == 0) return fn;
   Function result = fn;
-  Ints may_alias = fn.attrs.integers("may_alias");
+  Ints may_alias = fn.attrs.integers(attr::may_alias);
   BufferSet tensors;
   for (size_t i = 0; i < fn.params.size(); ++i) {
     const Param& param = fn.params[i];
@@ -124,7 +124,7 @@ Function allow_overlap(const Function& fn, PassContext& context) {
       if (std::ranges::count(may_alias, static_cast<int64_t>(i)) == 0) may_alias.push_back(static_cast<int64_t>(i));
       continue;
     }
-    result.attrs.set({"pointers_may_alias", 1});
+    result.attrs.set({attr::pointers_may_alias, true});
     walk(fn.body, [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc != nullptr && alloc->pointer && alloc->buffer->scope == Scope::global) tensors.add(alloc->buffer);
@@ -136,7 +136,7 @@ Function allow_overlap(const Function& fn, PassContext& context) {
     return meet(own, own);
   };
   if (std::ranges::none_of(fn.body, meets_itself)) return fn;
-  result.attrs.set({"may_alias", std::move(may_alias)});
+  result.attrs.set({attr::may_alias, std::move(may_alias)});
 
   // Told that a loop's iterations are independent, the host's compiler also reorders the accesses within one.
   const auto mixes_names = [&](const Stmt& stmt) {

@@ -158,7 +158,8 @@ class Converger {
     if (value->type.is_bool()) {
       append(out, guarded(span, value, {assign(span, word, make_int(1))}));
     } else {
-      out.push_back(make_call(span, Op::atomic, {element_region(word->buffer, word->args), value}, {{"kind", "max"}}));
+      out.push_back(
+          make_call(span, Op::atomic, {element_region(word->buffer, word->args), value}, {{attr::kind, "max"}}));
     }
     Expr result = make_var("voted", value->type);
     out.push_back(make_stmt(span, Let{result, value->type.is_bool() ? not_equal(word, 0) : word}));
@@ -263,7 +264,7 @@ class Converger {
     const Expr word = add_word(out, span, "agreed", own->type);
     append(out, guarded(span, equal(thread_, first), {assign(span, word, own)}));
     const std::string message = format("threads that share a tile operation disagree on {}", what);
-    append(out, guarded(span, among, {make_call(span, Op::check, {equal(word, own)}, {{"message", message}})}));
+    append(out, guarded(span, among, {make_call(span, Op::check, {equal(word, own)}, {{attr::message, message}})}));
   }
 
   Block with_header_checked(const Stmt& stmt, const Active& active) {

@@ -60,8 +60,8 @@ Block move_in_pieces(const Expr& from, const Expr& to, Scope scope, int64_t leng
         stores ? Store{to->buffer, element, make_load(held, {i})} : Store{held, {i}, make_load(from->buffer, element)};
     const Block body = guarded(span, less(number, count), {make_stmt(span, move)});
     if (scope == Scope::local)
-      return make_stmt(span, For{i, make_int(length), LoopKind::serial, body, {{"checked", 1}}});
-    return make_stmt(span, Parallel{{i}, {make_int(length)}, body, {}, {{"checked", 1}}});
+      return make_stmt(span, For{i, make_int(length), LoopKind::serial, body, {{attr::checked, true}}});
+    return make_stmt(span, Parallel{{i}, {make_int(length)}, body, {}, {{attr::checked, true}}});
   };
   Block body{make_stmt(span, Alloc{held}), each(source, false), each(destination, true)};
   if (scope != Scope::local) body.insert(body.end() - 1, make_call(span, Op::sync_threads));

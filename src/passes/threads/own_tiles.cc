@@ -24,12 +24,12 @@ Block sweep(const Expr& call, Span span) {
   const Expr &source = call->args[0], &result = call->args[1];
   const Reduction reduction(call->attrs, result->buffer->type);
   const Exprs extents = region_extents(source);
-  const auto dim = static_cast<size_t>(call->attrs.integer("dim"));
+  const auto dim = static_cast<size_t>(call->attrs.integer(attr::dim));
   const bool is_scan = call->op == Op::scan, drops_axis = result->args.size() < source->args.size();
   Exprs vars, from = region_starts(source), to = region_starts(result);
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     const Expr& var = vars.emplace_back(make_var("i", extents[axis]->type));
-    const Expr offset = axis == dim && call->attrs.flag("reverse") ? extents[axis] - 1 - var : var;
+    const Expr offset = axis == dim && call->attrs.flag(attr::reverse) ? extents[axis] - 1 - var : var;
     from[axis] = from[axis] + offset;
     if (axis == dim && !is_scan) continue;
     Expr& index = to[axis - (drops_axis && axis > dim ? 1 : 0)];
@@ -45,7 +45,7 @@ Block sweep(const Expr& call, Span span) {
   const Stmt write = make_stmt(span, Store{result->buffer, to, total});
   Block step{set(reduction.combine(total, reduction.term(make_load(source->buffer, from))))};
   if (is_scan) step.push_back(write);
-  const Expr start = is_scan || call->attrs.flag("clear") ? reduction.identity() : make_load(result->buffer, to);
+  const Expr start = is_scan || call->attrs.flag(attr::clear) ? reduction.identity() : make_load(result->buffer, to);
   Block body{make_stmt(span, Alloc{running}), set(start), along(dim, step)};
   if (!is_scan) body.push_back(write);
   for (size_t axis = extents.size(); axis-- > 0;) {
@@ -58,7 +58,8 @@ Block sweep(const Expr& call, Span span) {
 Block with_local_loops_in_thread(const Block& body) {
   BufferSet arrays;
   walk(body, [&](const Stmt& stmt) {
-    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->attrs.flag("array")) arrays.add(alloc->buffer);
+    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->attrs.flag(attr::array))
+      arrays.add(alloc->buffer);
   });
   if (arrays.empty()) return body;
   return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
@@ -109,7 +110,7 @@ class Sorter {
   Block sort(const Stmt& stmt, const Active& active, const Analyzer& known) {
     const Expr& call = stmt.as<Eval>()->call;
     const bool sweeps = call->op == Op::reduce || call->op == Op::scan, multiplies = call->op == Op::gemm;
-    if (!(is_elementwise_tile_op(call->op) || sweeps || multiplies) || call->attrs.flag("unawaited")) return {stmt};
+    if (!(is_elementwise_tile_op(call->op) || sweeps || multiplies) || call->attrs.flag(attr::unawaited)) return {stmt};
     const bool is_own = (works_on_local_buffer(call) && !multiplies) || is_at_own_place(stmt, active);
     Block result;
     for (const Stmt& step : without_overlap(stmt, is_own ? Scope::local : Scope::fragment, known)) {

@@ -159,7 +159,7 @@ class Reader {
     if (!shape) return {};
     const Buffer old = add_temporary(before_, span_, buffer->name + "_old", buffer->type, Scope::fragment, *shape);
     // A tensor gets no barriers unless it is marked.
-    const Attrs attrs = buffer->scope == Scope::global ? Attrs{{"by_all", 1}} : Attrs();
+    const Attrs attrs = buffer->scope == Scope::global ? Attrs{{attr::by_all, true}} : Attrs();
     const Exprs at = substitute(access->args, renamed);
     const Expr load({Op::load, buffer->type, at, buffer, attrs});
     const Expr is_inside = buffer->scope == Scope::global ? make_bool(true) : in_bounds(buffer, at, known_);

@@ -272,7 +272,7 @@ Function resolve_fragments(const Function& fn, PassContext& context) {
       if (has_moved) uniformity = Uniformity(kernel, Uniformity::Collectives::unchecked);
       for (const Buffer& fragment : fragments) {
         if (!has_moved && stores.differs_by_thread(fragment))
-          kernel.body = replace_allocations(kernel.body, {{fragment, fragment}}, {{"per_thread", 1}});
+          kernel.body = replace_allocations(kernel.body, {{fragment, fragment}}, {{attr::per_thread, true}});
       }
     }
     return kernel;

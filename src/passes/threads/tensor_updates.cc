@@ -70,7 +70,7 @@ Block with_loads_marked(const Block& block, const BufferSet& tensors) {
   for (const Stmt& stmt : block) {
     const auto mark = [&](const Expr& part) {
       if (part->op != Op::load || !tensors.has(part->buffer)) return part;
-      return Expr({Op::load, part->type, part->args, part->buffer, part->attrs.with({"by_all", 1})});
+      return Expr({Op::load, part->type, part->args, part->buffer, part->attrs.with({attr::by_all, true})});
     };
     const auto inside = [&](const Block& inner) { return with_loads_marked(inner, tensors); };
     const auto marked = [&](const Expr& operand) { return rewrite(operand, mark); };
@@ -94,7 +94,7 @@ bool has_scalar_store(const Block& block) {
 BufferSet ordered_tensors(const Block& block) {
   BufferSet result;
   walk_exprs(block, [&](const Expr& expr) {
-    if (expr->op == Op::load && expr->attrs.flag("by_all")) result.add(expr->buffer);
+    if (expr->op == Op::load && expr->attrs.flag(attr::by_all)) result.add(expr->buffer);
   });
   return result;
 }

@@ -17,7 +17,7 @@ class Rows {
     walk(kernel.body, [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc == nullptr || alloc->buffer->base) return;
-      const bool differs = alloc->attrs.flag("per_row") && uniformity_.contents(alloc->buffer).has(Dependence::row);
+      const bool differs = alloc->attrs.flag(attr::per_row) && uniformity_.contents(alloc->buffer).has(Dependence::row);
       if (differs || (alloc->buffer->scope == Scope::fragment && !rules.has_registers)) separate_.add(alloc->buffer);
     });
   }
@@ -134,8 +134,8 @@ class Rows {
   Expr first_row(Block& out, Span span, const Active& active) const {
     if (!active.guard.has(Dependence::row)) return make_int(active.rows.hull().first);
     const Expr word = add_variable(out, span, "first_row", make_int(INT32_MAX), Scope::shared);
-    out.push_back(
-        make_call(span, Op::atomic, {element_region(word->buffer, word->args), row_of(kernel_)}, {{"kind", "min"}}));
+    out.push_back(make_call(span, Op::atomic, {element_region(word->buffer, word->args), row_of(kernel_)},
+                            {{attr::kind, "min"}}));
     Expr first = make_var("first");
     out.push_back(make_stmt(span, Let{first, word}));
     return first;

@@ -14,9 +14,9 @@ std::optional<WarpGrid> warps_of(const Fragment& layout) {
 }
 
 bool is_plain_addition(const Expr& call) {
-  if (!call || call->attrs.text("kind") != "add" || !call->type.is_none()) return false;
+  if (!call || call->attrs.text(attr::kind) != "add" || !call->type.is_none()) return false;
   const DType type = call->args[0]->buffer->type;
-  const std::string& order = call->attrs.text("order");
+  const std::string& order = call->attrs.text(attr::order);
   return (order.empty() || order == "relaxed") && (type == dtype::f32 || type == dtype::f16 || type == dtype::bf16);
 }
 

@@ -109,7 +109,7 @@ class Pipeliner {
   static Stmt marked(const Stmt& stmt) {
     if (stmt.as<For>() == nullptr || !has_op({stmt}, Op::cp_async_wait)) return stmt;
     For loop = *stmt.as<For>();
-    loop.attrs.set({"awaits_loads", 1});
+    loop.attrs.set({attr::awaits_loads, true});
     return make_stmt(stmt.span(), loop);
   }
 
@@ -183,7 +183,7 @@ class Pipeliner {
   static Block::iterator before_plain_loads(Block& block, const Effects& load) {
     const auto is_passed = [&](const Stmt& stmt) {
       const auto* loop = stmt.as<Parallel>();
-      if (loop == nullptr || loop->attrs.flag("async")) return false;
+      if (loop == nullptr || loop->attrs.flag(attr::async)) return false;
       const Effects effects = effects_of(stmt);
       const auto is_global = [](const Buffer& buffer) { return buffer->scope == Scope::global; };
       return std::ranges::any_of(effects.reads, is_global) && std::ranges::none_of(effects.writes, is_global) &&
@@ -221,7 +221,8 @@ class Pipeliner {
   void find_tiles(const Block& block, const Block& body, bool in_branches, std::vector<Tile>& tiles) {
     const auto loads_into = [&](const Stmt& stmt) {
       Buffer buffer = loaded_buffer(stmt);
-      if (!buffer || allocations_.at(buffer).has("user_layout") || allocations_.at(buffer).has("ring")) return Buffer();
+      if (!buffer || allocations_.at(buffer).has(attr::user_layout) || allocations_.at(buffer).has(attr::ring))
+        return Buffer();
       if (slice_loads(body, {stmt})) return buffer;
       context_.declined(stmt.span(), "pipeline",
                         "this load depends on values that the loop computes, so it cannot run ahead");
@@ -299,7 +300,7 @@ class Pipeliner {
     ahead = rewrite(ahead, [](const Stmt& stmt) -> std::optional<Block> {
       if (stmt.as<Parallel>() == nullptr) return std::nullopt;
       Parallel loop = *stmt.as<Parallel>();
-      loop.attrs.set({"ordered", 1});
+      loop.attrs.set({attr::ordered, true});
       return Block{make_stmt(stmt.span(), loop)};
     });
     trip.insert(trip.insert(product, make_call(span, Op::sync_threads)) + 2, ahead.begin(), ahead.end());
@@ -339,7 +340,7 @@ class Pipeliner {
     }
     for (Tile& tile : tiles) {
       tile.slots = with_slots(tile.buffer, depth);
-      const Attrs attrs = allocations_[tile.slots] = allocations_.at(tile.buffer).with({"internal", 1});
+      const Attrs attrs = allocations_[tile.slots] = allocations_.at(tile.buffer).with({attr::internal, true});
       result.push_back(make_stmt(span, Alloc{tile.slots, {}, attrs}));
       for (const Stmt& load : tile.loads) context_.chose(load.span(), "copy", format("cp.async, in {} stages", depth));
     }
@@ -395,7 +396,7 @@ class Pipeliner {
 
 // Whether `deeper`, which is `kernel` with more slots, costs a multiprocessor no block.
 bool is_free(const Kernel& deeper, const Kernel& kernel, const PassContext& context) {
-  if (has_op(kernel.body, Op::sync_grid) || kernel.attrs.flag("producer")) return false;
+  if (has_op(kernel.body, Op::sync_grid) || kernel.attrs.flag(attr::producer)) return false;
   return blocks_at_once(deeper, context) >= std::max<int64_t>(blocks_at_once(kernel, context), 1);
 }
 

@@ -24,8 +24,9 @@ constexpr int64_t most_stages = 8, most_resident = 4, bytes_in_flight = 64 * 102
 
 bool is_open(const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
-  return loop != nullptr && loop->kind == LoopKind::pipelined && !loop->attrs.has("stages") && stages_of(stmt) == 0 &&
-         as_int(loop->extent).value_or(fewest_trips) >= fewest_trips && has_op(loop->body, Op::gemm);
+  return loop != nullptr && loop->kind == LoopKind::pipelined && !loop->attrs.has(attr::stages) &&
+         stages_of(stmt) == 0 && as_int(loop->extent).value_or(fewest_trips) >= fewest_trips &&
+         has_op(loop->body, Op::gemm);
 }
 
 Kernel stage_products(const Kernel& kernel, const Analyzer& outside, const Addresses& addresses, PassContext& context) {
@@ -53,7 +54,7 @@ Kernel stage_products(const Kernel& kernel, const Analyzer& outside, const Addre
     if (!is_open(stmt) || any_stmt({stmt}, is_staged)) return std::optional<Block>();
     For loop = *stmt.as<For>();
     const Analyzer inside = known.inside(stmt, stmt.as<For>()->body);
-    loop.attrs.set({"stages", stages});
+    loop.attrs.set({attr::stages, stages});
     loop.body.clear();
     for (const Stmt& part : stmt.as<For>()->body) append(loop.body, with_loads_apart(part, inside, is_fixed));
     return std::optional(Block{make_stmt(stmt.span(), loop)});
@@ -72,9 +73,9 @@ Kernel stage_products(const Kernel& kernel, const Analyzer& outside, const Addre
 // The tiles that a loop without products loads in each trip. Its stages must be ours to choose.
 BufferSet streamed_tiles(const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
-  const bool is_ours = loop != nullptr && !loop->attrs.has("stage") &&
+  const bool is_ours = loop != nullptr && !loop->attrs.has(attr::stage) &&
                        (loop->kind == LoopKind::serial ||
-                        (loop->kind == LoopKind::pipelined && (!loop->attrs.has("stages") || stages_of(stmt) > 1)));
+                        (loop->kind == LoopKind::pipelined && (!loop->attrs.has(attr::stages) || stages_of(stmt) > 1)));
   if (!is_ours || as_int(loop->extent).value_or(fewest_trips) < fewest_trips || !has_collective(loop->body) ||
       has_op(loop->body, Op::gemm) || is_role_work(loop->body) ||
       any_stmt(loop->body, [](const Stmt& inner) { return stages_of(inner) > 0; }))
@@ -103,7 +104,7 @@ Kernel stage_streams(Kernel kernel, PassContext& context) {
     if (depth <= std::max<int64_t>(stages_of(stmt), 1)) return std::nullopt;
     taken += (depth - 1) * bytes;
     loop.kind = LoopKind::pipelined;
-    loop.attrs.set({"stages", depth});
+    loop.attrs.set({attr::stages, depth});
     context.chose(stmt.span(), "pipeline", format("{} stages, since the grid leaves shared memory unused", depth));
     return Block{make_stmt(stmt.span(), loop)};
   });

@@ -22,7 +22,7 @@ Exprs element_at(const Expr& region, const Exprs& offsets) {
 Block expand(const Expr& call, Span span, const Analyzer& known, const Kernel& kernel) {
   const Expr &source = call->args[0], &destination = call->args[1], &rank = call->args[2];
   const Buffer& tile = destination->buffer;
-  if (!kernel.attrs.has("cluster") || tile->scope != Scope::shared || tile->type.total_bits() < 8 ||
+  if (!kernel.attrs.has(attr::cluster) || tile->scope != Scope::shared || tile->type.total_bits() < 8 ||
       tile->type.total_bits() > 64) {
     throw UserError(span, "a copy to another block needs T.ClusterKernel, and a shared tile of 8- to 64-bit elements");
   }
@@ -73,7 +73,7 @@ Function expand_cluster_copies(const Function& fn, PassContext& /*context*/) {
     const auto* alloc = stmt.as<Alloc>();
     if (alloc == nullptr || alloc->buffer->base || !written.has(alloc->buffer)) return std::nullopt;
     return Block{
-        make_stmt(stmt.span(), Alloc{alloc->buffer, alloc->pointer, alloc->attrs.with({"lifetime", "always"})})};
+        make_stmt(stmt.span(), Alloc{alloc->buffer, alloc->pointer, alloc->attrs.with({attr::lifetime, "always"})})};
   });
 }
 

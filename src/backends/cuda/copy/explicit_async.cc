@@ -25,7 +25,7 @@ Block store_without_tma(Span span, const Expr& source, const Expr& destination, 
                           loop.kind = LoopKind::serial;
                           return Block{make_stmt(stmt.span(), loop)};
                         });
-  block.push_back(make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
+  block.push_back(make_call(span, Op::fence_proxy_async, {}, {{attr::global, true}}));
   return block;
 }
 
@@ -65,11 +65,11 @@ Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& 
   }
   const ThreadRange threads = threads_at(kernel, known);
   Expr leader = is_leader(kernel, threads);
-  if (const int64_t group = call->attrs.integer("leader_threads"); group != 0 && threads.made_of(warp_threads)) {
+  if (const int64_t group = call->attrs.integer(attr::leader_threads); group != 0 && threads.made_of(warp_threads)) {
     leader = logical_and(equal(warp_index(kernel) % (group / warp_threads), 0), make_op(Op::elect, dtype::boolean));
   }
   Attrs attrs;
-  if (const Attr* policy = call->attrs.find("eviction_policy")) attrs.set(*policy);
+  if (const Attr* policy = call->attrs.find(attr::eviction_policy)) attrs.set(*policy);
   if (destination->buffer->scope == Scope::global) {
     Block body = tma.issue(span, source, destination, {}, attrs);
     if (!is_int(starts_inside, 1))
@@ -81,16 +81,16 @@ Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& 
     throw UserError(span, "a TMA load needs a barrier").hint("pass barrier= from T.alloc_barrier");
   const Expr& barrier = call->args[2];
   Block loads = tma.issue(span, source, destination, barrier, attrs);
-  if (const int64_t mask = call->attrs.integer("cluster_mask"); mask != 0) {
+  if (const int64_t mask = call->attrs.integer(attr::cluster_mask); mask != 0) {
     const Expr rank = make_op(Op::cluster_rank, dtype::i32);
     const Expr outside = equal(make_op(Op::shift_right, dtype::i32, {make_int(mask), rank}) % 2, 0);
     loads = {make_stmt(span, If{equal(rank, std::countr_zero(static_cast<uint64_t>(mask))),
-                                tma.issue(span, source, destination, barrier, attrs.with({"multicast", mask})),
+                                tma.issue(span, source, destination, barrier, attrs.with({attr::multicast, mask})),
                                 guarded(span, outside, loads)})};
   }
   loads.insert(loads.begin(), make_call(span, Op::mbarrier_expect, {barrier, make_int(region_bytes(destination))}));
   if (unfenced.has(source->buffer))
-    loads.insert(loads.begin(), make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
+    loads.insert(loads.begin(), make_call(span, Op::fence_proxy_async, {}, {{attr::global, true}}));
   return guarded(span, leader, loads);
 }
 
@@ -113,7 +113,7 @@ bool may_announce(const Expr& barrier, const InFlight& load) {
 std::vector<InFlight> find_in_flight(const Kernel& kernel, const Analyzer& outside) {
   std::vector<InFlight> found;
   walk_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
-    const bool unawaited = stmt.as<Eval>() != nullptr && stmt.as<Eval>()->call->attrs.flag("unawaited");
+    const bool unawaited = stmt.as<Eval>() != nullptr && stmt.as<Eval>()->call->attrs.flag(attr::unawaited);
     for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
       if (access->buffer->scope == Scope::global || access->buffer->scope == Scope::local) return;
       InFlight work{Op::constant, storage(access->buffer), how, threads_at(kernel, known)};
@@ -159,7 +159,7 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
       rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
         const Span span = stmt.span();
         if (const auto* alloc = stmt.as<Alloc>()) {
-          if (alloc->attrs.has("arrivals") && !target.has_mbarriers) {
+          if (alloc->attrs.has(attr::arrivals) && !target.has_mbarriers) {
             throw UserError(span, "mbarriers need sm_90 or later, and the target is {}", target.arch)
                 .hint("use T.copy in a T.Pipelined loop");
           }
@@ -167,10 +167,10 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
             return std::nullopt;
           Attrs attrs = alloc->attrs;
           for (const InFlight& work : in_flight) {
-            if (work.buffer != alloc->buffer || attrs.has("arrivals")) continue;
-            if (work.wait == Op::mbarrier_wait) attrs.set({"lifetime", "from_start"});
+            if (work.buffer != alloc->buffer || attrs.has(attr::arrivals)) continue;
+            if (work.wait == Op::mbarrier_wait) attrs.set({attr::lifetime, "from_start"});
             if (work.wait == Op::mbarrier_wait || work.wait == Op::bulk_wait)
-              attrs.set({"alignment", std::max<int64_t>(attrs.integer("alignment"), 128)});
+              attrs.set({attr::alignment, std::max<int64_t>(attrs.integer(attr::alignment), 128)});
           }
           body.push_back(make_stmt(span, Alloc{alloc->buffer, {}, attrs}));
           return Block{};
@@ -186,8 +186,8 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
                          lower_tma_copy(span, call, tma, kernel, known, unfenced));
         }
         if (call->op == Op::fence_proxy_async && fences_global)
-          return Block{make_call(span, call->op, {}, {{"global", 1}})};
-        if (call->op == Op::copy && call->attrs.flag("unawaited")) {
+          return Block{make_call(span, call->op, {}, {{attr::global, true}})};
+        if (call->op == Op::copy && call->attrs.flag(attr::unawaited)) {
           Block block = as_async_loops(stmt, known);
           block.push_back(make_call(span, Op::cp_async_commit));
           return block;
@@ -211,13 +211,13 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
   append(body, lowered);
   // A block's shared memory must outlive the stores that read it.
   if (std::ranges::count(in_flight, Op::bulk_wait, &InFlight::wait) != 0)
-    body.push_back(make_call({}, Op::bulk_wait, {make_int(0)}, {{"read", 1}}));
+    body.push_back(make_call({}, Op::bulk_wait, {make_int(0)}, {{attr::read, true}}));
   for (const InFlight& work : in_flight) {
     if (work.wait == Op::bulk_wait) body.push_back(make_async_done({}, work.buffer, Access::none));
   }
   Kernel result = kernel;
   result.body = body;
-  if (!in_flight.empty()) result.attrs.set({"hand_scheduled", 1});
+  if (!in_flight.empty()) result.attrs.set({attr::hand_scheduled, true});
   return result;
 }
 

@@ -74,7 +74,7 @@ class LoopPlanner {
 
  private:
   Expr take(const ForeseenLoad& load) {
-    if (!uses(load.access, loop_.var) || (load.bytes == 0 && !loop_.attrs.flag("awaits_loads"))) return {};
+    if (!uses(load.access, loop_.var) || (load.bytes == 0 && !loop_.attrs.flag(attr::awaits_loads))) return {};
     if (const int64_t needed = load.count() * ceil_div(load.bytes, 4); needed > 0 && needed <= registers_) {
       registers_ -= needed;
       return hold(load);
@@ -124,9 +124,9 @@ class LoopPlanner {
                            Scope::local, shape);
     };
     const auto load_into = [&](const Buffer& values) {
-      const Stmt move =
-          is_wide ? make_call(span, Op::move_bytes, {access, element_region(values, first)}, {{"bytes", load.bytes}})
-                  : make_store(span, values, first, access);
+      const Stmt move = is_wide ? make_call(span, Op::move_bytes, {access, element_region(values, first)},
+                                            {{attr::bytes, load.bytes}})
+                                : make_store(span, values, first, access);
       return load.each(move, load.condition);
     };
     context_.chose(
@@ -173,10 +173,10 @@ std::optional<int64_t> spare_registers(const Kernel& kernel, const PassContext& 
   const int64_t needed = estimate_registers(kernel) + reserve;
   int64_t blocks = device.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
   // One who schedules the copies has also chosen how many blocks are resident, so the estimate may not lower that.
-  if (!kernel.attrs.flag("hand_scheduled")) blocks = std::min(blocks, device.register_file / (threads * needed));
+  if (!kernel.attrs.flag(attr::hand_scheduled)) blocks = std::min(blocks, device.register_file / (threads * needed));
   if (const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()}))
     blocks = std::min(blocks, ceil_div(product(*grid), device.multiprocessors));
-  blocks = std::max({blocks, kernel.attrs.integer("min_blocks"), int64_t{1}});
+  blocks = std::max({blocks, kernel.attrs.integer(attr::min_blocks), int64_t{1}});
   if (blocks * threads > most_resident_threads) return std::nullopt;
   return std::min(device.registers_for(blocks * threads) - needed, most_held);
 }
@@ -187,8 +187,8 @@ Function load_ahead(const Function& fn, PassContext& context) {
   if (!context.options.prefetch) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](Kernel kernel) {
-    if (!any_stmt(kernel.body, loads_between_barriers) || kernel.attrs.flag("producer") || is_role_work(kernel.body) ||
-        has_op(kernel.body, Op::set_max_registers))
+    if (!any_stmt(kernel.body, loads_between_barriers) || kernel.attrs.flag(attr::producer) ||
+        is_role_work(kernel.body) || has_op(kernel.body, Op::set_max_registers))
       return kernel;
     const std::optional<int64_t> registers = spare_registers(kernel, context);
     if (!registers) return kernel;

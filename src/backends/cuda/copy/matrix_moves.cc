@@ -28,7 +28,8 @@ std::optional<Block> as_matrix_moves(Span span, const For& loop, const Expr& thr
   const Expr& tile = loads ? store->value : target;
   if (tile->op != Op::load || tile->buffer->scope != Scope::shared || tile->type.bits > 32 || tile->type.bits < 8)
     return std::nullopt;
-  if (loads ? !same(store->indices, {loop.var}) : !can_store || loop.attrs.flag("async") || has_effects(store->value))
+  if (loads ? !same(store->indices, {loop.var})
+            : !can_store || loop.attrs.flag(attr::async) || has_effects(store->value))
     return std::nullopt;
   if (std::ranges::any_of(tile->args, [](const Expr& index) { return !is_stable(index); })) return std::nullopt;
 
@@ -51,7 +52,7 @@ std::optional<Block> as_matrix_moves(Span span, const For& loop, const Expr& thr
   if (!plain && !(per_register == 2 && has_pattern({g}, {1}))) return std::nullopt;
 
   const int64_t group = count * per_register;
-  const Attrs attrs{{"count", count}, {"transpose", !plain}};
+  const Attrs attrs{{attr::count, count}, {attr::transpose, !plain}};
   return Block{make_unrolled(
       span, "r", elements / group,
       [&](const Expr& step) {

@@ -29,10 +29,10 @@ std::string producer_obstacle(const Kernel& kernel, const PassContext& context) 
     return "the threads are not whole groups of 128";
   if (kernel.threads[0] > 4 * warpgroup_threads) return "the block has too many threads already";
   const bool counts_on_threads = contains_expr(kernel.body, [](const Expr& call) {
-    if (call->op == Op::call_extern || call->op == Op::call_pure_extern) return !call->attrs.flag("contained");
+    if (call->op == Op::call_extern || call->op == Op::call_pure_extern) return !call->attrs.flag(attr::contained);
     return info(call->op).counts_threads || (call->op == Op::sync_threads && !call->args.empty());
   });
-  return counts_on_threads || kernel.attrs.flag("hand_scheduled")
+  return counts_on_threads || kernel.attrs.flag(attr::hand_scheduled)
              ? "the kernel orders its threads itself, or calls foreign code"
              : "";
 }
@@ -137,7 +137,7 @@ class RingPlanner {
     Kernel result = kernel_;
     result.body = storage_;
     append(result.body, body);
-    result.attrs.set({"producer", 1});
+    result.attrs.set({attr::producer, true});
     return result;
   }
 
@@ -206,12 +206,13 @@ class RingPlanner {
   }
 
   void add_ring(std::span<const LoadedTile> tiles, int64_t depth, Block& block, Block& releases) {
-    const Attrs ring{{"ring", rings_++}};
+    const Attrs ring{{attr::ring, rings_++}};
     const Span span = block[tiles[0].loads[0]].span();
     Ints arrivals(depth, 1);
     arrivals.resize(2 * depth, kernel_.threads[0] / warp_threads);
-    const Expr barriers = whole_region(add_temporary(storage_, span, tiles[0].buffer->name + "_barriers", dtype::u64,
-                                                     Scope::shared, {2 * depth}, ring.with({"arrivals", arrivals})));
+    const Expr barriers =
+        whole_region(add_temporary(storage_, span, tiles[0].buffer->name + "_barriers", dtype::u64, Scope::shared,
+                                   {2 * depth}, ring.with({attr::arrivals, arrivals})));
     int64_t slot_bytes = 0;
     for (const LoadedTile& tile : tiles) {
       for (const size_t load : tile.loads) slot_bytes += region_bytes(block[load].as<Eval>()->call->args[1]);
@@ -221,7 +222,8 @@ class RingPlanner {
     for (const LoadedTile& tile : tiles) {
       const Buffer slots = with_slots(tile.buffer, depth);
       storage_.push_back(make_stmt(
-          span, Alloc{slots, {}, allocations_.at(tile.buffer).with(*ring.begin()).with({"lifetime", "from_start"})}));
+          span,
+          Alloc{slots, {}, allocations_.at(tile.buffer).with(*ring.begin()).with({attr::lifetime, "from_start"})}));
       released.push_back(whole_region(slots));
       for (size_t i = tile.loads.front(); i <= tile.last_use; ++i) {
         block[i] = with_leading_index({block[i]}, tile.buffer, slots,
@@ -234,15 +236,15 @@ class RingPlanner {
       }
       for (const size_t load : tile.loads) {
         const Expr copy = block[load].as<Eval>()->call;
-        Attrs attrs = ring.with({"slot_bytes", load == tiles[0].loads[0] ? slot_bytes : 0})
-                          .with({"closes", load == tiles.back().loads.back()});
-        if (const Attr* policy = copy->attrs.find("eviction_policy")) attrs.set(*policy);
+        Attrs attrs = ring.with({attr::slot_bytes, load == tiles[0].loads[0] ? slot_bytes : 0})
+                          .with({attr::closes, load == tiles.back().loads.back()});
+        if (const Attr* policy = copy->attrs.find(attr::eviction_policy)) attrs.set(*policy);
         context_.chose(block[load].span(), "copy", format("TMA load by the producer, into a ring of {}", depth));
         block[load] = make_call(block[load].span(), Op::ring_fill, {copy->args[0], copy->args[1], barriers}, attrs);
       }
     }
-    releases.push_back(
-        make_call(block[tiles[0].last_use].span(), Op::ring_release, released, ring.with({"by_threads", by_threads})));
+    releases.push_back(make_call(block[tiles[0].last_use].span(), Op::ring_release, released,
+                                 ring.with({attr::by_threads, by_threads})));
   }
 
   const Kernel& kernel_;

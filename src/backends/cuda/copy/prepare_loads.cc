@@ -116,7 +116,7 @@ class Preparer {
     const Expr &source = copy->args[0], &tile = copy->args[1];
     std::optional<Ints> shape = as_ints(region_extents(source));
     if (source->buffer->type == tile->buffer->type || !shape || product(*shape) <= 1 || copy->args.size() > 2 ||
-        copy->attrs.flag("unawaited") || copy->attrs.text("prefer_instruction") == "sync" ||
+        copy->attrs.flag(attr::unawaited) || copy->attrs.text(attr::prefer_instruction) == "sync" ||
         !has_wide_rows(source, known))
       return {stmt};
     std::erase(*shape, 1);
@@ -145,7 +145,7 @@ Function prepare_loads(const Function& fn, PassContext& context) {
                                !has_op(kernel.body, Op::cp_async_commit) && !has_op(kernel.body, Op::cp_async_wait);
     Preparer preparer(kernel, addresses, context);
     Kernel result = kernel;
-    if (has_op(kernel.body, Op::im2col)) result.attrs.set({"im2col", 1});
+    if (has_op(kernel.body, Op::im2col)) result.attrs.set({attr::im2col, true});
     result.body = rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
       if (stages_of(stmt) == 0) return std::optional<Block>();
       return std::optional(Block{map_blocks(stmt, [&](const Block& body) {

@@ -33,7 +33,7 @@ std::optional<Write> last_write(const Parallel& loop) {
   if (const auto* store = loop.body.back().as<Store>()) return Write{*store};
   const Expr atomic = call_of(loop.body.back(), Op::atomic);
   if (!is_plain_addition(atomic) || atomic->args[0]->buffer->scope != Scope::global) return std::nullopt;
-  return Write{{atomic->args[0]->buffer, region_starts(atomic->args[0]), atomic->args[1]}, {{"reduce", "add"}}};
+  return Write{{atomic->args[0]->buffer, region_starts(atomic->args[0]), atomic->args[1]}, {{attr::reduce, "add"}}};
 }
 
 // The region that a loop's store fills, if the loop's variables run along two of its axes in order.
@@ -131,7 +131,8 @@ class Stager {
     const Block body = visit(kernel_.body, known, {});
     append(result, panels_);
     append(result, is_storing_ ? landing_before_signals(body, is_storing_) : body);
-    if (!panels_.empty()) result.push_back(make_call({}, Op::bulk_wait, {make_int(0)}, {{"read", 1}, {"at_exit", 1}}));
+    if (!panels_.empty())
+      result.push_back(make_call({}, Op::bulk_wait, {make_int(0)}, {{attr::read, true}, {attr::at_exit, true}}));
     for (const Stmt& alloc : panels_) result.push_back(make_async_done({}, alloc.as<Alloc>()->buffer, Access::none));
     return result;
   }
@@ -237,12 +238,12 @@ class Stager {
   // The thread that starts a TMA store waits until the tile has been read. In a loop that holds up the next trip, while
   // the threads' own additions of four floats are not waited for.
   std::optional<Block> add_tile(const Stmt& stmt, const Expr& add, const Analyzer& known, const Block& loops) {
-    if (!loops.empty() && add->args[0]->buffer->type == dtype::f32 && !add->attrs.flag("use_tma")) {
+    if (!loops.empty() && add->args[0]->buffer->type == dtype::f32 && !add->attrs.flag(attr::use_tma)) {
       context_.declined(stmt.span(), "copy", "not TMA: each trip would wait for it; use_tma=True insists");
       return std::nullopt;
     }
-    return store_tile(stmt, make_op(Op::copy, dtype::none, {add->args[1], add->args[0]}), {{"reduce", "add"}}, known,
-                      loops);
+    return store_tile(stmt, make_op(Op::copy, dtype::none, {add->args[1], add->args[0]}), {{attr::reduce, "add"}},
+                      known, loops);
   }
 
   std::optional<Block> store_tile(const Stmt& stmt, const Expr& copy, const Attrs& attrs, const Analyzer& known,
@@ -267,7 +268,7 @@ class Stager {
     if (may_meet) body.push_back(wait_until_landed(span));
     append(body, tma_.issue(span, copy->args[0], corner.region, {}, attrs));
     body.push_back(make_call(span, Op::bulk_commit));
-    body.push_back(make_call(span, Op::bulk_wait, {make_int(0)}, {{"read", 1}}));
+    body.push_back(make_call(span, Op::bulk_wait, {make_int(0)}, {{attr::read, true}}));
     if (is_ordered && is_storing_) body.push_back(assign(span, is_storing_, make_bool(true)));
     return corner.choose(span, guarded(span, is_leader(kernel_, threads), body),
                          may_meet ? between_stores({stmt}) : Block{stmt});
@@ -278,7 +279,7 @@ class Stager {
     size_t next = i + 1;
     while (next < block.size() && !effects_of(block[next]).touches(tile)) ++next;
     const Expr copy = next < block.size() ? call_of(block[next], Op::copy) : Expr();
-    if (!is_copy_between(copy, Scope::shared, Scope::global) || copy->attrs.flag("disable_tma") ||
+    if (!is_copy_between(copy, Scope::shared, Scope::global) || copy->attrs.flag(attr::disable_tma) ||
         !overwrites(block[i], tile))
       return std::nullopt;
     if (copy->args[0]->buffer != tile || !is_whole(copy->args[0]) || copy->args[1]->buffer->type != tile->type)
@@ -340,10 +341,11 @@ class Stager {
                   steps = shape[0] / warp_rows / warps.rows * across;
     if (span_bytes < 32 || width < 8) return std::nullopt;
 
-    const Alloc fresh{make_buffer(region->buffer->name + "_panels", type, Scope::shared,
-                                  make_ints({count, std::min<int64_t>(steps, 2), warp_rows, width}), span),
-                      {},
-                      {{"swizzle_bytes", span_bytes}, {"self_ordered", 1}, {"first_thread", warps.threads.first}}};
+    const Alloc fresh{
+        make_buffer(region->buffer->name + "_panels", type, Scope::shared,
+                    make_ints({count, std::min<int64_t>(steps, 2), warp_rows, width}), span),
+        {},
+        {{attr::swizzle_bytes, span_bytes}, {attr::self_ordered, true}, {attr::first_thread, warps.threads.first}}};
     const auto earlier = std::ranges::find_if(panels_, [&](const Stmt& stmt) {
       const Alloc& other = *stmt.as<Alloc>();
       return other.buffer->type == type && same(other.buffer->shape, fresh.buffer->shape) && other.attrs == fresh.attrs;
@@ -384,7 +386,7 @@ class Stager {
                                 .normalized();
     const auto store_panel = [&](const Expr& step) {
       const auto wait = [&](int pending) {
-        return Block{make_call(span, Op::bulk_wait, {make_int(pending)}, {{"read", 1}})};
+        return Block{make_call(span, Op::bulk_wait, {make_int(pending)}, {{attr::read, true}})};
       };
       const auto fill = [&](const Exprs& at) {
         Block body(loop.body.begin(), loop.body.end() - 1);
@@ -402,7 +404,8 @@ class Stager {
                    make_call(span, Op::sync_warp),
                    make_stmt(span, If{make_op(Op::elect, dtype::boolean), send, {}})};
     };
-    return Block{make_unrolled(span, "panel", steps, store_panel, {{"collective", 1}, {"self_ordered", 1}})};
+    return Block{
+        make_unrolled(span, "panel", steps, store_panel, {{attr::collective, true}, {attr::self_ordered, true}})};
   }
 
   const Kernel& kernel_;
@@ -420,7 +423,7 @@ class Stager {
 // Whether other threads may be told, in some way, that a store is done.
 bool publishes_stores(const Kernel& kernel) {
   return contains_expr(kernel.body, [](const Expr& call) {
-    if ((call->op == Op::atomic && is_plain_addition(call)) || call->attrs.flag("contained")) return false;
+    if ((call->op == Op::atomic && is_plain_addition(call)) || call->attrs.flag(attr::contained)) return false;
     const bool is_remote_arrival = call->op == Op::mbarrier_arrive && call->args.size() > 1;
     const OpInfo& row = info(call->op);
     return (row.signals && row.scope > SyncScope::block) || is_remote_arrival || call->op == Op::thread_return;

@@ -80,10 +80,10 @@ std::optional<Rivals> find_rivals(const Kernel& kernel, const Analyzer& known, c
 
 Block between_stores(const Block& rival) {
   const Span span = rival.front().span();
-  const Stmt barrier = make_call(span, Op::sync_threads, {}, {{"for_team", 1}});
+  const Stmt barrier = make_call(span, Op::sync_threads, {}, {{attr::for_team, true}});
   Block result{wait_until_landed(span), barrier};
   append(result, rival);
-  result.push_back(make_call(span, Op::fence_proxy_async, {}, {{"global", 1}}));
+  result.push_back(make_call(span, Op::fence_proxy_async, {}, {{attr::global, true}}));
   result.push_back(barrier);
   return result;
 }

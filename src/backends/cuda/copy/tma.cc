@@ -86,7 +86,7 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
   if (!as_ints(tile->shape) || !as_ints(region_extents(shared)) || region_bytes(shared) <= 0)
     return "its size is not static";
   if (with_layout_.has(tensor) || with_layout_.has(tile)) return "a layout is annotated";
-  if (allocations_.contains(tile) && allocations_.at(tile).flag("folded"))
+  if (allocations_.contains(tile) && allocations_.at(tile).flag(attr::folded))
     return "the tile is laid out for transposing";
   if (!stores && with_safe_value_.has(tensor))
     return format("{} has a safe value, and TMA fills with zeros", tensor->name);
@@ -94,7 +94,7 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
     return format("the address of {} is not known to be a multiple of 16", tensor->name);
 
   const int64_t bytes = tile->type.bytes(), chunk = 16 / bytes,
-                span_bytes = allocations_.at(tile).integer("swizzle_bytes");
+                span_bytes = allocations_.at(tile).integer(attr::swizzle_bytes);
   const Boxes boxes(global, shared, span_bytes);
   const Exprs strides = strides_of(tensor);
   const Ints shape = static_shape(tile);
@@ -138,8 +138,8 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
 }
 
 std::string Tma::obstacle(const Expr& copy, const Analyzer& known, const PassContext& context) const {
-  const std::string& preferred = copy->attrs.text("prefer_instruction");
-  if (!context.options.tma || copy->attrs.flag("disable_tma") || (!preferred.empty() && preferred != "tma"))
+  const std::string& preferred = copy->attrs.text(attr::prefer_instruction);
+  if (!context.options.tma || copy->attrs.flag(attr::disable_tma) || (!preferred.empty() && preferred != "tma"))
     return "it is switched off";
   // A pipeline may yet give the tile several slots, and each must start at a multiple of 128 bytes.
   const Buffer& tile = copy->args[copy->args[0]->buffer->scope == Scope::shared ? 0 : 1]->buffer;
@@ -152,12 +152,12 @@ Block Tma::issue(Span span, const Expr& source, const Expr& destination, const E
   const bool stores = destination->buffer->scope == Scope::global;
   const Expr &global = stores ? destination : source, &shared = stores ? source : destination;
   const Buffer& tensor = global->buffer;
-  const int64_t span_bytes = allocations_.at(shared->buffer).integer("swizzle_bytes");
+  const int64_t span_bytes = allocations_.at(shared->buffer).integer(attr::swizzle_bytes);
   const Boxes boxes(global, shared, span_bytes);
 
   std::vector<size_t> axes;
   Ints box;
-  const Attrs access{{"access", static_cast<int>(stores ? Access::write : Access::read)}};
+  const Attrs access{{attr::access, static_cast<int>(stores ? Access::write : Access::read)}};
   Exprs sizes{make_op(Op::address_of, dtype::handle,
                       {element_region(storage(tensor), Exprs(storage(tensor)->shape.size(), make_int(0)))}, access)};
   for (size_t axis = tensor->shape.size(); axis-- > 0;) {
@@ -172,9 +172,10 @@ Block Tma::issue(Span span, const Expr& source, const Expr& destination, const E
   const Exprs strides = strides_of(std::make_shared<const BufferNode>(wide));
   for (size_t i = 1; i < axes.size(); ++i)
     sizes.push_back(make_cast(dtype::i64, strides[axes[i]]) * tensor->type.bytes());
-  const Expr map = make_op(
-      Op::tensor_map, dtype::handle, sizes,
-      {{"box", box}, {"swizzle_bytes", span_bytes > 16 ? span_bytes : 0}, {"element", to_string(tensor->type)}});
+  const Expr map = make_op(Op::tensor_map, dtype::handle, sizes,
+                           {{attr::box, box},
+                            {attr::swizzle_bytes, span_bytes > 16 ? span_bytes : 0},
+                            {attr::element, to_string(tensor->type)}});
 
   Block result;
   for (int64_t number = 0; number < boxes.count(); ++number) {

@@ -25,7 +25,7 @@ bool is_short_load(const For& loop) {
     if (inner.as<While>() != nullptr) inner_trips += most_inner_trips + 1;
     if (const auto* part = inner.as<Parallel>()) {
       const bool is_flat =
-          !any_stmt(part->body, [](const Stmt& inner) { return is_loop(inner); }) && part->attrs.has("layout");
+          !any_stmt(part->body, [](const Stmt& inner) { return is_loop(inner); }) && part->attrs.has(attr::layout);
       inner_trips += is_flat ? gpu::layout_of(part->attrs).registers() : most_inner_trips + 1;
     } else if (is_collective(inner)) {
       inner_trips += most_inner_trips + 1;
@@ -56,7 +56,7 @@ int64_t nodes_of(const Block& block) {
     for_each_operand(stmt, [&](const Expr& operand) { nodes += operand->tree_size; });
     const auto* serial = stmt.as<For>();
     const auto* parallel = stmt.as<Parallel>();
-    const int64_t copies = parallel != nullptr && parallel->attrs.has("layout")
+    const int64_t copies = parallel != nullptr && parallel->attrs.has(attr::layout)
                                ? gpu::layout_of(parallel->attrs).registers()
                            : serial != nullptr ? std::min(as_int(serial->extent).value_or(1), most_factor)
                                                : 1;
@@ -73,7 +73,7 @@ Block unroll_where(const Block& block, FunctionRef<int64_t(const For&, int64_t t
     const int64_t chosen = choose(*loop, as_int(loop->extent).value_or(0));
     if (chosen == 0 || !is_short_load(*loop)) return std::nullopt;
     return Block{
-        make_stmt(stmt.span(), For{loop->var, loop->extent, LoopKind::unrolled, loop->body, {{"factor", chosen}}})};
+        make_stmt(stmt.span(), For{loop->var, loop->extent, LoopKind::unrolled, loop->body, {{attr::factor, chosen}}})};
   });
 }
 
@@ -103,7 +103,7 @@ Function unroll_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
   return rewrite_kernels(fn, [&](Kernel kernel) {
     // A producer's kernel has no registers to spare for a long stream.
-    if (!kernel.attrs.flag("producer")) {
+    if (!kernel.attrs.flag(attr::producer)) {
       const bool is_small = leaves_gpu_half_empty(kernel, context.target.device);
       if (is_small) kernel.body = unroll_scalar_loops(kernel.body);
       kernel.body = unroll_where(kernel.body, [&](const For& loop, int64_t trips) {
@@ -121,7 +121,7 @@ Function unroll_loads(const Function& fn, PassContext& context) {
       return Block{map_blocks(stmt, [](const Block& body) {
         return unroll_where(body, [](const For& loop, int64_t trips) {
           const bool is_innermost_load = !any_stmt(loop.body, [](const Stmt& inner) {
-            return inner.as<For>() != nullptr && inner.as<For>()->attrs.has("factor");
+            return inner.as<For>() != nullptr && inner.as<For>()->attrs.has(attr::factor);
           });
           const bool divides = trips > 1 && (trips <= factor || trips % factor == 0);
           return is_innermost_load && divides && !has_collective(loop.body) ? factor : 0;

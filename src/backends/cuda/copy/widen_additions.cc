@@ -81,7 +81,7 @@ Stmt with_pairs_swapped(Span span, const Parallel& loop, const Expr& addition, c
       const Expr left = named("left", own(i)), right = named("right", own(8 + i));
       const Exprs operands{make_int(-1, dtype::u32), make_select(is_odd, left, right), make_int(1),
                            make_int(warp_threads)};
-      const Expr other = named("other", make_op(Op::shuffle, dtype::f32, operands, {{"kind", "xor"}}));
+      const Expr other = named("other", make_op(Op::shuffle, dtype::f32, operands, {{attr::kind, "xor"}}));
       values[i] = make_select(is_odd, other, left);
       values[2 + i] = make_select(is_odd, right, other);
     }

@@ -53,7 +53,7 @@ struct Order {
 };
 
 Order order_of(const Expr& expr) {
-  const std::string& order = expr->attrs.text("order");
+  const std::string& order = expr->attrs.text(attr::order);
   if (order.empty()) return {"relaxed", "relaxed", ""};
   if (order != "seq_cst") return {order, order == "consume" ? std::string_view("acquire") : order, ""};
   const std::string_view strongest = expr->op == Op::atomic        ? "acq_rel"
@@ -74,7 +74,7 @@ class AtomicHelpers {
  public:
   AtomicHelpers(const Expr& expr, Emitter& emitter)
       : emitter_(emitter),
-        kind_(expr->attrs.text("kind")),
+        kind_(expr->attrs.text(attr::kind)),
         order_(order_of(expr)),
         is_global_(expr->args[0]->buffer->scope == Scope::global),
         returns_(!expr->type.is_none()) {}

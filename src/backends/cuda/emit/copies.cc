@@ -14,7 +14,7 @@ constexpr std::pair<std::string_view, std::string_view> cache_policies[] = {{"ev
 
 std::string_view cache_policy(const Expr& expr) {
   for (const auto& [name, bits] : cache_policies) {
-    if (expr->attrs.text("eviction_policy") == name) return bits;
+    if (expr->attrs.text(attr::eviction_policy) == name) return bits;
   }
   return {};
 }
@@ -43,7 +43,7 @@ Code whole_store(const Expr& move, Emitter& emitter) {
 }
 
 Code cp_async(const Expr& expr, Emitter& emitter) {
-  const int64_t bytes = expr->attrs.integer("bytes");
+  const int64_t bytes = expr->attrs.integer(attr::bytes);
   const bool guarded = !is_int(expr->args[2], 1);
   const std::string name = format("tw_cp_async{}{}", bytes, guarded ? "_if" : "");
   emitter.define_helper("void", name, format("unsigned dst, const void* src{}", guarded ? ", bool inside" : ""), [&] {
@@ -59,8 +59,8 @@ Code cp_async(const Expr& expr, Emitter& emitter) {
 Code tma(const Expr& expr, Emitter& emitter) {
   const bool loads = expr->op == Op::tma_load;
   const Exprs coordinates(expr->args.begin() + (loads ? 3 : 2), expr->args.end());
-  const int64_t multicast = expr->attrs.integer("multicast");
-  const std::string& reduce = expr->attrs.text("reduce");
+  const int64_t multicast = expr->attrs.integer(attr::multicast);
+  const std::string& reduce = expr->attrs.text(attr::reduce);
   const std::string_view policy = cache_policy(expr);
 
   std::string name = format("tw_{}_{}d", expr->op, coordinates.size());
@@ -70,7 +70,7 @@ Code tma(const Expr& expr, Emitter& emitter) {
   for (size_t axis = 0; axis < coordinates.size(); ++axis) params += format(", int c{}", axis);
   if (multicast != 0) name += "_multicast", params += ", unsigned short ranks", args += format(", {}", multicast);
   if (!reduce.empty()) name += '_' + reduce;
-  if (!policy.empty()) name += '_' + expr->attrs.text("eviction_policy");
+  if (!policy.empty()) name += '_' + expr->attrs.text(attr::eviction_policy);
 
   emitter.define_helper("void", name, params, [&] {
     Asm call;
@@ -143,13 +143,14 @@ std::string Asm::pure(const std::string& instruction) const {
 std::optional<Code> spell_copy_op(const Expr& expr, Emitter& emitter) {
   switch (expr->op) {
     case Op::cp_async: return cp_async(expr, emitter);
-    case Op::move_bytes: return expr->attrs.flag("whole") ? std::optional(whole_store(expr, emitter)) : std::nullopt;
+    case Op::move_bytes:
+      return expr->attrs.flag(attr::whole) ? std::optional(whole_store(expr, emitter)) : std::nullopt;
     case Op::remote_store: return remote_store(expr, emitter);
     case Op::tma_load:
     case Op::tma_store: return tma(expr, emitter);
     case Op::load_bits: {
       const bool is_global = expr->args[0]->buffer->scope == Scope::global;
-      if (!expr->attrs.flag("read_only") || !is_global || expr->type.total_bits() < 8) return std::nullopt;
+      if (!expr->attrs.flag(attr::read_only) || !is_global || expr->type.total_bits() < 8) return std::nullopt;
       const Code value = read_only_load(expr, emitter);
       if (is_int(expr->args[1], 1)) return value;
       return Code{format("({}) ? {} : {}", emitter.text(expr->args[1]), value.text,

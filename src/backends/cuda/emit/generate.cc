@@ -97,11 +97,11 @@ constexpr Spelling cuda_spellings[] = {
     {Op::cp_async_wait, "tw_cp_async_wait<$0>()"},
     {Op::cp_async_arrive, "tw_cp_async_arrive(@0)"},
     {Op::mbarrier_init, "tw_mbarrier_init(@0, $1)"},
-    {Op::mbarrier_expect, "tw_mbarrier_arrive_expect(@0, $1)", any, "arrive"},
+    {Op::mbarrier_expect, "tw_mbarrier_arrive_expect(@0, $1)", any, attr::arrive},
     {Op::mbarrier_expect, "tw_mbarrier_expect(@0, $1)"},
     {Op::mbarrier_wait, "tw_mbarrier_wait(@0, $1)"},
     {Op::fence_barrier_init, "tw_fence_barrier_init()"},
-    {Op::fence_proxy_async, "tw_fence_proxy_async_all()", any, "global"},
+    {Op::fence_proxy_async, "tw_fence_proxy_async_all()", any, attr::global},
     {Op::fence_proxy_async, "tw_fence_proxy_async()"},
     {Op::prefetch, "tw_prefetch_l1(&0)", any, "l1"},
     {Op::prefetch, "tw_prefetch_uniform(&0)", any, "uniform"},
@@ -110,15 +110,15 @@ constexpr Spelling cuda_spellings[] = {
     {Op::prefetch, "tw_prefetch_l2(&0)"},
     {Op::tma_prefetch_map, "tw_prefetch_map($0)"},
     {Op::bulk_commit, "tw_bulk_commit()"},
-    {Op::bulk_wait, "tw_bulk_wait_read<$0>()", any, "read"},
+    {Op::bulk_wait, "tw_bulk_wait_read<$0>()", any, attr::read},
     {Op::bulk_wait, "tw_bulk_wait<$0>()"},
     {Op::wgmma_fence, "tw_wgmma_fence()"},
     {Op::wgmma_commit, "tw_wgmma_commit()"},
     {Op::wgmma_wait, "tw_wgmma_wait<$0>()"},
-    {Op::set_max_registers, "tw_grow_registers<$0>()", any, "increase"},
+    {Op::set_max_registers, "tw_grow_registers<$0>()", any, attr::increase},
     {Op::set_max_registers, "tw_shrink_registers<$0>()"},
     {Op::cluster_rank, "tw_cluster_rank()"},
-    {Op::cluster_arrive, "tw_cluster_arrive_relaxed()", any, "relaxed"},
+    {Op::cluster_arrive, "tw_cluster_arrive_relaxed()", any, attr::relaxed},
     {Op::cluster_arrive, "tw_cluster_arrive()"},
     {Op::cluster_wait, "tw_cluster_wait()"},
     {Op::pdl_trigger, "tw_pdl_trigger()"},
@@ -206,7 +206,7 @@ void define_half_op(Library& library, const HalfOp& row, bool pair) {
 }
 
 Code shuffle(const Expr& expr, Emitter& emitter) {
-  const std::string& kind = expr->attrs.text("kind");
+  const std::string& kind = expr->attrs.text(attr::kind);
   const bool is_word = expr->type.lanes == 1 && expr->type.bits == 32;
   const std::string name = !is_word          ? "tw_shuffle_" + kind
                            : kind == "index" ? "__shfl_sync"
@@ -277,7 +277,7 @@ class Cuda final : public Dialect {
     }
     for (const Rounded& row : rounded_ops) {
       if (row.op != op || is_narrow_float(expr->type)) continue;
-      const std::string& rounding = expr->attrs.text("rounding");
+      const std::string& rounding = expr->attrs.text(attr::rounding);
       return Code{format("{}_{}({})", expr->type.bits == 64 ? row.twice : row.single,
                          rounding.empty() ? "rn" : rounding, emitter.texts(expr->args))};
     }
@@ -329,10 +329,10 @@ std::string kernel_text(const DeviceKernel& device, Emitter& emitter) {
   emitter.write(kernel.body);
 
   // ptxas moves registers between warps only if it knows how many each thread starts with.
-  const int64_t min_blocks = kernel.attrs.integer("min_blocks", has_op(kernel.body, Op::set_max_registers) ? 1 : 0);
+  const int64_t min_blocks = kernel.attrs.integer(attr::min_blocks, has_op(kernel.body, Op::set_max_registers) ? 1 : 0);
   std::string traits = format("__launch_bounds__({}{})", kernel.threads[0] * kernel.threads[1] * kernel.threads[2],
                               min_blocks > 0 ? format(", {}", min_blocks) : "");
-  if (const Ints& cluster = kernel.attrs.integers("cluster"); product(cluster) > 1) {
+  if (const Ints& cluster = kernel.attrs.integers(attr::cluster); product(cluster) > 1) {
     traits += format(" __cluster_dims__({})", join(cluster));
   }
   const bool needs_base = emitter.text().find("smem_base") != std::string::npos;
@@ -367,7 +367,7 @@ Generated generate(const Function& fn, PassContext& context) {
   bool has_maps = false, has_shared = false;
   for (const DeviceKernel& device : split.kernels) {
     if (std::ranges::count(result.kernels, device.name) == 0) result.kernels.push_back(device.name);
-    if (device.kernel.attrs.has("entry")) continue;
+    if (device.kernel.attrs.has(attr::entry)) continue;
     Emitter emitter(dialect, library, context, device, split.names);
     kernels += kernel_text(device, emitter);
     has_shared = has_shared || emitter.text().find("(smem + ") != std::string::npos;

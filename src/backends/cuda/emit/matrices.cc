@@ -22,10 +22,10 @@ Registers registers_for(DType element) {
 }
 
 // Float32 inputs are multiplied as tfloat32.
-DType operand_type(const Expr& expr, std::string_view attribute) {
+DType operand_type(const Expr& expr, AttrKey<std::string> attribute) {
   const std::optional<DType> type = parse_dtype(expr->attrs.text(attribute));
   TW_CHECK(type.has_value());
-  return *type == dtype::f32 && attribute != "c_type" ? dtype::tf32 : *type;
+  return *type == dtype::f32 && attribute != attr::c_type ? dtype::tf32 : *type;
 }
 
 std::string run(const Expr& region, std::string_view c_type, Emitter& emitter) {
@@ -40,8 +40,8 @@ int64_t size_in_shape(const std::string& shape, char axis) {
 }
 
 Code matrix_move(const Expr& expr, Emitter& emitter) {
-  const bool loads = expr->op == Op::ldmatrix, transposed = expr->attrs.flag("transpose");
-  const int64_t count = expr->attrs.integer("count");
+  const bool loads = expr->op == Op::ldmatrix, transposed = expr->attrs.flag(attr::transpose);
+  const int64_t count = expr->attrs.integer(attr::count);
   const std::string name = format("tw_{}_x{}{}", expr->op, count, transposed ? "_trans" : "");
   emitter.define_helper("void", name, format("unsigned row, {}unsigned* r", loads ? "" : "const "), [&] {
     Asm call;
@@ -54,9 +54,10 @@ Code matrix_move(const Expr& expr, Emitter& emitter) {
 }
 
 Code mma(const Expr& expr, Emitter& emitter) {
-  const std::string& shape = expr->attrs.text("shape");
+  const std::string& shape = expr->attrs.text(attr::shape);
   const int64_t m = size_in_shape(shape, 'm'), n = size_in_shape(shape, 'n'), k = size_in_shape(shape, 'k');
-  const DType a = operand_type(expr, "a_type"), b = operand_type(expr, "b_type"), c = operand_type(expr, "c_type");
+  const DType a = operand_type(expr, attr::a_type), b = operand_type(expr, attr::b_type),
+              c = operand_type(expr, attr::c_type);
   const Registers input = registers_for(a), sum = registers_for(c);
   const std::string name = format("tw_mma_{}_{}_{}_{}", shape, type_tag(a), type_tag(b), type_tag(c));
   const std::string params = format("const {}* a, const {}* b, {}* c", input.c_type, input.c_type, sum.c_type);
@@ -84,12 +85,13 @@ Code mma(const Expr& expr, Emitter& emitter) {
 
 Code wgmma(const Expr& expr, Emitter& emitter) {
   const Attrs& attrs = expr->attrs;
-  const int64_t n = attrs.integer("n");
-  const DType a = operand_type(expr, "a_type"), b = operand_type(expr, "b_type"), c = operand_type(expr, "c_type");
+  const int64_t n = attrs.integer(attr::n);
+  const DType a = operand_type(expr, attr::a_type), b = operand_type(expr, attr::b_type),
+              c = operand_type(expr, attr::c_type);
   const std::optional<MatrixInstruction> instruction = warpgroup_instruction({a, b, c}, emitter.context().target);
   TW_CHECK(instruction.has_value());
   const bool in_registers = expr->args[0]->op == Op::region;
-  const bool a_mn = !in_registers && attrs.flag("a_mn_major"), b_mn = attrs.flag("b_mn_major");
+  const bool a_mn = !in_registers && attrs.flag(attr::a_mn_major), b_mn = attrs.flag(attr::b_mn_major);
   const Registers sum = registers_for(c);
   const std::string types = format("{}.{}.{}", type_tag(c), type_tag(a), type_tag(b));
   const std::string name = format("tw_wgmma_n{}_{}_{}_{}_{}{}", n, type_tag(a), type_tag(b), type_tag(c),
@@ -114,12 +116,12 @@ Code wgmma(const Expr& expr, Emitter& emitter) {
                call.input("r", "(unsigned)accumulate"), n, instruction->k(), types, c_list, a_slot, b_slot, options),
         false);
   });
-  const auto descriptor = [&](const Expr& low, std::string_view high) {
+  const auto descriptor = [&](const Expr& low, AttrKey<int64_t> high) {
     return format("{}, {}u", emitter.text(low), static_cast<uint32_t>(attrs.integer(high)));
   };
   const std::string a_text =
-      in_registers ? run(expr->args[0], "unsigned", emitter) : descriptor(expr->args[0], "a_high");
-  const std::string b_text = descriptor(expr->args[1], "b_high"), c_text = run(expr->args[2], sum.c_type, emitter);
+      in_registers ? run(expr->args[0], "unsigned", emitter) : descriptor(expr->args[0], attr::a_high);
+  const std::string b_text = descriptor(expr->args[1], attr::b_high), c_text = run(expr->args[2], sum.c_type, emitter);
   return {format("{}({}, {}, {}, {})", name, a_text, b_text, c_text, emitter.text(expr->args[3]))};
 }
 
@@ -142,7 +144,7 @@ std::optional<Code> spell_matrix_op(const Expr& expr, Emitter& emitter) {
     case Op::pin_registers: return pin(expr->args[0], emitter);
     case Op::matrix_descriptor:
       return Code{format("tw_descriptor({}, {})", emitter.shared_address(expr->args[0]).text,
-                         expr->attrs.integer("leading_bytes"))};
+                         expr->attrs.integer(attr::leading_bytes))};
     default: return std::nullopt;
   }
 }

@@ -11,7 +11,7 @@ using gpu::Gemm, gpu::GemmOperand;
 
 inline bool is_wgmma(const Stmt& stmt) {
   const Expr call = call_of(stmt, Op::gemm);
-  return call && call->attrs.text("unit") == "wgmma";
+  return call && call->attrs.text(attr::unit) == "wgmma";
 }
 
 }  // namespace tw::cuda

@@ -10,7 +10,7 @@ namespace {
 
 using namespace gpu;
 
-const Attrs collective{{"collective", 1}};
+const Attrs collective{{attr::collective, true}};
 
 // A shared operand of WGMMA. See "Matrix Descriptor Format" in the PTX manual.
 class Descriptor {
@@ -28,7 +28,7 @@ class Descriptor {
     Exprs corner = region_starts(operand.region);
     corner.back() = make_int(0);
     const Expr start = make_op(Op::matrix_descriptor, dtype::u32, {element_region(operand.buffer(), corner)},
-                               {{"leading_bytes", leading_bytes}});
+                               {{attr::leading_bytes, leading_bytes}});
     block.push_back(make_stmt(span, Let{base_, start}));
   }
 
@@ -51,19 +51,21 @@ class Descriptor {
 Block lower_wgmma(Span span, const Gemm& gemm, const MatrixInstruction& instruction, const Kernel& kernel,
                   const Allocations& allocations) {
   const WarpGrid warps = gemm.warps();
-  const int64_t groups_m = warps.rows / 4, columns = gemm.n / warps.columns, width = gemm.attrs.integer("n");
+  const int64_t groups_m = warps.rows / 4, columns = gemm.n / warps.columns, width = gemm.attrs.integer(attr::n);
   const Expr group = make_op(Op::warp_uniform, dtype::i32, {kernel.thread_vars[0] / warpgroup_threads}) -
                      warps.threads.first / warpgroup_threads;
   Block result;
   const auto describe = [&](const GemmOperand& operand, const Expr& first_row) {
-    return Descriptor(span, operand, first_row, allocations.at(operand.buffer()).integer("swizzle_bytes"), result);
+    return Descriptor(span, operand, first_row, allocations.at(operand.buffer()).integer(attr::swizzle_bytes), result);
   };
   const std::optional<Descriptor> a =
       gemm.a.in_registers() ? std::nullopt : std::optional(describe(gemm.a, group % groups_m * 64));
   const Descriptor b = describe(gemm.b, group / groups_m % warps.columns * columns);
-  Attrs attrs =
-      type_attrs(instruction.types).with({"n", width}).with({"b_high", b.high()}).with({"b_mn_major", !gemm.b.k_major});
-  if (a) attrs = attrs.with({"a_high", a->high()}).with({"a_mn_major", !gemm.a.k_major});
+  Attrs attrs = type_attrs(instruction.types)
+                    .with({attr::n, width})
+                    .with({attr::b_high, b.high()})
+                    .with({attr::b_mn_major, !gemm.b.k_major});
+  if (a) attrs = attrs.with({attr::a_high, a->high()}).with({attr::a_mn_major, !gemm.a.k_major});
 
   Expr keeps = logical_not(gemm.clear);
   if (!as_int(keeps)) {

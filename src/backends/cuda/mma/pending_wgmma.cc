@@ -29,7 +29,7 @@ Block await(Span span, const Block& products) {
 // accumulators meet others while in flight.
 Block with_last_wait(Span span, const For& loop, Block body, const Block& products, const Block& releases) {
   const Expr trips = make_var("trips", loop.extent->type);
-  Block result{make_stmt(span, For{loop.var, trips, LoopKind::serial, std::move(body), {{"factor", 1}}})};
+  Block result{make_stmt(span, For{loop.var, trips, LoopKind::serial, std::move(body), {{attr::factor, 1}}})};
   append(result, await(span, products));
   append(result, releases);
   return {make_stmt(span, Let{trips, loop.extent}), make_stmt(span, If{less(0, trips), result, {}})};
@@ -59,7 +59,7 @@ bool is_filled_anew(const Buffer& tile, const For& loop, const Block& preparatio
   const Effects effects = effects_of(preparation);
   if (tile->scope != Scope::shared || !effects.writes.has(tile) || effects.reads.has(tile)) return false;
   const Attrs attrs = allocations_in(kernel.body).at(tile);
-  if (attrs.has("ring") || attrs.has("user_layout") || attrs.has("lifetime")) return false;
+  if (attrs.has(attr::ring) || attrs.has(attr::user_layout) || attrs.has(attr::lifetime)) return false;
   const bool has_view = any_stmt(kernel.body, [&](const Stmt& stmt) {
     return stmt.as<Alloc>() != nullptr && stmt.as<Alloc>()->buffer->base == tile;
   });
@@ -88,17 +88,17 @@ bool can_outlast_trip(const Block& products, const For& loop) {
 
 }  // namespace
 
-bool is_ours(const Stmt& stmt) { return is_wgmma(stmt) && !stmt.as<Eval>()->call->attrs.flag("unawaited"); }
+bool is_ours(const Stmt& stmt) { return is_wgmma(stmt) && !stmt.as<Eval>()->call->attrs.flag(attr::unawaited); }
 
-Stmt with_flag(const Stmt& call, std::string_view flag) {
+Stmt with_flag(const Stmt& call, AttrKey<bool> flag) {
   const Expr& plain = call.as<Eval>()->call;
-  return make_call(call.span(), plain->op, plain->args, plain->attrs.with({flag, 1}));
+  return make_call(call.span(), plain->op, plain->args, plain->attrs.with({flag, true}));
 }
 
 bool continues(const Stmt& earlier, const Stmt& later) {
   if (!is_ours(later)) return false;
   const Gemm first(earlier.as<Eval>()->call), second(later.as<Eval>()->call);
-  return first.c == second.c && first.attrs.integer("n") == second.attrs.integer("n") &&
+  return first.c == second.c && first.attrs.integer(attr::n) == second.attrs.integer(attr::n) &&
          first.a.buffer()->type.bits == second.a.buffer()->type.bits && second.a.buffer() != first.c &&
          first.a.buffer() != second.c;
 }
@@ -120,7 +120,7 @@ std::optional<Block> keep_in_flight(Span span, const For& loop) {
       releases.push_back(stmt);
     } else if (is_ours(stmt) && !Gemm(stmt.as<Eval>()->call).a.in_registers()) {
       products.push_back(stmt);
-      body.push_back(with_flag(stmt, "unawaited"));
+      body.push_back(with_flag(stmt, attr::unawaited));
     } else if (is_fill(stmt) || (stmt.as<Let>() != nullptr && reads_only_global(stmt))) {
       body.push_back(stmt);
     } else {
@@ -129,7 +129,7 @@ std::optional<Block> keep_in_flight(Span span, const For& loop) {
   }
   if (products.empty() || releases.empty()) return std::nullopt;
   Block lagging;
-  for (const Stmt& release : releases) lagging.push_back(with_flag(release, "lag"));
+  for (const Stmt& release : releases) lagging.push_back(with_flag(release, attr::lag));
   body.push_back(make_call(span, Op::wgmma_wait, {make_int(std::ssize(products))}));
   append(body, guarded(span, less(0, loop.var), lagging));
   return with_last_wait(span, loop, body, products, releases);
@@ -156,7 +156,8 @@ std::optional<Block> prepare_in_flight(Span span, const For& loop, const Kernel&
       continue;
     }
     const Buffer slots = with_slots(operand, 2);
-    result.push_back(make_stmt(span, Alloc{slots, {}, allocations_in(kernel.body).at(operand).with({"internal", 1})}));
+    result.push_back(
+        make_stmt(span, Alloc{slots, {}, allocations_in(kernel.body).at(operand).with({attr::internal, true})}));
     for (Block* block : {&preparation, &rest}) *block = with_leading_index(*block, operand, slots, loop.var % 2);
   }
   flight.needs.clear();  // they have been read
@@ -172,7 +173,7 @@ std::optional<Block> prepare_in_flight(Span span, const For& loop, const Kernel&
   append(body, guarded(span, less(0, loop.var), releases));
   body.insert(body.end(), needs_them, preparation.end());
   for (const Stmt& stmt : rest) {
-    if (!is_release(stmt)) body.push_back(is_ours(stmt) ? with_flag(stmt, "unawaited") : stmt);
+    if (!is_release(stmt)) body.push_back(is_ours(stmt) ? with_flag(stmt, attr::unawaited) : stmt);
   }
   append(result, with_last_wait(span, loop, body, products, releases));
   return result;

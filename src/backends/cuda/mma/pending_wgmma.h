@@ -11,7 +11,7 @@ namespace tw::cuda {
 bool is_ours(const Stmt& stmt);
 inline bool is_release(const Stmt& stmt) { return static_cast<bool>(call_of(stmt, Op::ring_release)); }
 inline bool is_fill(const Stmt& stmt) { return static_cast<bool>(call_of(stmt, Op::ring_fill)); }
-Stmt with_flag(const Stmt& call, std::string_view flag);
+Stmt with_flag(const Stmt& call, AttrKey<bool> flag);
 
 // Products of one shape into one accumulator run in order without a wait.
 bool continues(const Stmt& earlier, const Stmt& later);

@@ -29,10 +29,10 @@ class Planner final : public GemmPlanner {
     const int bits = buffer->type.bits;
     if (buffer->base || !known.divisible(start[start.size() - 2], 8) || (!operand.k_major && bits != 16)) return 0;
     int64_t span =
-        attrs.integer("swizzle_bytes", attrs.flag("fixed") ? 0 : widest_span_bytes(static_shape(buffer), bits));
+        attrs.integer(attr::swizzle_bytes, attrs.flag(attr::fixed) ? 0 : widest_span_bytes(static_shape(buffer), bits));
     if (operand.k_major) return known.divisible(start.back(), 256 / bits) ? span : 0;
     const int64_t boundary_bytes = std::gcd(known.divisor(start.back()), piece_rows) * bits / 8;
-    while (span >= 16 && boundary_bytes % span != 0 && !attrs.flag("fixed")) span /= 2;
+    while (span >= 16 && boundary_bytes % span != 0 && !attrs.flag(attr::fixed)) span /= 2;
     return span >= 16 && boundary_bytes % span == 0 ? span : 0;
   }
 
@@ -51,10 +51,10 @@ class Planner final : public GemmPlanner {
   std::string try_wgmma(const Gemm& gemm, ThreadRange threads, const Analyzer& known, Attrs& plan) {
     const std::optional<MatrixInstruction> instruction = warpgroup_instruction(gemm.types(), context_.target);
     if (!context_.target.has_wgmma) return "the target has none";
-    if (!context_.options.wgmma && !gemm.attrs.flag("unawaited")) return "it is switched off";
+    if (!context_.options.wgmma && !gemm.attrs.flag(attr::unawaited)) return "it is switched off";
     if (!instruction) return "it does not take these types";
     // Roles written by hand may have a lone warp beside their groups.
-    const bool may_have_spare = gemm.attrs.flag("unawaited") && kernel_.threads[1] * kernel_.threads[2] == 1;
+    const bool may_have_spare = gemm.attrs.flag(attr::unawaited) && kernel_.threads[1] * kernel_.threads[2] == 1;
     if (!threads.made_of(warpgroup_threads) || (kernel_.threads[0] % warpgroup_threads != 0 && !may_have_spare))
       return "the threads are not whole groups of 128";
     if (instruction->reads_shared && gemm.b.in_registers())
@@ -75,9 +75,9 @@ class Planner final : public GemmPlanner {
     }
     for (const auto& [operand, rows] : pieces) {
       if (!operand->in_registers())
-        allocation(operand->buffer()).set({"swizzle_bytes", span_for(*operand, rows, known)});
+        allocation(operand->buffer()).set({attr::swizzle_bytes, span_for(*operand, rows, known)});
     }
-    plan = planned.attrs.with({"n", columns}).with({"clears_for_free", 1});
+    plan = planned.attrs.with({attr::n, columns}).with({attr::clears_for_free, true});
     return "";
   }
 
@@ -86,7 +86,7 @@ class Planner final : public GemmPlanner {
     Attrs plan;
     const std::string obstacle = try_wgmma(gemm, threads, known, plan);
     if (obstacle.empty()) return plan;
-    if (gemm.attrs.flag("unawaited")) {
+    if (gemm.attrs.flag(attr::unawaited)) {
       throw UserError(span, "T.wgmma_gemm cannot use WGMMA: {}", obstacle).hint("use T.gemm, which takes any shape");
     }
     if (context_.target.has_wgmma) context_.declined(span, "gemm", "not WGMMA: " + obstacle);

@@ -29,10 +29,10 @@ class WaitPlacer {
       Effects effects = effects_of(stmt);
       // These order only their own copies.
       if (call_of(stmt, Op::cp_async_commit) ||
-          (stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag("self_ordered")))
+          (stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag(attr::self_ordered)))
         effects.syncs = false;
       const bool is_ordered = any_stmt({stmt}, [](const Stmt& part) {
-        return part.as<Parallel>() != nullptr && part.as<Parallel>()->attrs.flag("ordered");
+        return part.as<Parallel>() != nullptr && part.as<Parallel>()->attrs.flag(attr::ordered);
       });
       const size_t needed = is_ordered && !has_op({stmt}, Op::gemm) ? 0 : count_to_retire(stmt, effects);
       if (is_release(stmt) && needed > 0) {
@@ -40,7 +40,7 @@ class WaitPlacer {
         continue;
       }
       wait_for(needed);
-      out_.push_back(is_ours(stmt) ? with_flag(stmt, "unawaited") : stmt);
+      out_.push_back(is_ours(stmt) ? with_flag(stmt, attr::unawaited) : stmt);
       if (is_ours(stmt)) flights_.push_back({stmt, effects, {}});
     }
     wait_for(flights_.size());
@@ -138,7 +138,7 @@ class Scheduler {
           std::ranges::any_of(loop->body, is_ours)) {
         scheduled = keep_in_flight(stmt.span(), *loop);
         if (scheduled) context_.chose(stmt.span(), "schedule", "one trip's products stay in flight during the next");
-        if (!scheduled && kernel_.attrs.flag("producer")) scheduled = overlap_preparation(stmt, *loop);
+        if (!scheduled && kernel_.attrs.flag(attr::producer)) scheduled = overlap_preparation(stmt, *loop);
         if (!scheduled && std::ranges::count_if(loop->body, is_ours) > 1) scheduled = rotate(stmt, *loop);
       }
       const auto inside = [&](const Block& inner) { return visit(inner); };
@@ -188,7 +188,7 @@ class Scheduler {
                                [&](const Expr& earlier) {
                                  return trip(earlier + 1, substitute(parts.tail, {{loop.var, earlier}}));
                                },
-                               {{"factor", 1}}));
+                               {{attr::factor, 1}}));
       append(body, substitute(parts.tail, {{loop.var, trips - 1}}));
       Block result = parts.allocations;
       result.push_back(make_stmt(span, Let{trips, loop.extent}));

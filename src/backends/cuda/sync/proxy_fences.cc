@@ -20,7 +20,7 @@ bool may_hand_over(const Stmt& stmt) {
   return effects_of(stmt).syncs || has_op({stmt}, Op::ring_release);
 }
 
-bool is_async_loop(const Stmt& stmt) { return stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag("async"); }
+bool is_async_loop(const Stmt& stmt) { return stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag(attr::async); }
 
 BufferSet reached(const Block& block) {
   BufferSet buffers;
@@ -104,8 +104,8 @@ class Fencer {
       const Attrs& attrs = allocations_.at(written);
       found |= std::ranges::any_of(later, [&](const Buffer& other) {
         const Attrs& others = allocations_.at(other);
-        return other == written ? !attrs.flag("self_ordered")
-                                : !others.flag("self_ordered") && others.has("lifetime") &&
+        return other == written ? !attrs.flag(attr::self_ordered)
+                                : !others.flag(attr::self_ordered) && others.has(attr::lifetime) &&
                                       bytes_of(written, attrs).overlaps(bytes_of(other, others));
       });
     });

@@ -122,7 +122,7 @@ Block fence_stores(const Block& block) {
     const Expr store = call_of(stmt, Op::tma_store);
     const auto is_read = [&](const Expr& part) { return part->buffer && read.has(part->buffer); };
     if (!store || !contains(store->args[0]->args[0], is_read)) return std::nullopt;
-    return Block{make_call(stmt.span(), Op::fence_proxy_async, {}, {{"global", 1}}), stmt};
+    return Block{make_call(stmt.span(), Op::fence_proxy_async, {}, {{attr::global, true}}), stmt};
   });
 }
 

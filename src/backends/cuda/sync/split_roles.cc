@@ -44,27 +44,27 @@ class Side {
   explicit Side(const Block& storage) {
     for (const Stmt& stmt : storage) {
       const Alloc& alloc = *stmt.as<Alloc>();
-      if (!alloc.attrs.has("arrivals")) continue;
+      if (!alloc.attrs.has(attr::arrivals)) continue;
       const std::string name = alloc.buffer->name.substr(0, alloc.buffer->name.rfind('_'));
-      const int64_t depth = std::ssize(alloc.attrs.integers("arrivals")) / 2;
+      const int64_t depth = std::ssize(alloc.attrs.integers(attr::arrivals)) / 2;
       const auto scalar = [&](const char* suffix, int64_t value) {
         Buffer buffer = add_temporary(body_, {}, name + suffix, dtype::i32, Scope::local, {1});
         body_.push_back(Cursor::set({}, buffer, make_int(value)));
         return buffer;
       };
-      cursors_[alloc.attrs.integer("ring")] = {alloc.buffer, depth > 1 ? scalar("_slot", depth - 1) : Buffer(),
-                                               scalar("_phase", 1), depth};
+      cursors_[alloc.attrs.integer(attr::ring)] = {alloc.buffer, depth > 1 ? scalar("_slot", depth - 1) : Buffer(),
+                                                   scalar("_phase", 1), depth};
     }
   }
 
   Block lower(const Block& block, FunctionRef<std::optional<Block>(Span, const Expr&, const Cursor&)> change) {
     const Block lowered = rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
       const auto* eval = stmt.as<Eval>();
-      if (eval == nullptr || !eval->call->attrs.has("ring")) return std::nullopt;
-      return change(stmt.span(), eval->call, cursors_.at(eval->call->attrs.integer("ring")));
+      if (eval == nullptr || !eval->call->attrs.has(attr::ring)) return std::nullopt;
+      return change(stmt.span(), eval->call, cursors_.at(eval->call->attrs.integer(attr::ring)));
     });
     append(body_, rewrite_exprs(lowered, [&](const Expr& expr) {
-             return expr->op == Op::ring_slot ? cursors_.at(expr->attrs.integer("ring")).current() : expr;
+             return expr->op == Op::ring_slot ? cursors_.at(expr->attrs.integer(attr::ring)).current() : expr;
            }));
     return body_;
   }
@@ -81,13 +81,13 @@ Block make_producer(const Block& storage, const Block& body, const Tma& tma) {
   TW_CHECK(control.has_value());
   return Side(storage).lower(*control, [&](Span span, const Expr& fill, const Cursor& ring) {
     Block block;
-    if (const int64_t bytes = fill->attrs.integer("slot_bytes"); bytes != 0) {
+    if (const int64_t bytes = fill->attrs.integer(attr::slot_bytes); bytes != 0) {
       block = ring.advance(span);
       block.push_back(make_call(span, Op::mbarrier_wait, {ring.empty(), Cursor::get(ring.phase) ^ 1}));
-      block.push_back(make_call(span, Op::mbarrier_expect, {ring.full(), make_int(bytes)}, {{"arrive", 1}}));
+      block.push_back(make_call(span, Op::mbarrier_expect, {ring.full(), make_int(bytes)}, {{attr::arrive, true}}));
     }
     Attrs attrs;
-    if (const Attr* policy = fill->attrs.find("eviction_policy")) attrs.set(*policy);
+    if (const Attr* policy = fill->attrs.find(attr::eviction_policy)) attrs.set(*policy);
     append(block, tma.issue(span, fill->args[0], fill->args[1], ring.full(), attrs));
     return block;
   });
@@ -102,10 +102,10 @@ Block make_consumers(const Block& storage, const Block& body, const Kernel& kern
   return Side(storage).lower(among_consumers, [&](Span span, const Expr& call, const Cursor& ring) {
     Block block;
     if (call->op == Op::ring_release) {
-      if (call->attrs.flag("by_threads")) block.push_back(make_call(span, Op::sync_warp));
+      if (call->attrs.flag(attr::by_threads)) block.push_back(make_call(span, Op::sync_warp));
       append(block, guarded(span, equal(kernel.thread_vars[0] % warp_threads, 0),
-                            {make_call(span, Op::mbarrier_arrive, {ring.empty(call->attrs.flag("lag"))})}));
-    } else if (call->attrs.flag("closes")) {
+                            {make_call(span, Op::mbarrier_arrive, {ring.empty(call->attrs.flag(attr::lag))})}));
+    } else if (call->attrs.flag(attr::closes)) {
       block = ring.advance(span);
       block.push_back(make_call(span, Op::mbarrier_wait, {ring.full(), Cursor::get(ring.phase)}));
     }
@@ -118,24 +118,24 @@ Block make_consumers(const Block& storage, const Block& body, const Kernel& kern
 Function split_roles(const Function& fn, PassContext& /*context*/) {
   const Tma tma(fn);
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
-    if (!kernel.attrs.flag("producer")) return kernel;
+    if (!kernel.attrs.flag(attr::producer)) return kernel;
     Kernel result = kernel;
     result.body.clear();
     result.threads[0] += warpgroup_threads;
-    result.attrs = kernel.attrs.without("producer");
+    result.attrs = kernel.attrs.without(attr::producer);
     const Block body = rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
-      if (stmt.as<Alloc>() == nullptr || !stmt.as<Alloc>()->attrs.has("ring")) return std::nullopt;
+      if (stmt.as<Alloc>() == nullptr || !stmt.as<Alloc>()->attrs.has(attr::ring)) return std::nullopt;
       result.body.push_back(stmt);
       return Block{};
     });
     Block producer =
         guarded({}, is_leader(kernel, {kernel.threads[0], warp_threads}), make_producer(result.body, body, tma));
     Block consumers = make_consumers(result.body, body, kernel);
-    if (const int64_t registers = kernel.attrs.integer("consumer_registers"); registers != 0) {
+    if (const int64_t registers = kernel.attrs.integer(attr::consumer_registers); registers != 0) {
       producer.insert(producer.begin(),
-                      make_call({}, Op::set_max_registers, {make_int(kernel.attrs.integer("producer_registers"))}));
+                      make_call({}, Op::set_max_registers, {make_int(kernel.attrs.integer(attr::producer_registers))}));
       consumers.insert(consumers.begin(),
-                       make_call({}, Op::set_max_registers, {make_int(registers)}, {{"increase", 1}}));
+                       make_call({}, Op::set_max_registers, {make_int(registers)}, {{attr::increase, true}}));
     }
     consumers.insert(consumers.begin(), make_call({}, Op::assume, {less(kernel.thread_vars[0], kernel.threads[0])}));
     result.body.push_back(

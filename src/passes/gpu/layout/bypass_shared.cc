@@ -34,7 +34,8 @@ bool is_coalesced(const Fragment& layout, DType type, int64_t least_bytes) {
 
 // Whether the user chose the copy's threads or its instruction, or counts it in a wait.
 bool is_by_hand(const Expr& copy) {
-  return copy->args.size() > 2 || copy->attrs.flag("unawaited") || !copy->attrs.text("prefer_instruction").empty();
+  return copy->args.size() > 2 || copy->attrs.flag(attr::unawaited) ||
+         !copy->attrs.text(attr::prefer_instruction).empty();
 }
 
 // The shared tiles that only parallel loops and plain copies use, and that no pipeline loads.
@@ -47,7 +48,7 @@ std::vector<Buffer> candidates_in(const Block& body) {
       const Expr copy = call_of(stmt, Op::copy);
       if (const auto* alloc = stmt.as<Alloc>()) {
         const Buffer& buffer = alloc->buffer;
-        if (buffer->base || alloc->pointer || alloc->attrs.has("user_layout") || alloc->attrs.flag("fixed")) {
+        if (buffer->base || alloc->pointer || alloc->attrs.has(attr::user_layout) || alloc->attrs.flag(attr::fixed)) {
           excluded.add(storage(buffer));
         } else if (buffer->scope == Scope::shared && as_ints(buffer->shape) && buffer->type.lanes == 1) {
           tiles.push_back(buffer);
@@ -56,7 +57,7 @@ std::vector<Buffer> candidates_in(const Block& body) {
         excluded.add(loaded_buffer(stmt));
       } else if (const auto* loop = stmt.as<Parallel>()) {
         walk_accesses(loop->body, [&](const Expr& access, Access how, Op by) {
-          if (by != Op::load || access->type.lanes > 1 || loop->map || loop->attrs.flag("async"))
+          if (by != Op::load || access->type.lanes > 1 || loop->map || loop->attrs.flag(attr::async))
             exclude(access, how, by);
         });
       } else if (!copy || is_by_hand(copy)) {

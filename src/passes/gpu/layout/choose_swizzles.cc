@@ -26,7 +26,7 @@ SharedUses find_uses(const Block& body, const Allocations& allocations) {
                                                     : atomic && atomic->args[1]->type.lanes > 1;
       const auto allocation = allocations.find(access->buffer);
       const bool is_view =
-          access->buffer->base && (allocation == allocations.end() || !allocation->second.flag("follows"));
+          access->buffer->base && (allocation == allocations.end() || !allocation->second.flag(attr::follows));
       if (by == Op::address_of || by == Op::cluster_copy || is_view || is_vector) found.exposed.add(access->buffer);
       const bool is_sent = (by == Op::copy || by == Op::atomic_tile) && how == Access::read;
       if (is_sent || by == Op::tma_copy) found.in_bulk.add(access->buffer);
@@ -60,26 +60,27 @@ Function choose_swizzles(const Function& fn, PassContext& /*context*/) {
       const Expr call = call_of(stmt, Op::annotate_layout);
       if (!call || call->args[0]->buffer->scope != Scope::shared) return std::nullopt;
       const Buffer& buffer = call->args[0]->buffer;
-      const int64_t span = call->attrs.integer("swizzle_bytes");
+      const int64_t span = call->attrs.integer(attr::swizzle_bytes);
       const bool is_ours = !buffer->base && !found.viewed.has(buffer) && span >= 32 && span <= widest(buffer);
       if (!found.exposed.has(buffer) && (found.has_gemm || is_ours)) {
         annotated.add(buffer);
         return Block{};
       }
       Attrs& attrs = allocations[storage(buffer)];
-      attrs.set({"fixed", 1});
-      attrs.set(is_ours ? Attr{"swizzle_bytes", span} : Attr{"user_layout", 1});
+      attrs.set({attr::fixed, true});
+      attrs.set(is_ours ? Attr{attr::swizzle_bytes, span} : Attr{attr::user_layout, true});
       return is_ours ? std::optional(Block{}) : std::nullopt;
     });
 
     for (auto& [buffer, attrs] : allocations) {
-      if (buffer->scope != Scope::shared || attrs.flag("fixed") || attrs.flag("follows")) continue;
+      if (buffer->scope != Scope::shared || attrs.flag(attr::fixed) || attrs.flag(attr::follows)) continue;
       if (found.exposed.has(buffer)) {
-        attrs.set({"fixed", 1});
+        attrs.set({attr::fixed, true});
       } else if ((found.has_gemm || found.by_columns.has(buffer) || annotated.has(buffer)) && widest(buffer) >= 32) {
-        attrs.set({"swizzle_bytes", widest(buffer)});
+        attrs.set({attr::swizzle_bytes, widest(buffer)});
         // A thread that transposes takes a run of rows, so its neighbours start 8 or 16 rows away.
-        if (!found.has_gemm && found.by_columns.has(buffer) && !found.in_bulk.has(buffer)) attrs.set({"folded", 1});
+        if (!found.has_gemm && found.by_columns.has(buffer) && !found.in_bulk.has(buffer))
+          attrs.set({attr::folded, true});
       }
     }
     result.body = with_allocations(result.body, allocations);

@@ -84,7 +84,7 @@ class Inference {
   }
 
   ThreadRange holders(const Buffer& buffer) const {
-    const Ints& threads = allocations_.at(buffer).integers("threads");
+    const Ints& threads = allocations_.at(buffer).integers(attr::threads);
     return threads.empty() ? layouts_.at(buffer).threads() : ThreadRange{threads[0], threads[1]};
   }
 
@@ -100,13 +100,13 @@ class Inference {
     }
     if (const Expr call = call_of(stmt, Op::reduce)) {
       reductions_.push_back(
-          {call->args[0]->buffer, call->args[1]->buffer, static_cast<int>(call->attrs.integer("dim"))});
+          {call->args[0]->buffer, call->args[1]->buffer, static_cast<int>(call->attrs.integer(attr::dim))});
     }
     for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
       const Buffer& buffer = access->buffer;
       if (buffer->scope != Scope::fragment || by != Op::load) return;
-      if (product(static_shape(buffer)) > largest_replicated && !allocations_.at(buffer).flag("per_thread")) return;
-      used_by_scalars_.emplace_back(buffer, writes(how) || allocations_.at(buffer).flag("per_thread"));
+      if (product(static_shape(buffer)) > largest_replicated && !allocations_.at(buffer).flag(attr::per_thread)) return;
+      used_by_scalars_.emplace_back(buffer, writes(how) || allocations_.at(buffer).flag(attr::per_thread));
     });
     return true;
   }

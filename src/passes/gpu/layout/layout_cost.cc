@@ -174,7 +174,7 @@ StatementCost CostModel::cost_of(const Site& site, const Layouts& layouts) const
     cost.avoidable = choice.foreign.empty() ? work - work / real(cost.repetitions) : cost.total;
   } else if (const Expr call = call_of(site.stmt, Op::reduce)) {
     const Fragment& source = layouts.at(call->args[0]->buffer);
-    const int axis = static_cast<int>(call->attrs.integer("dim"));
+    const int axis = static_cast<int>(call->attrs.integer(attr::dim));
     const double exchanges = trips * exchange_cost(source, axis);
     cost.total = trips * real(source.registers()) + exchanges;
     cost.avoidable = source.reduced(axis).registers() > 1 ? exchanges : 0;

@@ -13,7 +13,7 @@
 namespace tw::gpu {
 namespace {
 
-const Attrs collective{{"collective", 1}};
+const Attrs collective{{attr::collective, true}};
 
 // Threads `weight` apart, `extent` of them.
 struct Peers {
@@ -39,7 +39,7 @@ struct Team {
 
 Expr make_shuffle(const char* kind, const Expr& value, const Expr& lane, int64_t lanes, int64_t present = -1) {
   return make_op(Op::shuffle, value->type, {make_int(present, dtype::u32), value, lane, make_int(lanes)},
-                 {{"kind", kind}});
+                 {{attr::kind, kind}});
 }
 
 Block combine_across(Span span, const Partials& partials, const Team& team, const std::vector<Peers>& peers,
@@ -83,7 +83,7 @@ Block combine_across(Span span, const Partials& partials, const Team& team, cons
   for (const int64_t mask : masks) writes = logical_and(writes, equal(team.number / mask % 2, 0));
   const Buffer meeting =
       add_temporary(result, span, partials.buffer->name + "_partials", partials.buffer->type, Scope::shared,
-                    {partials.count, team.size >> masks.size()}, {{"per_row", team.is_in_row}});
+                    {partials.count, team.size >> masks.size()}, {{attr::per_row, team.is_in_row}});
   result.push_back(each_slot(writes, [&](const Expr& slot) {
     return Block{make_store(span, meeting, {slot, entry(team.number)}, value(slot))};
   }));
@@ -114,7 +114,7 @@ class Lowering {
     walk_exprs(kernel.body, [&](const Expr& call) {
       const bool names_kind =
           call->op == Op::reducer_init || call->op == Op::reducer_update || call->op == Op::reducer_finalize;
-      if (names_kind && call->attrs.has("kind")) reducer_kinds_[call->args[0]->buffer] = call->attrs;
+      if (names_kind && call->attrs.has(attr::kind)) reducer_kinds_[call->args[0]->buffer] = call->attrs;
     });
   }
 
@@ -170,7 +170,7 @@ class Lowering {
   Block reduce(Span span, const Expr& call) const {
     const Buffer &source = call->args[0]->buffer, &total = call->args[1]->buffer;
     const Fragment& layout = layouts_.at(source);
-    const int dim = static_cast<int>(call->attrs.integer("dim"));
+    const int dim = static_cast<int>(call->attrs.integer(attr::dim));
     const Reduction reduction(call->attrs, total->type);
     const auto accumulate = [&](const Exprs& element) {
       Exprs at = element;
@@ -217,7 +217,7 @@ class Lowering {
         return part->op != Op::axis ? part : is_int(part->args[0], 0) ? a : b;
       });
     };
-    const int64_t dim = call->attrs.integer("dim"), size = kernel_.threads[0] * rows();
+    const int64_t dim = call->attrs.integer(attr::dim), size = kernel_.threads[0] * rows();
     const int64_t weight = product(Ints(kernel_.threads.begin(), kernel_.threads.begin() + dim));
     // A block that is smaller than a warp shuffles too, so that its values combine as a tree whatever their number.
     Team team{make_bool(true), row_of(kernel_) * kernel_.threads[0] + thread_, size, size % lanes_ == 0 || size < 32,
@@ -235,14 +235,14 @@ class Lowering {
     const DType type = destination->buffer->type;
     const Reduction reduction(call->attrs, type);
     const Exprs extents = region_extents(source);
-    const auto dim = static_cast<size_t>(call->attrs.integer("dim"));
+    const auto dim = static_cast<size_t>(call->attrs.integer(attr::dim));
     Expr lines = make_int(1);
     for (size_t axis = 0; axis < extents.size(); ++axis) lines = axis == dim ? lines : lines * extents[axis];
     const Expr& length = extents[dim];
     const auto element = [&](const Expr& region, Expr line, const Expr& step) {
       Exprs at(extents.size());
       for (size_t axis = at.size(); axis-- > 0;) {
-        at[axis] = axis != dim ? line % extents[axis] : call->attrs.flag("reverse") ? length - 1 - step : step;
+        at[axis] = axis != dim ? line % extents[axis] : call->attrs.flag(attr::reverse) ? length - 1 - step : step;
         if (axis != dim) line = line / extents[axis];
       }
       return element_at(region, at);
@@ -278,7 +278,7 @@ class Lowering {
       return guarded(span, less(line, lines), body);
     };
     return {make_loop(span, "round", (lines + (teams - 1)) / teams, LoopKind::unrolled, scan_line,
-                      collective.with({"factor", 1}))};
+                      collective.with({attr::factor, 1}))};
   }
 
   const Kernel& kernel_;

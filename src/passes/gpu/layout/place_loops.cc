@@ -62,7 +62,7 @@ class Placer {
     const BufferSet foreign = foreign_to_scalars(own, layouts_, kernel_, known);
     if (foreign.empty()) return {stmt};
     for (const Buffer& buffer : foreign) {
-      if (!effects.writes.has(buffer) || !allocations_in(kernel_.body)[buffer].flag("per_thread")) continue;
+      if (!effects.writes.has(buffer) || !allocations_in(kernel_.body)[buffer].flag(attr::per_thread)) continue;
       throw UserError(stmt.span(), "each thread stores its own values in {}, which is spread over threads as one tile",
                       buffer->name)
           .hint("keep the threads' own values in a buffer from T.alloc_local");

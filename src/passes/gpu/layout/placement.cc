@@ -291,8 +291,9 @@ Placement follow_memory(const Parallel& loop, ThreadRange threads, const Analyze
   });
   // A loop that transposes walks down the columns of its shared tile.
   if (std::ranges::count(along_shared_rows, fast) < std::ssize(along_shared_rows)) hints.most_row_threads = 4;
-  hints.vector = loop.attrs.integer("coalesced_width", hints.vector);
-  if (loop.attrs.flag("async")) hints.least_vector = hints.vector;  // cp.async moves no fewer than 4 bytes, and 16 best
+  hints.vector = loop.attrs.integer(attr::coalesced_width, hints.vector);
+  if (loop.attrs.flag(attr::async))
+    hints.least_vector = hints.vector;  // cp.async moves no fewer than 4 bytes, and 16 best
   for (int axis = 0; axis <= last; ++axis) {
     const bool is_wished = std::ranges::count(wishes.in_thread, loop.vars[axis]) != 0;
     if (is_wished && shape[axis] > 0 && product(shape) / shape[axis] >= threads.count) shape[axis] = 1;

@@ -90,8 +90,8 @@ Kernel GemmPlanner::run(const Analyzer& outside) {
 
 bool GemmPlanner::accepts(const Buffer& fragment, const Fragment& layout) {
   const Attrs& attrs = allocation(fragment);
-  if (attrs.has("layout")) return layout_of(attrs) == layout;
-  const Ints& holders = attrs.integers("threads");
+  if (attrs.has(attr::layout)) return layout_of(attrs) == layout;
+  const Ints& holders = attrs.integers(attr::threads);
   return ThreadRange{holders[0], holders[1]}.contains(layout.threads());
 }
 
@@ -100,7 +100,7 @@ Attrs GemmPlanner::with_warps(const Gemm& gemm, std::string_view unit, const Mat
   const int64_t together = instruction.warps;
   const int64_t teams = threads.count / context_.target.warp_lanes / together;
   const int64_t steps_m = ceil_div(gemm.m, instruction.m() * together), steps_n = ceil_div(gemm.n, instruction.n());
-  auto policy = static_cast<Policy>(gemm.attrs.integer("policy"));
+  auto policy = static_cast<Policy>(gemm.attrs.integer(attr::policy));
   if (policy == square && (together > 1 || prefers_rows_)) policy = full_row;
   WarpGrid best{};
   std::array<int64_t, 3> best_score{-1};
@@ -115,7 +115,8 @@ Attrs GemmPlanner::with_warps(const Gemm& gemm, std::string_view unit, const Mat
                                                             : -rows};
     if (score > best_score) best = warps, best_score = score;
   }
-  return gemm.attrs.with({"unit", unit}).with({"warps", Ints{best.rows, best.columns, threads.first, threads.count}});
+  return gemm.attrs.with({attr::unit, unit})
+      .with({attr::warps, Ints{best.rows, best.columns, threads.first, threads.count}});
 }
 
 std::optional<Attrs> GemmPlanner::plan_for_warps(Span span, Gemm gemm, ThreadRange threads) {
@@ -133,7 +134,7 @@ std::optional<Attrs> GemmPlanner::plan_for_warps(Span span, Gemm gemm, ThreadRan
       context_.declined(span, "gemm",
                         in_registers ? "k_pack is for operands in shared memory"
                                      : format("k_pack needs K to be a multiple of {}", packed));
-      gemm.attrs = gemm.attrs.without("k_pack");
+      gemm.attrs = gemm.attrs.without(attr::k_pack);
     }
   }
   return with_warps(gemm, "mma", *instruction, threads);
@@ -151,7 +152,7 @@ Block GemmPlanner::with_layouts(Span span, const Expr& call) {
   const auto require = [&](size_t i, const std::optional<Fragment>& layout) {
     const Buffer buffer = args[i]->buffer;
     if (layout && accepts(buffer, *layout)) return allocation(buffer).set(layout_attr(*layout));
-    if (i == 2 && gemm.attrs.flag("unawaited")) {
+    if (i == 2 && gemm.attrs.flag(attr::unawaited)) {
       throw UserError(span, "T.wgmma_gemm needs {} in another layout than its other uses give it", buffer->name)
           .hint("accumulate into a fragment of its own, and copy it after the wait");
     }

@@ -54,7 +54,7 @@ Expr clear_in_first_trip(Block& block, size_t after, const Buffer& buffer, const
   if (uses_any(runs, effects_of(between).defines)) return make_bool(false);
   For loop = *found;
   Stmt* gemm = next_accumulation(loop.body, 0, buffer);
-  if (gemm == nullptr || !gemm->as<Eval>()->call->attrs.flag("clears_for_free")) return make_bool(false);
+  if (gemm == nullptr || !gemm->as<Eval>()->call->attrs.flag(attr::clears_for_free)) return make_bool(false);
   *gemm = with_clear(*gemm, equal(loop.var, 0));
   block[i] = make_stmt(block[i].span(), loop);
   return runs;

@@ -54,7 +54,7 @@ Block hand_over(Block body, const Aliases& aliases, const Buffer& owner, const A
     node = *alias;
     node.base = root;
     const Buffer renamed = looks_like(alias, owner) ? root : std::make_shared<const BufferNode>(node);
-    if (renamed != root) allocations.push_back(make_stmt(alias->span, Alloc{renamed, {}, {{"follows", 1}}}));
+    if (renamed != root) allocations.push_back(make_stmt(alias->span, Alloc{renamed, {}, {{attr::follows, true}}}));
     body = replace_buffer(body, alias, renamed);
   }
   return rewrite_with_facts(body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {

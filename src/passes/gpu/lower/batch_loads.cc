@@ -37,7 +37,7 @@ class Batcher {
   Block loops() const {
     const Expr first = make_var(loop_.var->text, loop_.var->type);
     Attrs attrs;
-    if (loop_.attrs.flag("collective")) attrs.set({"collective", 1});
+    if (loop_.attrs.flag(attr::collective)) attrs.set({attr::collective, true});
     Block result = allocations_;
     result.push_back(
         make_stmt(span_, For{first, loop_.extent, loop_.kind, substitute(loads_, {{loop_.var, first}}), attrs}));
@@ -162,7 +162,7 @@ std::optional<Block> batch(Span span, const For& loop, const Addresses& addresse
     inside.bind_range(chunk, make_int(chunks));
     return Batcher(span, part, addresses, inside).loops();
   };
-  return Block{make_unrolled(span, "chunk", chunks, each, loop.attrs.with({"factor", 1}))};
+  return Block{make_unrolled(span, "chunk", chunks, each, loop.attrs.with({attr::factor, 1}))};
 }
 
 // The roles that the user has left too few registers to hold a batch.
@@ -183,7 +183,8 @@ Function batch_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& outside) {
-    const bool has_spare_registers = kernel.attrs.integer("min_blocks") == 1 && !kernel.attrs.flag("producer") &&
+    const bool has_spare_registers = kernel.attrs.integer(attr::min_blocks) == 1 &&
+                                     !kernel.attrs.flag(attr::producer) &&
                                      kernel.threads[0] * kernel.threads[1] * kernel.threads[2] <= 256;
     const std::vector<ThreadRange> lean = threads_with_few_registers(kernel, outside);
     kernel.body =
@@ -191,7 +192,7 @@ Function batch_loads(const Function& fn, PassContext& context) {
           const auto* loop = stmt.as<For>();
           if (loop == nullptr || loop->kind != LoopKind::vectorized || as_int(loop->extent).value_or(0) < 2)
             return std::nullopt;
-          if (!loop->attrs.flag("collective") || loop->attrs.flag("async")) return std::nullopt;
+          if (!loop->attrs.flag(attr::collective) || loop->attrs.flag(attr::async)) return std::nullopt;
           if (std::ranges::any_of(lean, [&](ThreadRange role) { return role.overlaps(threads_at(kernel, known)); }))
             return std::nullopt;
           return batch(stmt.span(), *loop, addresses, known, has_spare_registers);

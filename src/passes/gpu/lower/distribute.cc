@@ -37,9 +37,9 @@ Block once_per_iteration(Span span, const Block& body, const Expr& is_first) {
 Stmt share_out(Span span, const Parallel& loop, const Kernel& kernel, const Analyzer& known) {
   const ThreadRange threads = threads_at(kernel, known);
   const std::optional<Placement> given = follow_user(loop, threads);
-  const Fragment layout = loop.attrs.has("layout") ? layout_of(loop.attrs)
-                          : given                  ? given->layout
-                                                   : follow_memory(loop, threads, known).layout;
+  const Fragment layout = loop.attrs.has(attr::layout) ? layout_of(loop.attrs)
+                          : given                      ? given->layout
+                                                       : follow_memory(loop, threads, known).layout;
   const Expr& thread = kernel.thread_vars[0];
   const Expr is_first = layout.is_first_copy(thread);
   const auto body = [&](const Expr& slot) {
@@ -51,13 +51,13 @@ Stmt share_out(Span span, const Parallel& loop, const Kernel& kernel, const Anal
                    once_per_iteration(span, substitute(loop.body, values), is_first));
   };
   return make_loop(span, "r", make_int(layout.registers()), LoopKind::vectorized, body,
-                   loop.attrs.without("layout").with({"collective", 1}));
+                   loop.attrs.without(attr::layout).with({attr::collective, true}));
 }
 
 // Whether several threads load the same element of a tensor that the kernel also writes. Only one of them will store
 // the new value, and must not do so before the others have the old one.
 bool loads_copies_of(const Parallel& loop, const Effects& whole, const Addresses& addresses) {
-  if (!loop.attrs.has("layout") || layout_of(loop.attrs).copies() == 1) return false;
+  if (!loop.attrs.has(attr::layout) || layout_of(loop.attrs).copies() == 1) return false;
   const Effects effects = effects_of(loop.body);
   return std::ranges::any_of(effects.writes, [](const Buffer& buffer) { return buffer->scope == Scope::fragment; }) &&
          std::ranges::any_of(effects.reads, [&](const Buffer& buffer) {

@@ -39,15 +39,16 @@ Block lower(Span span, const Gemm& gemm, const MatrixInstruction& instruction) {
     const auto b = load(gemm.b, gemm.n, types.b, instruction.b_tile(steps_n * width * warps.columns, depth, warps));
     body.push_back(make_unrolled(span, "m", steps_m, [&](const Expr& m) {
       return Block{make_unrolled(span, "n", steps_n, [&](const Expr& n) {
-        return Block{make_call(span, Op::mma,
-                               {a.first.registers_at(m * band, a.second), b.first.registers_at(n * width, b.second),
-                                element_region(gemm.c, {m * band, n * width})},
-                               type_attrs(types).with({"shape", format("m{}n{}k{}", instruction.m(), width, depth)}))};
+        return Block{
+            make_call(span, Op::mma,
+                      {a.first.registers_at(m * band, a.second), b.first.registers_at(n * width, b.second),
+                       element_region(gemm.c, {m * band, n * width})},
+                      type_attrs(types).with({attr::shape, format("m{}n{}k{}", instruction.m(), width, depth)}))};
       })};
     }));
     return body;
   };
-  result.push_back(make_unrolled(span, "k", ceil_div(gemm.k, depth), step, {{"collective", 1}}));
+  result.push_back(make_unrolled(span, "k", ceil_div(gemm.k, depth), step, {{attr::collective, true}}));
   return result;
 }
 

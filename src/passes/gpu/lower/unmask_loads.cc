@@ -87,15 +87,16 @@ Function unmask_loads(const Function& fn, PassContext& context) {
   const auto is_fixed = [&](const Buffer& buffer) {
     return buffer->scope == Scope::global && addresses.is_aligned(buffer) && !addresses.may_change(buffer, effects);
   };
-  return rewrite_in_kernels(
-      fn, [&](const Stmt& stmt, const Analyzer& known, const Kernel& kernel) -> std::optional<Block> {
-        const auto* loop = stmt.as<For>();
-        if (loop == nullptr || loop->kind != LoopKind::vectorized || loop->attrs.flag("async") || !is_collective(stmt))
-          return std::nullopt;
-        return Block{map_blocks(stmt, [&](const Block& body) {
-          return Unmasker(*loop, kernel, known.inside(stmt, body), is_fixed).run(body);
-        })};
-      });
+  return rewrite_in_kernels(fn,
+                            [&](const Stmt& stmt, const Analyzer& known, const Kernel& kernel) -> std::optional<Block> {
+                              const auto* loop = stmt.as<For>();
+                              if (loop == nullptr || loop->kind != LoopKind::vectorized ||
+                                  loop->attrs.flag(attr::async) || !is_collective(stmt))
+                                return std::nullopt;
+                              return Block{map_blocks(stmt, [&](const Block& body) {
+                                return Unmasker(*loop, kernel, known.inside(stmt, body), is_fixed).run(body);
+                              })};
+                            });
 }
 
 }  // namespace tw::gpu

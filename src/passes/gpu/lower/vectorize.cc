@@ -65,7 +65,7 @@ class Vectorizer {
     const bool may_widen = extent > 0 && context_.options.vectorize && can_interleave();
     if (may_widen) choose_lanes(extent);
     For result = loop_;
-    if (lanes_ > 1 || (may_widen && loop_.attrs.flag("async"))) {
+    if (lanes_ > 1 || (may_widen && loop_.attrs.flag(attr::async))) {
       result.var = make_var(loop_.var->text);
       result.extent = make_int(extent / lanes_);
       Analyzer known = outside_;
@@ -79,7 +79,7 @@ class Vectorizer {
     });
     result.kind = LoopKind::unrolled;
     if (extent == 0 || (!indexes_registers && extent / lanes_ > longest_unrolled))
-      result.attrs.set({"factor", long_loop_factor()});
+      result.attrs.set({attr::factor, long_loop_factor()});
     return {make_stmt(span_, result)};
   }
 
@@ -154,7 +154,7 @@ class Vectorizer {
   int64_t longest_atomic(const Expr& call) const {
     const DType type = call->args[1]->type;
     const bool is_wide = context_.target.has_wide_atomics && call->args[0]->buffer->scope == Scope::global;
-    if (!call->type.is_none() || call->attrs.text("kind") != "add" || type.lanes > 1) return 1;
+    if (!call->type.is_none() || call->attrs.text(attr::kind) != "add" || type.lanes > 1) return 1;
     return type == dtype::f32 && is_wide ? 4 : type == dtype::f16 || type == dtype::bf16 ? 2 : 1;
   }
 
@@ -254,8 +254,8 @@ class Vectorizer {
 
   Stmt move(const Expr& from, const Expr& to, int64_t length) const {
     const int64_t bytes = length * from->type.bits / 8;
-    Attrs attrs{{"bytes", bytes}};
-    if (bytes == alignment_bytes && tested_.has(to->buffer)) attrs.set({"whole", 1});
+    Attrs attrs{{attr::bytes, bytes}};
+    if (bytes == alignment_bytes && tested_.has(to->buffer)) attrs.set({attr::whole, true});
     return make_call(span_, Op::move_bytes,
                      {element_region(from->buffer, from->args), element_region(to->buffer, to->args)}, attrs);
   }
@@ -333,7 +333,7 @@ class Vectorizer {
     const Stmt copy = make_call(span_, Op::cp_async,
                                 {element_region(load->buffer, load->args), element_region(store.buffer, store.indices),
                                  varies ? make_bool(true) : condition},
-                                {{"bytes", bytes}});
+                                {{attr::bytes, bytes}});
     out.push_back(each_run(length, varies ? condition : make_bool(true), {copy}, {make_stmt(span_, store)}, known));
     return true;
   }
@@ -342,7 +342,7 @@ class Vectorizer {
     const bool is_scalar = store.value->type.lanes == 1;
     const Expr target = make_load(store.buffer, store.indices);
     const int64_t length = is_scalar && in_memory(store.buffer) ? run_length(target, lane_, lanes_, lanes_, known) : 1;
-    if (loop_.attrs.flag("async") && copy_asynchronously(store, length, known, out)) return;
+    if (loop_.attrs.flag(attr::async) && copy_asynchronously(store, length, known, out)) return;
     store.value = hoist_loads(store.value, make_bool(true), known, out);
     if (length == 1) {
       for (Expr& index : store.indices) index = hoist_loads(index, make_bool(true), known, out);
@@ -463,7 +463,7 @@ Block vectorize_loop(Span span, const For& loop, const Analyzer& known, const Ad
   if (widened.empty()) return wide;
   Expr bits = make_int(0, dtype::i64);
   for (const Buffer& buffer : widened) {
-    const Expr address = make_op(Op::address_of, dtype::handle, {whole_region(buffer)}, {{"access", 1}});
+    const Expr address = make_op(Op::address_of, dtype::handle, {whole_region(buffer)}, {{attr::access, 1}});
     bits = make_binary(Op::bit_or, bits, make_op(Op::reinterpret, dtype::i64, {address}));
   }
   const size_t remarks = context.remarks.size();
@@ -472,7 +472,7 @@ Block vectorize_loop(Span span, const For& loop, const Analyzer& known, const Ad
   // The loop of one iteration keeps the attributes, so that later passes still see one statement.
   for (Block* form : {&wide, &narrow}) {
     For inner = *form->front().as<For>();
-    inner.attrs = inner.attrs.without("collective");
+    inner.attrs = inner.attrs.without(attr::collective);
     *form = {make_stmt(span, inner)};
   }
   const Stmt choice = make_stmt(span, If{equal(bits % alignment_bytes, 0), wide, narrow});

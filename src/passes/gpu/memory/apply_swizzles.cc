@@ -26,14 +26,14 @@ Function apply_swizzles(const Function& fn, PassContext& /*context*/) {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc == nullptr) return std::nullopt;
       const Buffer& buffer = alloc->buffer;
-      if (const int64_t span = alloc->attrs.integer("swizzle_bytes"); span != 0)
-        layouts[buffer] = {static_shape(buffer), buffer->type.total_bits(), span, alloc->attrs.flag("folded")};
+      if (const int64_t span = alloc->attrs.integer(attr::swizzle_bytes); span != 0)
+        layouts[buffer] = {static_shape(buffer), buffer->type.total_bits(), span, alloc->attrs.flag(attr::folded)};
       if (!layouts.contains(storage(buffer))) return std::nullopt;
       BufferNode node = *buffer;
       node.shape = make_ints({product(static_shape(buffer))});
       node.base = buffer->base ? flats.at(buffer->base) : nullptr;
       const Buffer& flat = flats.try_emplace(buffer, std::make_shared<const BufferNode>(node)).first->second;
-      return Block{make_stmt(stmt.span(), Alloc{flat, {}, alloc->attrs.without("swizzle_bytes")})};
+      return Block{make_stmt(stmt.span(), Alloc{flat, {}, alloc->attrs.without(attr::swizzle_bytes)})};
     });
     result.body = rewrite_accesses(result.body, [&](const Expr& access, bool) {
       const auto flat = flats.find(access->buffer);

@@ -47,12 +47,12 @@ class Lifetimes {
   void add(const Alloc& alloc) {
     if (has_run_time_size(alloc) || !numbers_.try_emplace(alloc.buffer, tenants_.size()).second) return;
     const int64_t bytes = size_bytes(alloc.buffer);
-    const int64_t alignment = std::max<int64_t>(alloc.attrs.integer("swizzle_bytes") * 8, bytes >= 128 ? 128 : 16);
+    const int64_t alignment = std::max<int64_t>(alloc.attrs.integer(attr::swizzle_bytes) * 8, bytes >= 128 ? 128 : 16);
     Tenant& tenant = tenants_.emplace_back(
-        Tenant{alloc.buffer, bytes, std::max(alignment, alloc.attrs.integer("alignment")), clock_});
-    const bool always = alloc.attrs.text("lifetime") == "always" || alloc.attrs.has("arrivals") ||
-                        (!reuse_ && !alloc.attrs.flag("internal"));
-    if (alloc.attrs.has("lifetime") || always) tenant.life.extend(0, always ? forever : 0);
+        Tenant{alloc.buffer, bytes, std::max(alignment, alloc.attrs.integer(attr::alignment)), clock_});
+    const bool always = alloc.attrs.text(attr::lifetime) == "always" || alloc.attrs.has(attr::arrivals) ||
+                        (!reuse_ && !alloc.attrs.flag(attr::internal));
+    if (alloc.attrs.has(attr::lifetime) || always) tenant.life.extend(0, always ? forever : 0);
   }
 
   void touch(const Buffer& buffer, int64_t until) {
@@ -154,12 +154,12 @@ int64_t least_shared_bytes(const Kernel& kernel, bool reuse) {
 }
 
 ByteRange bytes_of(const Buffer& buffer, const Attrs& allocation) {
-  if (allocation.has("run_time_slot")) {  // apart from all others
-    const int64_t first = forever / 2 + allocation.integer("run_time_slot");
+  if (allocation.has(attr::run_time_slot)) {  // apart from all others
+    const int64_t first = forever / 2 + allocation.integer(attr::run_time_slot);
     return {first, first + 1};
   }
-  if (!allocation.has("offset_bytes")) return {0, forever};
-  return {allocation.integer("offset_bytes"), allocation.integer("offset_bytes") + size_bytes(storage(buffer))};
+  if (!allocation.has(attr::offset_bytes)) return {0, forever};
+  return {allocation.integer(attr::offset_bytes), allocation.integer(attr::offset_bytes) + size_bytes(storage(buffer))};
 }
 
 Function plan_shared_memory(const Function& fn, PassContext& context) {
@@ -167,7 +167,7 @@ Function plan_shared_memory(const Function& fn, PassContext& context) {
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
     // Reuse only as much as lets more blocks share a multiprocessor.
     const int64_t most_blocks =
-        std::min(kernel.attrs.integer("most_blocks", 8),
+        std::min(kernel.attrs.integer(attr::most_blocks, 8),
                  target.device.resident.threads / product({kernel.threads.begin(), kernel.threads.end()}));
     const std::vector<Tenant> unplaced = Lifetimes(kernel, context.options.shared_reuse).tenants();
     std::vector<Tenant> best;
@@ -182,20 +182,20 @@ Function plan_shared_memory(const Function& fn, PassContext& context) {
     if (best_bytes > target.device.shared_bytes_per_block) refuse(best, best_bytes, target);
 
     Allocations allocations = allocations_in(kernel.body);
-    for (const Tenant& tenant : best) allocations[tenant.buffer].set({"offset_bytes", tenant.offset});
+    for (const Tenant& tenant : best) allocations[tenant.buffer].set({attr::offset_bytes, tenant.offset});
     Kernel result = kernel;
     int64_t slots = 0;
     walk(kernel.body, [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc == nullptr || !has_run_time_size(*alloc)) return;
-      allocations[alloc->buffer].set({"run_time_slot", slots++});
-      result.attrs.set({"shared_limit", target.device.shared_bytes_per_block});
+      allocations[alloc->buffer].set({attr::run_time_slot, slots++});
+      result.attrs.set({attr::shared_limit, target.device.shared_bytes_per_block});
       // torch, which launches Metal's kernels, cannot set the length of threadgroup memory.
-      if (target.kind == TargetKind::metal) result.attrs.set({"declares_all_shared", 1});
+      if (target.kind == TargetKind::metal) result.attrs.set({attr::declares_all_shared, true});
     });
     result.body = with_allocations(kernel.body, allocations);
     // An element narrower than a word is updated through the whole word.
-    result.attrs.set({"shared_bytes", round_up(best_bytes, 4)});
+    result.attrs.set({attr::shared_bytes, round_up(best_bytes, 4)});
     return result;
   });
 }

@@ -59,7 +59,7 @@ Function sink_allocations(const Function& fn, PassContext& context) {
     BufferSet pinned = effects_of(kernel.body).escapes;
     walk(kernel.body, [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();
-      if (alloc != nullptr && (alloc->buffer->base || alloc->pointer || alloc->attrs.has("lifetime")))
+      if (alloc != nullptr && (alloc->buffer->base || alloc->pointer || alloc->attrs.has(attr::lifetime)))
         pinned.add(alloc->buffer);
       if (const Expr layout = call_of(stmt, Op::annotate_layout)) pinned.add(layout->args[0]->buffer);
     });

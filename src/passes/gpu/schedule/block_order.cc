@@ -114,9 +114,10 @@ Kernel with_linear_grid(const Kernel& kernel, const BlockOrder& order) {
 bool has_independent_blocks(const Kernel& kernel) {
   const bool may_spin =
       awaits_flag(kernel.body) || any_stmt(kernel.body, [](const Stmt& stmt) { return stmt.as<While>() != nullptr; });
-  return !may_spin && !kernel.attrs.has("cluster") && !kernel.attrs.has("entry") && !effects_of(kernel.body).opaque &&
-         !has_op(kernel.body, Op::sync_grid) && !contains_expr(kernel.body, [](const Expr& call) {
-           return call->op == Op::call_pure_extern && !call->attrs.flag("contained");
+  return !may_spin && !kernel.attrs.has(attr::cluster) && !kernel.attrs.has(attr::entry) &&
+         !effects_of(kernel.body).opaque && !has_op(kernel.body, Op::sync_grid) &&
+         !contains_expr(kernel.body, [](const Expr& call) {
+           return call->op == Op::call_pure_extern && !call->attrs.flag(attr::contained);
          });
 }
 
@@ -128,10 +129,10 @@ Function order_blocks(const Function& fn, PassContext& context) {
     std::optional<BlockOrder> order = order_for_balance(kernel, wave);
     // Short blocks, sorted by length, can be dealt out evenly enough in advance.
     const bool can_be_dealt = order && context.options.rasterization && has_short_blocks(stmt, known);
-    if (has_uneven_blocks(kernel) && !can_be_dealt) kernel.attrs.set({"uneven", 1});
+    if (has_uneven_blocks(kernel) && !can_be_dealt) kernel.attrs.set({attr::uneven, true});
     if (!order) order = order_for_reuse(kernel, wave);
-    if (!order && kernel.attrs.integer("swizzle_panel") > 1) {
-      order = {kernel.attrs.flag("swizzle_by_column") ? 1 : 0, make_int(kernel.attrs.integer("swizzle_panel"))};
+    if (!order && kernel.attrs.integer(attr::swizzle_panel) > 1) {
+      order = {kernel.attrs.flag(attr::swizzle_by_column) ? 1 : 0, make_int(kernel.attrs.integer(attr::swizzle_panel))};
     }
     if (order && context.options.rasterization && has_independent_blocks(kernel)) {
       context.chose(

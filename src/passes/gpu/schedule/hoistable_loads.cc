@@ -94,7 +94,7 @@ class Finder {
       return make_stmt(original.span(), result);
     }
     const auto* loop = original.as<For>();
-    if (loop == nullptr || loop->kind != LoopKind::unrolled || loop->attrs.has("factor") ||
+    if (loop == nullptr || loop->kind != LoopKind::unrolled || loop->attrs.has(attr::factor) ||
         as_int(loop->extent).value_or(0) < 1 || jumps_out(loop->body))
       return changed;
     Place inside = place;
@@ -106,7 +106,7 @@ class Finder {
     if (is_stable(expr)) return expr;
     Exprs args = expr->args;
     if (expr->op == Op::move_bytes) {
-      args[0] = take_or_visit(args[0], expr->attrs.integer("bytes"), place);
+      args[0] = take_or_visit(args[0], expr->attrs.integer(attr::bytes), place);
       return with_args(expr, args);
     }
     if (expr->op == Op::load_bits || expr->op == Op::cp_async) {

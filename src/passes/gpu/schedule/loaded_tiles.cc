@@ -85,10 +85,10 @@ Buffer loaded_buffer(const Stmt& stmt) {
   if (const Expr copy = call_of(stmt, Op::copy)) {
     const bool applies = is_copy_between(copy, Scope::global, Scope::shared) &&
                          copy->args[0]->buffer->type == copy->args[1]->buffer->type;
-    return applies && copy->attrs.text("prefer_instruction") != "sync" ? copy->args[1]->buffer : Buffer();
+    return applies && copy->attrs.text(attr::prefer_instruction) != "sync" ? copy->args[1]->buffer : Buffer();
   }
   const auto* loop = stmt.as<Parallel>();
-  if (loop == nullptr || loop->attrs.flag("async")) return {};
+  if (loop == nullptr || loop->attrs.flag(attr::async)) return {};
   const Effects effects = effects_of(loop->body);
   if (std::distance(effects.writes.begin(), effects.writes.end()) != 1 || effects.reads.meets(effects.writes))
     return {};
@@ -107,8 +107,8 @@ Buffer loaded_buffer(const Stmt& stmt) {
 int64_t stages_of(const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
   if (loop == nullptr || loop->kind != LoopKind::pipelined) return 0;
-  int64_t stages = loop->attrs.integer("stages");
-  for (const int64_t stage : loop->attrs.integers("stage")) stages = std::max(stages, stage + 1);
+  int64_t stages = loop->attrs.integer(attr::stages);
+  for (const int64_t stage : loop->attrs.integers(attr::stage)) stages = std::max(stages, stage + 1);
   return stages;
 }
 

@@ -28,7 +28,7 @@ int64_t stages_of(const Stmt& stmt);
 
 // `T.im2col` stands for a TMA load, which the switch for cp.async is not meant to stop.
 inline bool may_copy_async(const Kernel& kernel, const Options& options) {
-  return options.async_copy || (options.tma && kernel.attrs.flag("im2col"));
+  return options.async_copy || (options.tma && kernel.attrs.flag(attr::im2col));
 }
 
 // `buffer`, with an axis of `slots` in front.

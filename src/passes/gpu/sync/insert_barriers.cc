@@ -125,7 +125,7 @@ class Inserter {
       const int64_t limit = free_ids_[named_.size() - 1];
       const std::string message = format("barrier ids from {} on are taken by the barriers that were inserted", limit);
       return Block{
-          make_call(stmt.span(), Op::check, {less(stmt.as<Eval>()->call->args[0], limit)}, {{"message", message}}),
+          make_call(stmt.span(), Op::check, {less(stmt.as<Eval>()->call->args[0], limit)}, {{attr::message, message}}),
           stmt};
     });
   }
@@ -154,7 +154,7 @@ class Inserter {
         throw UserError(span, "the threads that come here need a barrier, which they cannot hold inside their role")
             .hint("branch on whole warps that are known when the kernel is compiled");
       }
-      return {make_call(span, Op::sync_threads, make_ints({0, who.count()}), {{"widen", 1}})};
+      return {make_call(span, Op::sync_threads, make_ints({0, who.count()}), {{attr::widen, true}})};
     }
     if (who.count() <= lanes) {
       return {make_call(span, Op::sync_warp,
@@ -176,7 +176,7 @@ class Inserter {
     const Block written = rewrite({branch}, [&](const Stmt& stmt) {
       const Expr sync = call_of(stmt, Op::sync_threads);
       const bool is_ours = sync && !sync->args.empty() &&
-                           (sync->attrs.flag("widen") || std::ranges::count(free_ids_, as_int(sync->args[0])) != 0);
+                           (sync->attrs.flag(attr::widen) || std::ranges::count(free_ids_, as_int(sync->args[0])) != 0);
       return is_ours ? std::optional(Block{}) : std::nullopt;
     });
     return std::ranges::any_of(written, [&](const Stmt& stmt) { return is_role(stmt, kernel_); });
@@ -247,11 +247,11 @@ class Inserter {
     });
     if (!deep) return;
     const auto* loop = stmt.as<For>();
-    if (loop != nullptr && loop->attrs.flag("ordered")) return;
+    if (loop != nullptr && loop->attrs.flag(attr::ordered)) return;
     for_each_block(stmt, [&](const Block& block) {
       const Who inner = is_collective(stmt) || block.empty() ? who : who_runs(stmt, block, who).value_or(who);
       for (const Stmt& part : block)
-        collect(part, inner, remembered && !(loop != nullptr && loop->attrs.flag("async")), true, touches, in_tile);
+        collect(part, inner, remembered && !(loop != nullptr && loop->attrs.flag(attr::async)), true, touches, in_tile);
     });
   }
 
@@ -263,10 +263,10 @@ class Inserter {
              (a.site == nullptr || b.site == nullptr || hazards_->may_meet(*a.site, *b.site));
     const Attrs &first = allocations_.at(a.buffer), &second = allocations_.at(b.buffer);
     if (a.buffer != b.buffer) return bytes_of(a.buffer, first).overlaps(bytes_of(b.buffer, second));
-    if (first.flag("self_ordered") || (a.atomic && b.atomic) || (a.own && same(a.own, b.own))) return false;
+    if (first.flag(attr::self_ordered) || (a.atomic && b.atomic) || (a.own && same(a.own, b.own))) return false;
     const bool reads_own_tile =
         a.by_tile && b.by_tile && a.writes && !b.writes && a.who.threads.contains(b.who.threads);
-    if (context_.options.automatic_barriers || first.flag("internal") || reads_own_tile) return true;
+    if (context_.options.automatic_barriers || first.flag(attr::internal) || reads_own_tile) return true;
     return !a.writes && between_warps(a, b) > Overlap::unknown;
   }
 
@@ -356,7 +356,8 @@ class Inserter {
   Block visit(const Block& block, const Who& who, Touches& pending, bool may_cut = true) {
     Block out;
     for (const Stmt& stmt : block) {
-      bool is_simple = is_collective(stmt) || (stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag("private")),
+      bool is_simple =
+               is_collective(stmt) || (stmt.as<For>() != nullptr && stmt.as<For>()->attrs.flag(attr::is_private)),
            stays_together = true, has_blocks = false;
       for_each_block(stmt, [&](const Block& inner) {
         has_blocks = true;
@@ -403,7 +404,7 @@ class Inserter {
       const Expr sync = call_of(stmt, Op::sync_threads);
       const bool is_for_some = sync && sync->args.empty() && !branches_meet_ &&
                                (who.threads.count != kernel_.threads[0] || context_.options.automatic_barriers);
-      const bool is_for_team = sync && sync->attrs.flag("for_team");
+      const bool is_for_team = sync && sync->attrs.flag(attr::for_team);
       append(out, (is_for_some || is_for_team) && !is_block(who) ? barrier(stmt.span(), who) : Block{stmt});
     }
     return out;

@@ -39,7 +39,7 @@ Function find_private_loops(const Function& fn, PassContext& context) {
               return is_shared(buffer) && effects.reads.has(buffer);
             });
         if (updates && exchange() == Exchange::possible) loop.kind = LoopKind::unrolled;
-        if (loop.kind == LoopKind::vectorized) loop.attrs.set({"private", 1});
+        if (loop.kind == LoopKind::vectorized) loop.attrs.set({attr::is_private, true});
         return Block{make_stmt(stmt.span(), std::move(loop))};
       }
       const bool allocates =
@@ -47,7 +47,7 @@ Function find_private_loops(const Function& fn, PassContext& context) {
       if (std::ranges::none_of(effects.writes, is_shared) || effects.syncs || allocates ||
           !ordered_tensors({stmt}).empty() || exchange() != Exchange::none)
         return Block{stmt};
-      loop.attrs.set({"private", 1});
+      loop.attrs.set({attr::is_private, true});
       return Block{make_stmt(stmt.span(), std::move(loop))};
     });
     return result;

@@ -19,7 +19,7 @@ namespace {
 
 bool is_partial_barrier(const Stmt& stmt) {
   const Expr barrier = call_of(stmt, Op::sync_threads);
-  return barrier && barrier->attrs.flag("widen");
+  return barrier && barrier->attrs.flag(attr::widen);
 }
 
 class Widener {
@@ -193,7 +193,7 @@ Function widen_barriers(const Function& fn, PassContext& context) {
     Widener widener(kernel, context.target);
     result.body = widener.visit(kernel.body, {});
     if (const Buffer& ballot = widener.ballot()) {
-      const int64_t offset = kernel.attrs.integer("shared_bytes"), bytes = offset + size_bytes(ballot);
+      const int64_t offset = kernel.attrs.integer(attr::shared_bytes), bytes = offset + size_bytes(ballot);
       if (bytes > context.target.device.shared_bytes_per_block) {
         throw UserError(ballot->span,
                         "with a word that tells all threads when this loop ends, the kernel needs {} bytes of shared "
@@ -201,9 +201,10 @@ Function widen_barriers(const Function& fn, PassContext& context) {
                         bytes, context.target.arch, context.target.device.shared_bytes_per_block)
             .hint("move the branch on the thread index inside the loop, or compute what decides it before the branch");
       }
-      result.body.insert(result.body.begin(),
-                         make_stmt(ballot->span, Alloc{ballot, {}, {{"internal", 1}, {"offset_bytes", offset}}}));
-      result.attrs.set({"shared_bytes", bytes});
+      result.body.insert(
+          result.body.begin(),
+          make_stmt(ballot->span, Alloc{ballot, {}, {{attr::internal, true}, {attr::offset_bytes, offset}}}));
+      result.attrs.set({attr::shared_bytes, bytes});
     }
     return result;
   });

@@ -39,8 +39,8 @@ class Assigner {
     walk(Block(body_), [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc != nullptr && alloc->buffer->scope == Scope::fragment && !alloc->buffer->base &&
-          !alloc->attrs.has("threads")) {
-        if (alloc->attrs.flag("per_thread")) per_thread_.add(alloc->buffer);
+          !alloc->attrs.has(attr::threads)) {
+        if (alloc->attrs.flag(attr::per_thread)) per_thread_.add(alloc->buffer);
         assign(alloc->buffer);
       }
     });
@@ -71,8 +71,8 @@ class Assigner {
   }
 
   void decide(const Buffer& buffer, ThreadRange threads) {
-    Attrs& attrs = decided_[buffer] = {{"threads", Ints{threads.first, threads.count}}};
-    if (per_thread_.has(buffer)) attrs.set({"per_thread", 1});
+    Attrs& attrs = decided_[buffer] = {{attr::threads, Ints{threads.first, threads.count}}};
+    if (per_thread_.has(buffer)) attrs.set({attr::per_thread, true});
     if (!maps_.contains(buffer)) return;
     if (const auto layout = fragment_from_map(maps_.at(buffer), static_shape(buffer), threads)) {
       attrs.set(layout_attr(*layout));

@@ -25,7 +25,7 @@ Expr take_votes(const Expr& expr, const Kernel& kernel, Span span, Block& out) {
   if (expr->op != Op::sync_vote) return with_args(expr, args);
 
   // All agree if none objects.
-  const std::string& kind = expr->attrs.text("kind");
+  const std::string& kind = expr->attrs.text(attr::kind);
   const Exprs at{make_int(0)};
   const Buffer votes = add_temporary(out, span, "votes", dtype::i32, Scope::shared, {1});
   const auto& [x, y, z] = kernel.thread_vars;
@@ -33,7 +33,7 @@ Expr take_votes(const Expr& expr, const Kernel& kernel, Span span, Block& out) {
   append(out, guarded(span, logical_and(equal(x, 0), equal(y + z, 0)), {make_store(span, votes, at, make_int(0))}));
   out.push_back(barrier);
   append(out, guarded(span, kind == "and" ? logical_not(args[0]) : args[0],
-                      {make_call(span, Op::atomic, {element_region(votes, at), make_int(1)}, {{"kind", "add"}})}));
+                      {make_call(span, Op::atomic, {element_region(votes, at), make_int(1)}, {{attr::kind, "add"}})}));
   const Expr count = make_var("count");
   append(out, {barrier, make_stmt(span, Let{count, make_load(votes, at)})});
   return make_cast(expr->type, kind == "count" ? count : kind == "and" ? equal(count, 0) : not_equal(count, 0));

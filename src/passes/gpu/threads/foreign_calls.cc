@@ -14,11 +14,11 @@ namespace tw::gpu {
 Function contain_foreign_calls(const Function& fn, PassContext& context) {
   if (!has_op(fn.body, Op::call_extern) && !has_op(fn.body, Op::call_pure_extern)) return fn;
   return rewrite_kernels(fn, [&](Kernel kernel) {
-    const ForeignSource source(kernel.attrs.text("source"));
+    const ForeignSource source(kernel.attrs.text(attr::source));
     std::map<std::pair<std::string, bool>, bool> verdicts;
     const auto contain = [&](const Expr& call, Span span) {
       if (call->op != Op::call_extern && call->op != Op::call_pure_extern) return call;
-      const std::string& name = call->attrs.text("name");
+      const std::string& name = call->attrs.text(attr::name);
       bool has_raw_pointer = false, has_global_pointer = false;
       for (const Expr& arg : call->args) {
         has_raw_pointer |= arg->type == dtype::handle && arg->op != Op::address_of && arg->op != Op::string;
@@ -28,7 +28,7 @@ Function contain_foreign_calls(const Function& fn, PassContext& context) {
       const auto [verdict, is_new] = verdicts.try_emplace({name, has_global_pointer});
       if (is_new) verdict->second = source.only_computes(name, has_global_pointer);
       if (verdict->second && !has_raw_pointer)
-        return make_op(call->op, call->type, call->args, call->attrs.with({"contained", 1}));
+        return make_op(call->op, call->type, call->args, call->attrs.with({attr::contained, true}));
       context.declined(span, "pipeline",
                        format("{} is not proved to be plain arithmetic, so the block gets no producer", name));
       return call;

@@ -84,7 +84,7 @@ class Stepper {
         tensors_(ordered_tensors(kernel.body)),
         is_staged_(is_staged) {
     for (const auto& [buffer, attrs] : allocations_in(kernel.body)) {
-      if (!attrs.flag("internal")) by_user_.add(buffer);
+      if (!attrs.flag(attr::internal)) by_user_.add(buffer);
     }
   }
 

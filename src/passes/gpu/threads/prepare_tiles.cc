@@ -34,7 +34,7 @@ class Staging {
     Ints shape = static_extents(region);
     shape.erase(shape.begin(), shape.end() - static_cast<int>(rank));
     const Buffer& buffer = region->buffer;
-    const Attrs attrs = scope == Scope::shared ? Attrs{{"per_row", 1}} : Attrs();
+    const Attrs attrs = scope == Scope::shared ? Attrs{{attr::per_row, true}} : Attrs();
     Expr copy = whole_region(add_temporary(before_, span_, buffer->name + "_part", buffer->type, scope, shape, attrs));
     if (reads(access)) before_.push_back(make_copy_loop(span_, region, copy));
     if (writes(access)) after_.push_back(make_copy_loop(span_, copy, region));
@@ -61,7 +61,7 @@ class Staging {
 
 // The element of a reduction's destination for an element of its source.
 Exprs reduced_element(const Expr& call, Exprs element) {
-  const auto dim = static_cast<size_t>(call->attrs.integer("dim"));
+  const auto dim = static_cast<size_t>(call->attrs.integer(attr::dim));
   element[dim] = make_int(0);
   if (call->args[1]->args.size() < call->args[0]->args.size()) element.erase(element.begin() + static_cast<int>(dim));
   return element_at(call->args[1], element);
@@ -73,15 +73,15 @@ Block prepare_reduce(Span span, const Expr& call) {
   Staging staging(span);
   const Expr source = staging.as_fragment(call->args[0], call->args[0]->buffer->shape.size(), Access::read);
   Ints shape = static_extents(source);
-  shape[call->attrs.integer("dim")] = 1;
+  shape[call->attrs.integer(attr::dim)] = 1;
   Block block;
   const Buffer total =
       add_temporary(block, span, destination->name + "_new", destination->type, Scope::fragment, shape);
-  block.push_back(make_call(span, Op::reduce, {source, whole_region(total)}, call->attrs.with({"clear", 1})));
+  block.push_back(make_call(span, Op::reduce, {source, whole_region(total)}, call->attrs.with({attr::clear, true})));
   block.push_back(make_parallel(span, shape, [&](const Exprs& element) {
     const Exprs at = reduced_element(call, element);
     Expr value = make_load(total, element);
-    if (!call->attrs.flag("clear"))
+    if (!call->attrs.flag(attr::clear))
       value = Reduction(call->attrs, total->type).combine(make_load(destination, at), value);
     return Block{make_store(span, destination, at, value)};
   }));
@@ -104,7 +104,7 @@ Block prepare_gemm(Span span, const Expr& call) {
       args[i] = staging.through(args[i], Scope::shared, 2, Access::read);
     }
   }
-  if (call->attrs.flag("unawaited") && args[2] != call->args[2]) {
+  if (call->attrs.flag(attr::unawaited) && args[2] != call->args[2]) {
     // The accumulator is copied in and out, so neither this product nor an earlier one can stay in flight.
     Block block{make_call(span, Op::wgmma_wait, {make_int(0)})};
     append(block, staging.around({make_stmt(span, Eval{with_args(call, args)}), block[0]}));
@@ -149,7 +149,7 @@ std::optional<Block> prepare_op(const Stmt& stmt, const Analyzer& known) {
   const bool adds_tile = call->op == Op::atomic_tile && call->args[1]->op == Op::region &&
                          is_copy_between(call, Scope::global, Scope::shared);
   // The user may count on which thread copies what, so nothing but threads may do it.
-  const bool is_by_hand = call->op == Op::copy && call->args.size() > 2 && !call->attrs.flag("unawaited");
+  const bool is_by_hand = call->op == Op::copy && call->args.size() > 2 && !call->attrs.flag(attr::unawaited);
   if ((is_bulk || adds_tile) && !is_by_hand && as_ints(region_extents(call->args[0]))) return std::nullopt;
   return expand_counted(stmt, known);
 }

@@ -1,4 +1,4 @@
-#include "layout/fragment.h"
+#include "ir/fragment.h"
 
 #include <algorithm>
 #include <charconv>
@@ -237,6 +237,9 @@ std::string to_string(const Fragment& fragment) {
 }
 
 Fragment parse_fragment(std::string_view text) {
+  const auto require = [whole = text](bool condition) {
+    if (!condition) throw UserError({}, "'{}' is not a layout", whole);
+  };
   const auto accept = [&](std::string_view word) {
     const bool found = text.starts_with(word);
     if (found) text.remove_prefix(word.size());
@@ -245,7 +248,7 @@ Fragment parse_fragment(std::string_view text) {
   const auto number = [&] {
     int64_t value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    TW_CHECK(error == std::errc() && value >= 0);
+    require(error == std::errc() && value >= 0);
     text.remove_prefix(end - text.data());
     return value;
   };
@@ -255,17 +258,18 @@ Fragment parse_fragment(std::string_view text) {
     accept("x");
   }
   result.first_thread = number();
-  TW_CHECK(accept(" thread"));
+  require(accept(" thread"));
   for (Digits* digits = &result.thread; !text.empty();) {
     if (accept(" register")) {
       digits = &result.reg;
       continue;
     }
-    TW_CHECK(accept(" "));
+    require(accept(" "));
     Digit& digit = digits->emplace_back(Digit{number()});
     if (!accept("@")) continue;
-    digit.axis = static_cast<int>(number());
-    TW_CHECK(digit.axis < std::ssize(result.shape) && accept("*"));
+    const int64_t axis = number();
+    require(axis < std::ssize(result.shape) && accept("*"));
+    digit.axis = static_cast<int>(axis);
     digit.stride = number();
   }
   return result;

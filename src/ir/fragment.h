@@ -89,6 +89,6 @@ std::optional<Digits> fit_digits(int64_t count, FunctionRef<Ints(int64_t)> eleme
 
 // "64x8 from 0 thread 4@1*2 8@0*1 2 register 2@1*1": extent@axis*stride, or a bare extent that replicates.
 std::string to_string(const Fragment& fragment);
-Fragment parse_fragment(std::string_view text);
+Fragment parse_fragment(std::string_view text);  // a UserError for any other text
 
 }  // namespace tw
