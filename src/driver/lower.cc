@@ -30,7 +30,7 @@ Lowered lower(const Function& fn, const Target& target, const Options& options,
   const Backend backend = backend_for(target.kind);
   check_size(fn);
   PassContext context{.target = target, .options = options};
-  Function device = run_passes(fn, backend.passes, context, instruments);
+  Function device = run_phases(fn, backend.phases, context, instruments);
   if (target.is_gpu()) check_unrolling(device);
   Generated generated = backend.generate(device, context);
   return {std::move(generated), std::move(context.remarks), std::move(device)};

@@ -17,6 +17,23 @@ void record(std::vector<Remark>& remarks, Remark remark) {
   remarks.push_back(std::move(remark));
 }
 
+// False if an instrument skips the pass.
+bool run_pass(const Pass& pass, Function& fn, PassContext& context, std::span<Instrument* const> instruments) {
+  check_interrupt();
+  bool wanted = true;
+  for (Instrument* instrument : instruments) wanted = instrument->should_run(pass.name, fn) && wanted;
+  if (!wanted) return false;
+  for (Instrument* instrument : instruments) instrument->before(pass.name, fn);
+  try {
+    fn = pass.run(fn, context);
+    if (context.options.verify_each_pass) verify(fn);
+  } catch (const InternalError& error) {
+    throw InternalError("a bug in Tilewright's pass {}, compiling {}: {}", pass.name, fn.name, error.what());
+  }
+  for (Instrument* instrument : instruments) instrument->after(pass.name, fn);
+  return true;
+}
+
 }  // namespace
 
 void PassContext::chose(Span span, std::string_view topic, std::string text) {
@@ -29,19 +46,20 @@ void PassContext::declined(Span span, std::string_view topic, std::string text) 
 
 Function run_passes(Function fn, std::span<const Pass> passes, PassContext& context,
                     std::span<Instrument* const> instruments) {
-  for (const Pass& pass : passes) {
-    check_interrupt();
-    bool wanted = true;
-    for (Instrument* instrument : instruments) wanted = instrument->should_run(pass.name, fn) && wanted;
-    if (!wanted) continue;
-    for (Instrument* instrument : instruments) instrument->before(pass.name, fn);
+  for (const Pass& pass : passes) run_pass(pass, fn, context, instruments);
+  return fn;
+}
+
+Function run_phases(Function fn, std::span<const Phase> phases, PassContext& context,
+                    std::span<Instrument* const> instruments) {
+  bool all_ran = true;
+  for (const Phase& phase : phases) {
+    for (const Pass& pass : phase.passes) all_ran = run_pass(pass, fn, context, instruments) && all_ran;
     try {
-      fn = pass.run(fn, context);
-      if (context.options.verify_each_pass) verify(fn);
+      if (all_ran) verify_invariants(fn, phase.leaves);
     } catch (const InternalError& error) {
-      throw InternalError("a bug in Tilewright's pass {}, compiling {}: {}", pass.name, fn.name, error.what());
+      throw InternalError("a bug in Tilewright's phase {}, compiling {}: {}", phase.name, fn.name, error.what());
     }
-    for (Instrument* instrument : instruments) instrument->after(pass.name, fn);
   }
   return fn;
 }

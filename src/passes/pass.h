@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/stmt.h"
+#include "passes/invariants.h"
 #include "passes/options.h"
 #include "target/target.h"
 
@@ -34,6 +35,13 @@ struct Pass {
   Function (*run)(const Function&, PassContext&);
 };
 
+// Passes that together bring the IR into a new form.
+struct Phase {
+  std::string_view name;
+  std::vector<Pass> passes;
+  std::vector<Invariant> leaves;
+};
+
 class Instrument {
  public:
   virtual ~Instrument() = default;
@@ -43,6 +51,10 @@ class Instrument {
 };
 
 Function run_passes(Function fn, std::span<const Pass> passes, PassContext& context,
+                    std::span<Instrument* const> instruments = {});
+
+// Also checks what each phase leaves, until an instrument skips a pass.
+Function run_phases(Function fn, std::span<const Phase> phases, PassContext& context,
                     std::span<Instrument* const> instruments = {});
 
 }  // namespace tw

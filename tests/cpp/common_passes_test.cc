@@ -189,5 +189,23 @@ TEST(PassManager, CallsInstrumentsAndBlamesThePass) {
   EXPECT_EQ(log.text, "<simplify><spoil");
 }
 
+TEST(PassManager, ChecksWhatAPhaseLeavesUnlessAPassWasSkipped) {
+  const Function fn = parse_function(test::in_kernel("A: global int32[8]", "parallel (i < 8) { A[i] = 0 }"));
+  const Phase phases[] = {{"lower", {{"simplify", simplify}}, {leaves::no_sparse_gemm, leaves::no_parallel_loop}}};
+  PassContext context;
+  try {
+    run_phases(fn, phases, context);
+    ADD_FAILURE();
+  } catch (const InternalError& error) {
+    for (const char* part : {"phase lower", "no parallel loop", "parallel (i < 8)"})
+      EXPECT_NE(std::string(error.what()).find(part), std::string::npos) << error.what();
+  }
+  struct Skip : Instrument {
+    bool should_run(std::string_view, const Function&) override { return false; }
+  } skip;
+  Instrument* const instruments[] = {&skip};
+  EXPECT_EQ(to_string(run_phases(fn, phases, context, instruments)), to_string(fn));
+}
+
 }  // namespace
 }  // namespace tw

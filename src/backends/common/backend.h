@@ -1,7 +1,6 @@
 // What each back end gives the driver.
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -17,7 +16,7 @@ struct Generated {
 };
 
 struct Backend {
-  std::span<const Pass> passes;                          // from traced IR to what `generate` takes
+  std::vector<Phase> phases;                             // from traced IR to what `generate` takes
   Generated (*generate)(const Function&, PassContext&);  // makes no decisions, only text
 };
 

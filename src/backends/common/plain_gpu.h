@@ -8,7 +8,7 @@
 
 namespace tw {
 
-std::span<const Pass> plain_gpu_passes();
+std::vector<Phase> plain_gpu_phases();
 
 // Helpers that are written once, on the few that each dialect defines.
 std::string_view plain_gpu_helpers();

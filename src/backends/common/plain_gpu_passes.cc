@@ -75,62 +75,82 @@ Function drop_cuda_details(const Function& fn, PassContext& context) {
   });
 }
 
-constexpr Pass passes[] = {
-    {"CheckProgram", check_program},
-    {"AssumeAlignment", assume_alignment},
-    {"ClearAccumulators", clear_accumulators},
-    {"ExpandSparse", expand_sparse},
-    {"InlineIndices", inline_indices},
-    {"FitFragments", fit_fragments},
-    {"Simplify", simplify},
-
-    // Thread sets, and the schedule.
-    {"ExpandOwnTiles", expand_own_tiles},
-    {"AllowOverlap", allow_overlap},
-    {"ReadBeforeWriting", read_before_writing},
-    {"ResolveFragments", resolve_fragments},
-    {"ConvergeTileOps", converge_tile_ops},
-    {"MarkTensorUpdates", mark_tensor_updates},
-    {"ContainForeignCalls", gpu::contain_foreign_calls},
-    {"NormalizeThreadBranches", gpu::normalize_thread_branches},
-    {"DropCudaDetails", drop_cuda_details},
-    {"ExpandBlockVotes", gpu::expand_block_votes},
-    {"OrderBlocks", gpu::order_blocks},
-    {"PrefetchInRegisters", gpu::prefetch_in_registers},
-    {"PrepareTiles", gpu::prepare_tiles},
-    {"PutLoopsInStep", gpu::put_loops_in_step},
-    {"AssignThreads", gpu::assign_threads},
-
-    // Layouts.
-    {"GovernViews", gpu::govern_views},
-    {"ChooseSwizzles", gpu::choose_swizzles},
-    {"PlanGemms", gpu::plan_gemms},
-    {"SkipMasks", gpu::skip_masks},
-    {"InferLayouts", gpu::infer_layouts},
-    {"PlaceLoops", gpu::place_loops},
-    {"LowerReductions", gpu::lower_reductions},
-    {"SinkAllocations", gpu::sink_allocations},
-
-    // From tiles to threads.
-    {"LowerGemms", gpu::lower_gemms},
-    {"ExpandTiles", expand_tiles},
-    {"Distribute", gpu::distribute},
-    {"GuardAccesses", guard_accesses},
-    {"ApplyLayouts", apply_layouts},
-    {"Simplify", simplify},
-    {"FindPrivateLoops", gpu::find_private_loops},
-    {"Vectorize", gpu::vectorize},
-
-    // Memory and synchronisation.
-    {"PlanSharedMemory", gpu::plan_shared_memory},
-    {"InsertBarriers", gpu::insert_barriers},
-    {"WidenBarriers", gpu::widen_barriers},
-    {"ApplySwizzles", gpu::apply_swizzles},
-    {"Simplify", simplify},
-};
-
 }  // namespace
 
-std::span<const Pass> plain_gpu_passes() { return passes; }
+std::vector<Phase> plain_gpu_phases() {
+  return {
+      {"normalize",
+       {
+           {"CheckProgram", check_program},
+           {"AssumeAlignment", assume_alignment},
+           {"ClearAccumulators", clear_accumulators},
+           {"ExpandSparse", expand_sparse},
+           {"InlineIndices", inline_indices},
+           {"FitFragments", fit_fragments},
+           {"Simplify", simplify},
+       },
+       {leaves::no_sparse_gemm}},
+      {"threads",
+       {
+           {"ExpandOwnTiles", expand_own_tiles},
+           {"AllowOverlap", allow_overlap},
+           {"ReadBeforeWriting", read_before_writing},
+           {"ResolveFragments", resolve_fragments},
+           {"ConvergeTileOps", converge_tile_ops},
+           {"MarkTensorUpdates", mark_tensor_updates},
+           {"ContainForeignCalls", gpu::contain_foreign_calls},
+           {"NormalizeThreadBranches", gpu::normalize_thread_branches},
+           {"DropCudaDetails", drop_cuda_details},
+           {"ExpandBlockVotes", gpu::expand_block_votes},
+           {"OrderBlocks", gpu::order_blocks},
+           {"PrefetchInRegisters", gpu::prefetch_in_registers},
+           {"PrepareTiles", gpu::prepare_tiles},
+           {"PutLoopsInStep", gpu::put_loops_in_step},
+           {"AssignThreads", gpu::assign_threads},
+       },
+       {leaves::only_plannable_tile_ops, leaves::static_parallel_loops, leaves::threads_of_fragments}},
+      {"layout",
+       {
+           {"GovernViews", gpu::govern_views},
+           {"ChooseSwizzles", gpu::choose_swizzles},
+           {"PlanGemms", gpu::plan_gemms},
+           {"SkipMasks", gpu::skip_masks},
+           {"InferLayouts", gpu::infer_layouts},
+           {"PlaceLoops", gpu::place_loops},
+           {"LowerReductions", gpu::lower_reductions},
+           {"SinkAllocations", gpu::sink_allocations},
+       },
+       {leaves::layouts_of_fragments, leaves::planned_gemms, leaves::no_reduction}},
+      {"lower",
+       {
+           {"LowerGemms", gpu::lower_gemms},
+           {"ExpandTiles", expand_tiles},
+           {"Distribute", gpu::distribute},
+           {"GuardAccesses", guard_accesses},
+           {"ApplyLayouts", apply_layouts},
+           {"Simplify", simplify},
+           {"FindPrivateLoops", gpu::find_private_loops},
+           {"Vectorize", gpu::vectorize},
+       },
+       {leaves::no_parallel_loop, leaves::no_fragment, leaves::no_tile_op_but_rings, leaves::no_vectorized_loop}},
+      {"memory",
+       {
+           {"PlanSharedMemory", gpu::plan_shared_memory},
+       },
+       {leaves::placed_shared_buffers, leaves::sized_shared_memory}},
+      {"sync",
+       {
+           {"InsertBarriers", gpu::insert_barriers},
+           {"WidenBarriers", gpu::widen_barriers},
+       },
+       {leaves::no_ring_op, leaves::only_real_barriers}},
+      {"finish",
+       {
+           {"ApplySwizzles", gpu::apply_swizzles},
+           {"Simplify", simplify},
+       },
+       {leaves::placed_shared_buffers, leaves::no_swizzle}},
+  };
+}
 
 }  // namespace tw

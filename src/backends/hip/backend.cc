@@ -188,6 +188,6 @@ Generated generate(const Function& fn, PassContext& context) {
 
 std::string foreign_prelude() { return std::string(preamble) + std::string(foreign_text); }
 
-Backend backend() { return {plain_gpu_passes(), generate}; }
+Backend backend() { return {plain_gpu_phases(), generate}; }
 
 }  // namespace tw::hip

@@ -237,12 +237,10 @@ Generated generate(const Function& fn, PassContext& context) {
 }  // namespace
 
 Backend backend() {
-  static const std::vector<Pass> passes = [] {
-    std::vector<Pass> all{{"RefuseWhatMetalLacks", refuse_what_metal_lacks}};
-    std::ranges::copy(plain_gpu_passes(), std::back_inserter(all));
-    return all;
-  }();
-  return {passes, generate};
+  std::vector<Phase> phases = plain_gpu_phases();
+  std::vector<Pass>& first = phases.front().passes;
+  first.insert(first.begin(), {"RefuseWhatMetalLacks", refuse_what_metal_lacks});
+  return {std::move(phases), generate};
 }
 
 }  // namespace tw::metal
