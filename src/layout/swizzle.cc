@@ -5,9 +5,9 @@ namespace {
 
 Expr row_offset(const Swizzle& layout, const Exprs& indices) {
   const size_t row_axis = indices.size() - 2;
-  Expr plane = make_int(0);
-  for (size_t axis = 0; axis < row_axis; ++axis) plane = plane * layout.shape[axis] + indices[axis];
-  const Expr panel = plane * (layout.shape.back() / layout.span_elems()) + indices.back() / layout.span_elems();
+  Expr matrix = make_int(0);
+  for (size_t axis = 0; axis < row_axis; ++axis) matrix = matrix * layout.shape[axis] + indices[axis];
+  const Expr panel = matrix * (layout.shape.back() / layout.span_elems()) + indices.back() / layout.span_elems();
   return (panel * layout.rows() + indices[row_axis]) * layout.span_elems();
 }
 

@@ -49,8 +49,8 @@ Expr fit_expression(const Expr& expr, const Target& target) {
 // A named barrier for just the threads that reach it is a plain one. Any other joins branches that run side by side.
 Stmt as_plain_barrier(const Stmt& stmt, const Analyzer& known, const Kernel& kernel, const Target& target) {
   const Exprs& args = stmt.as<Eval>()->call->args;
-  const int64_t planes = kernel.threads[1] * kernel.threads[2], present = threads_at(kernel, known).count * planes;
-  if (!args.empty() && !is_int(args.size() > 1 ? args[1] : make_int(kernel.threads[0] * planes), present)) {
+  const int64_t rows = kernel.threads[1] * kernel.threads[2], present = threads_at(kernel, known).count * rows;
+  if (!args.empty() && !is_int(args.size() > 1 ? args[1] : make_int(kernel.threads[0] * rows), present)) {
     throw UserError({}, "{} has no named barriers, and this one is not for just the {} threads that reach it",
                     target.arch, present)
         .hint("use T.sync_threads() outside the branches on the thread index");

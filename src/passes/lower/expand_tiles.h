@@ -1,4 +1,4 @@
-// The last rung of every ladder: a tile op as a loop over its elements.
+// What every faster path falls back on: a tile op as a loop over its elements.
 #pragma once
 
 #include <optional>

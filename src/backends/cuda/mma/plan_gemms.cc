@@ -1,4 +1,4 @@
-// The first rung of the ladder in passes/gpu/layout/plan_gemms.h: WGMMA.
+// WGMMA, which the planner in passes/gpu/layout/plan_gemms.h tries first.
 #include "passes/gpu/layout/plan_gemms.h"
 
 #include <algorithm>

@@ -36,19 +36,19 @@ class WaitPlacer {
       });
       const size_t needed = is_ordered && !has_op({stmt}, Op::gemm) ? 0 : count_to_retire(stmt, effects);
       if (is_release(stmt) && needed > 0) {
-        flights_[needed - 1].releases.push_back(stmt);
+        pending_[needed - 1].releases.push_back(stmt);
         continue;
       }
       wait_for(needed);
       out_.push_back(is_ours(stmt) ? with_flag(stmt, attr::unawaited) : stmt);
-      if (is_ours(stmt)) flights_.push_back({stmt, effects, {}});
+      if (is_ours(stmt)) pending_.push_back({stmt, effects, {}});
     }
-    wait_for(flights_.size());
+    wait_for(pending_.size());
     return out_;
   }
 
  private:
-  struct Flight {
+  struct PendingMma {
     Stmt product;
     Effects effects;
     Block releases;
@@ -58,11 +58,11 @@ class WaitPlacer {
   size_t count_to_retire(const Stmt& stmt, const Effects& effects) const {
     const bool is_complex = !is_wgmma(stmt) && (has_op({stmt}, Op::gemm) || has_op({stmt}, Op::check) ||
                                                 (!is_fill(stmt) && has_op({stmt}, Op::ring_fill)));
-    for (size_t count = flights_.size(); count > 0; --count) {
-      const Flight& flight = flights_[count - 1];
-      const bool depends = conflict(flight.effects, effects) && !continues(flight.product, stmt);
+    for (size_t count = pending_.size(); count > 0; --count) {
+      const PendingMma& mma = pending_[count - 1];
+      const bool depends = conflict(mma.effects, effects) && !continues(mma.product, stmt);
       if (is_complex || depends ||
-          (!flight.releases.empty() && !is_release(stmt) && conflict(effects_of(flight.releases), effects)))
+          (!mma.releases.empty() && !is_release(stmt) && conflict(effects_of(mma.releases), effects)))
         return count;
     }
     return 0;
@@ -70,18 +70,18 @@ class WaitPlacer {
 
   void wait_for(size_t count) {
     if (count == 0) return;
-    const auto end = flights_.begin() + static_cast<int>(count);
+    const auto end = pending_.begin() + static_cast<int>(count);
     const Span span = end[-1].product.span();
-    out_.push_back(make_call(span, Op::wgmma_wait, {make_int(flights_.end() - end)}));
-    for (auto flight = flights_.begin(); flight != end; ++flight) {
-      retire(flight->product, out_);
-      append(out_, flight->releases);
+    out_.push_back(make_call(span, Op::wgmma_wait, {make_int(pending_.end() - end)}));
+    for (auto mma = pending_.begin(); mma != end; ++mma) {
+      retire(mma->product, out_);
+      append(out_, mma->releases);
     }
-    flights_.erase(flights_.begin(), end);
+    pending_.erase(pending_.begin(), end);
   }
 
   Block out_;
-  std::vector<Flight> flights_;
+  std::vector<PendingMma> pending_;
 };
 
 struct Rotation {

@@ -1,4 +1,4 @@
-// The ladder for a gemm: a target's instruction for several warps, if it has one; one warp's instruction; a loop of
+// A gemm tries in turn: a target's instruction for several warps, if it has one; one warp's instruction; a loop of
 // multiply-adds. The instruction decides the layouts of its fragments, and everything else follows from those.
 #pragma once
 
