@@ -269,3 +269,25 @@ def test_a_stream_that_clears_what_it_has_loaded_waits_for_the_load(on_gpu, rng,
     expected = x[:, ::-1].copy()
     assert_array_equal(result_of(on_gpu, main, x, like=x), expected)
     assert not x.any()
+
+
+def test_a_masked_load_that_may_pass_the_tensor_is_still_asynchronous(on_gpu, rng):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(X: T.Tensor((n, 128), "float32"), rows: T.int32, Y: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, total = T.alloc_shared((8, 128), "float32"), T.alloc_fragment((128,), "float32")
+            T.clear(total)
+            for step in T.Pipelined(T.ceildiv(rows, 8), num_stages=2):
+                for i, j in T.Parallel(8, 128):
+                    tile[i, j] = T.if_then_else(step * 8 + i < rows, X[step * 8 + i, j], 0)
+                for j in T.Parallel(128):
+                    for i in T.serial(8):
+                        total[j] += tile[i, 127 - j]
+            T.copy(total, Y)
+
+    x = small(rng, 29, 128, dtype="float32")
+    for rows in (19, 40):
+        assert_array_equal(result_of(on_gpu, main, x, rows, like=x[0]), x[:rows, ::-1].sum(0))
+    assert "tw_cp_async16" in kernel_body(main)

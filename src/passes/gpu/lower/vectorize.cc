@@ -320,9 +320,10 @@ class Vectorizer {
 
   // A copy from global to shared memory that need not pass through registers.
   bool copy_asynchronously(const Store& store, int64_t longest, const Analyzer& known, Block& out) const {
-    const bool is_guarded = store.value->op == Op::select && is_zero(store.value->args[2]);
-    const Expr &load = is_guarded ? store.value->args[1] : store.value,
-               condition = is_guarded ? store.value->args[0] : make_bool(true);
+    // The user's mask stands around the guard of the tensor's bounds.
+    Expr load = store.value, condition = make_bool(true);
+    for (; load->op == Op::select && is_zero(load->args[2]); load = Expr(load->args[1]))
+      condition = logical_and(condition, load->args[0]);
     if (store.buffer->scope != Scope::shared || load->op != Op::load || load->buffer->scope != Scope::global)
       return false;
     const int64_t length = run_length(load, lane_, lanes_, longest, known),
