@@ -81,17 +81,17 @@ def annotate_l2_hit_ratio(l2_hit_ratio_map: dict[Any, float]) -> None:
 
 
 def annotate_producer_reg_dealloc(reg_count: int = 24) -> None:
-    """The registers for each thread of the producer warps that the compiler adds."""
+    """A hint for the registers of the producer warps. It has no effect: the compiler divides the registers."""
     _set(producer_registers=reg_count)
 
 
 def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
-    """The registers for each of the kernel's own threads, when the compiler adds producer warps."""
+    """A hint for the registers of the kernel's own threads. It has no effect: the compiler divides the registers."""
     _set(consumer_registers=reg_count)
 
 
 def no_set_max_nreg() -> None:
-    """Keeps the compiler from moving registers between warp groups."""
+    """A hint not to move registers between warp groups. It has no effect."""
     _set(keep_registers=True)
 
 
