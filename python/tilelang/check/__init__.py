@@ -90,7 +90,9 @@ def _facts(target: Target, backend: str, gpu: device.Gpu | None, memory: _Memory
 def _try(case: Case, target: Target, backend: str, memory: _Memory) -> tuple[bool, str]:
     """Whether the case passes, and its largest error."""
     kernel = JITKernel(case.func, len(case.inputs), backend, target)
-    errors = np.abs(memory.get(kernel(*map(memory.put, case.inputs))).astype("float64") - case.expected)
+    placed = {id(value): memory.put(value) for value in case.inputs}  # An array given twice stays one tensor.
+    result = kernel(*(placed[id(value)] for value in case.inputs))
+    errors = np.abs(memory.get(result).astype("float64") - case.expected)
     wrong = np.count_nonzero(~(errors <= case.tolerance * np.abs(case.expected).max()))
     return not wrong, f"{errors.max():.2g}" + f", {wrong} of {errors.size} wrong" * bool(wrong)
 

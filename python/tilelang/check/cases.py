@@ -248,6 +248,19 @@ def _narrow_negation(rng: np.random.Generator) -> Case:
     return Case(negate, [x], (-x).astype("int32"))
 
 
+def _read_through_alias(rng: np.random.Generator) -> Case:
+    @T.prim_func
+    def increment(A: T.Tensor((128,), "int32"), Same: T.Tensor((128,), "int32"), Y: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            i = T.get_thread_binding()
+            A[i] = Same[i] + 1
+            T.sync_threads()
+            Y[i] = Same[i] + Same[127 - i]
+
+    x = rng.permutation(128).astype("int32")
+    return Case(increment, [x, x], x + x[::-1] + 2)
+
+
 def _padded_float8(rng: np.random.Generator) -> Case:
     """The zeros that pad K to 64 are misread only among other work, which is what the three loops are for."""
 
@@ -310,6 +323,7 @@ def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     yield "canary: loop over neighbours", _neighbours
     yield "canary: halved negation", _halved_negation
     yield "canary: int16 negation", _narrow_negation
+    yield "canary: read through an alias", _read_through_alias
     if arch.startswith("sm_90"):
         yield "canary: padded float8 GEMM", _padded_float8
     for dtype in ("int32", "int16"):

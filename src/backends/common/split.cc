@@ -155,6 +155,7 @@ void find_params(const Function& fn, DeviceKernel& device) {
   const bool meets_other_kernels = has_op(body, Op::pdl_sync) || awaits_flag(body);
   const bool blocks_talk = orders_global_memory(body);
   const bool threads_talk = contains_expr(body, [](const Expr& expr) { return info(expr->op).effect == Effect::sync; });
+  bool has_aliases = false;
   for (KernelParam& param : device.params) {
     param.is_size = param.var && std::ranges::count(sizes, param.var) != 0;
     if (!param.buffer) continue;
@@ -165,8 +166,11 @@ void find_params(const Function& fn, DeviceKernel& device) {
     const bool may_alias = position == std::ssize(fn.params)
                                ? fn.attrs.flag(attr::pointers_may_alias)
                                : std::ranges::count(fn.attrs.integers(attr::may_alias), position) != 0;
-    param.exclusive = !meets_other_kernels && !handed_over && !may_alias;
+    param.exclusive = !meets_other_kernels && !handed_over;
+    has_aliases |= may_alias;
   }
+  // Given any `__restrict__` parameter, NVRTC may take another that the kernel only reads for constant.
+  for (KernelParam& param : device.params) param.exclusive &= !has_aliases;
   device.params.insert(device.params.end(), host_values.begin(), host_values.end());
 }
 

@@ -167,3 +167,19 @@ def test_the_operands_of_a_float8_product_are_never_constants(dtype):
             T.copy(c, C)
 
     assert cuda_source(main).count("] ^ tw_unknown_zero())") == 6
+
+
+def test_no_parameter_is_restricted_where_two_overlap():
+    @T.prim_func
+    def main(A: T.Tensor((128,), "int32"), B: T.Tensor((128,), "int32"), Y: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            i = T.get_thread_binding()
+            A[i] = i
+            T.sync_threads()
+            Y[i] = B[127 - i]
+
+    kernel = tilelang.compile(main, target="cuda -arch=sm_90a", execution_backend="simulator")
+    a, y = np.zeros((2, 128), "int32")
+    kernel(a, a, y)
+    assert y.tolist() == list(range(128))[::-1]
+    assert ["__restrict__" in kernel._program.source(each) for each in kernel._program._lowered] == [True, False]
