@@ -250,15 +250,15 @@ def _narrow_negation(rng: np.random.Generator) -> Case:
 
 def _read_through_alias(rng: np.random.Generator) -> Case:
     @T.prim_func
-    def increment(A: T.Tensor((128,), "int32"), Same: T.Tensor((128,), "int32"), Y: T.Tensor((128,), "int32")):
+    def overwrite(A: T.Tensor((128,), "int32"), Same: T.Tensor((128,), "int32"), Y: T.Tensor((128,), "int32")):
         with T.Kernel(1, threads=128):
             i = T.get_thread_binding()
-            A[i] = Same[i] + 1
+            A[i] = i
             T.sync_threads()
-            Y[i] = Same[i] + Same[127 - i]
+            Y[i] = Same[127 - i]
 
-    x = rng.permutation(128).astype("int32")
-    return Case(increment, [x, x], x + x[::-1] + 2)
+    x = rng.integers(-99, 0, 128, "int32")
+    return Case(overwrite, [x, x], np.arange(128, dtype="int32")[::-1])
 
 
 def _padded_float8(rng: np.random.Generator) -> Case:
