@@ -176,3 +176,48 @@ def test_the_later_of_two_stores_wins_in_a_loop_of_unknown_length(on_gpu):
     y = np.zeros((4, 96), "int32")
     on_gpu.run(on_gpu.compile(main), y, 4)
     assert_array_equal(y, np.tile(np.arange(96), (4, 1)))
+
+
+@pytest.mark.parametrize("form", ["copy", "add", "scatter", "running offset"])
+@pytest.mark.parametrize("loop", [T.serial, T.Pipelined])
+def test_one_tile_operation_meets_itself_at_offsets_from_data(on_gpu, form, loop):
+    @T.prim_func
+    def main(X: T.Tensor((4, 128), "int32"), At: T.Tensor((4, 128), "int32"), Y: T.Tensor((256,), "int32")):
+        with T.Kernel(1, threads=128):
+            start = T.alloc_var("int32", At[0, 0])
+            for k in loop(4):
+                if form == "copy":
+                    T.copy(X[k, :], Y[At[k, 0] : At[k, 0] + 128])
+                elif form == "add":
+                    for i in T.Parallel(128):
+                        Y[At[k, 0] + i] += X[k, i]
+                elif form == "scatter":
+                    for i in T.Parallel(128):
+                        Y[At[k, i]] = X[k, i]
+                else:
+                    T.copy(X[k, :], Y[start : start + 128])
+                    start = At[(k + 1) % 4, 0]
+
+    x, at = np.arange(512, dtype="int32").reshape(4, 128), np.add.outer([0, 40, 7, 100], range(128)).astype("int32")
+    y, expected = np.zeros((2, 256), "int32")
+    for k in range(4):
+        expected[at[k]] = x[k] + expected[at[k]] * (form == "add")
+    on_gpu.run(on_gpu.compile(main), x, at, y)
+    assert_array_equal(y, expected)
+
+
+def test_tiles_that_follow_each_other_from_a_computed_start_need_no_barrier(on_gpu):
+    @T.prim_func
+    def main(At: T.Tensor((4,), "int32"), Y: T.Tensor((600,), "int32")):
+        with T.Kernel(1, threads=128):
+            start = T.alloc_var("int32", 99)
+            for k in T.serial(4):
+                start = T.min(start, At[k])
+            for k in T.serial(4):
+                for i in T.Parallel(128):
+                    Y[start + k * 128 + i] = k * 128 + i
+
+    y = np.zeros(600, "int32")
+    on_gpu.run(on_gpu.compile(main), np.int32([9, 5, 7, 8]), y)
+    assert_array_equal(y, np.pad(np.arange(512), (5, 83)))
+    assert "__syncthreads" not in kernel_body(main)
