@@ -31,6 +31,13 @@ const SharedVariable* arena(const Block& block) {
   return block.shared_end == dynamic_shared_begin && block.variables.size() == 1 ? block.variables.data() : nullptr;
 }
 
+// Whether an index into `tensor` explains an address. In a low heap, a null pointer is within an index's reach too.
+bool is_aimed_at(const std::byte* address, const runtime::MemoryRange* tensor) {
+  if (tensor == nullptr) return false;
+  const ptrdiff_t distance = std::abs(address - static_cast<const std::byte*>(tensor->begin));
+  return distance < std::min(ptrdiff_t{1} << 36, reinterpret_cast<ptrdiff_t>(address));
+}
+
 }  // namespace
 
 Memory::Memory(Cluster& cluster)
@@ -236,7 +243,7 @@ bool Memory::check_global_bounds(Thread& thread, const Access& access, std::byte
     }
   }
   const runtime::MemoryRange* near = run.tensors.nearest(begin);
-  const bool is_near = near && std::abs(begin - static_cast<const std::byte*>(near->begin)) < ptrdiff_t{1} << 36;
+  const bool is_near = is_aimed_at(begin, near);
   fail(cluster_,
        format("out-of-bounds access: {} bytes at {}{}\n  {}", bytes, name_of(begin, access.site),
               is_near ? format("; {} has {} elements", near->name, near->bytes * 8 / std::max(near->element_bits, 1))
@@ -290,9 +297,7 @@ std::string Memory::name_of(const std::byte* address, Site site) const {
   const Run& run = cluster_.run();
   if (run.program.in_image(address)) return "a __device__ variable";
   if (!is_shared(address)) {
-    const runtime::MemoryRange* near = run.tensors.nearest(address);
-    const ptrdiff_t offset = near ? address - static_cast<const std::byte*>(near->begin) : 0;
-    if (!near || std::abs(offset) >= ptrdiff_t{1} << 36) return "address " + hexadecimal(address);
+    if (!is_aimed_at(address, run.tensors.nearest(address))) return "address " + hexadecimal(address);
     return run.tensors.name_of(address) + " in global memory";
   }
   const Block& block = owner(address);

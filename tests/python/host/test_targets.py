@@ -83,7 +83,7 @@ def test_an_edit_is_what_runs(kind, monkeypatch, tmp_path):
 def test_the_check_passes_in_the_simulator(target, capsys):
     assert main(["check", "--target", target, "--simulate"]) == 0, capsys.readouterr().out
     printed = capsys.readouterr().out
-    assert "the simulator, not hardware" in printed and printed.count("| ok ") == (19 if target == "hip" else 17)
+    assert "the simulator, not hardware" in printed and printed.count("| ok ") == (20 if target == "hip" else 18)
 
 
 def test_the_check_reports_wrong_values_and_errors(monkeypatch, capsys):

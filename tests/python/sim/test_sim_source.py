@@ -1,5 +1,6 @@
 """The CUDA that the simulator accepts, and how it runs a grid."""
 
+import mmap
 import os
 import shutil
 import signal
@@ -116,6 +117,13 @@ def test_pointers_beyond_the_tensors_need_permission():
     assert target.all()
     with pytest.raises(SimulationError, match="address 0x40, which is in no tensor"):
         run(source, dict(table=np.array([64])), follows_pointers=True)
+
+
+def test_a_null_pointer_is_not_blamed_on_a_tensor_at_a_low_address():
+    low_addresses = 0x40  # MAP_32BIT
+    table = np.frombuffer(mmap.mmap(-1, 8, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | low_addresses), np.int64)
+    with pytest.raises(SimulationError, match="address 0, which is in no tensor"):
+        run("KERNEL(int** table) { *table[0] = 1; }", dict(table=table))
 
 
 def test_a_pipelined_mma_sync_gemm():
