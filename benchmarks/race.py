@@ -26,7 +26,7 @@ class Contest:
 def require_close(name: str, result, expected, tolerance: float = 5e-3) -> None:
     """Compare two torch tensors row by row, so that one bad tile cannot hide among good ones."""
     wait_for_gpu()
-    error = ((result.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1)).max().item()
+    error = ((result.float() - expected.float()).norm(dim=-1) / (expected.float().norm(dim=-1) + 1e-30)).max().item()
     if not error < tolerance:
         raise AssertionError(f"{name} is wrong: the worst row's relative error is {error:.1e}")
 

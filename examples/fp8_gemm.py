@@ -10,11 +10,12 @@ BLOCK = 128
 
 
 @tilelang.jit
-def fp8_gemm(m, n, k, tile_m=128, stages=4, threads=256, out_dtype="float16"):
-    """Y = (X * XScales) @ (W * WScales)^T.
+def fp8_gemm(n, k, tile_m=128, stages=4, threads=256, out_dtype="float16"):
+    """Y = (X * XScales) @ (W * WScales)^T, for any number of rows.
 
     Each step's product is scaled and added in float32, which also makes up for the few bits that fp8 matrix units keep.
     """
+    m = T.dynamic("m")
     steps, columns = T.ceildiv(k, BLOCK), T.ceildiv(n, BLOCK)
 
     @T.prim_func
@@ -28,18 +29,15 @@ def fp8_gemm(m, n, k, tile_m=128, stages=4, threads=256, out_dtype="float16"):
         with T.Kernel(columns, T.ceildiv(m, tile_m), threads=threads) as (column, row):
             x = T.alloc_shared((tile_m, BLOCK), "float8_e4m3fn")
             w = T.alloc_shared((BLOCK, BLOCK), "float8_e4m3fn")
-            scales = T.alloc_fragment((tile_m,), "float32")
             product = T.alloc_fragment((tile_m, BLOCK), "float32")
             total = T.alloc_fragment((tile_m, BLOCK), "float32")
             T.clear(total)
             for step in T.Pipelined(steps, num_stages=stages):
                 T.copy(X[row * tile_m, step * BLOCK], x)
                 T.copy(W[column * BLOCK, step * BLOCK], w)
-                for i in T.Parallel(tile_m):
-                    scales[i] = XScales[row * tile_m + i, step] * WScales[column, step]
                 T.gemm(x, w, product, transpose_B=True, clear_accum=True)
                 for i, j in T.Parallel(tile_m, BLOCK):
-                    total[i, j] += product[i, j] * scales[i]
+                    total[i, j] += product[i, j] * (XScales[row * tile_m + i, step] * WScales[column, step])
             T.copy(total, Y[row * tile_m, column * BLOCK])
 
     return gemm
@@ -63,7 +61,7 @@ def problem(x, w):
 
 def main():
     m, n, k = (1024, 2048, 4096) if has_gpu() else (200, 384, 512)
-    check(fp8_gemm(m, n, k), *problem(random(m, k), random(n, k)), dtype="float16")
+    check(fp8_gemm(n, k), *problem(random(m, k), random(n, k)), dtype="float16")
 
 
 if __name__ == "__main__":

@@ -89,7 +89,16 @@ def test_hopper_code_uses_tma_and_wgmma_at_full_speed(factory, arguments):
     assert "C75" not in kernel.compile_log  # ptxas's remarks on WGMMA that it serialised or had to guard
 
 
-LARGER = ["attention_backward", "mla_decode", "fp8_gemm", "int4_gemm", "grouped_gemm"]
+LARGER = [
+    "attention_backward",
+    "mla_decode",
+    "fp8_gemm",
+    "int4_gemm",
+    "grouped_gemm",
+    "paged_decode",
+    "moe_up",
+    "sparse_gemm",
+]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,13 @@ import attention_backward
 import fp8_gemm
 import grouped_gemm
 import int4_gemm
+import ml_dtypes
 import mla_decode
+import moe_up
 import numpy as np
+import paged_decode
 import pytest
+import sparse_gemm
 import tilelang
 
 
@@ -43,12 +47,34 @@ def test_mla_decode(on, rng):
 @pytest.mark.parametrize(("m", "n", "k"), [(256, 256, 640), pytest.param(77, 200, 304, marks=pytest.mark.slow)])
 def test_fp8_gemm(on, rng, m, n, k):
     x, w = normal(rng, m, k) * rng.uniform(0.1, 9, (m, 1)), normal(rng, n, k) * np.linspace(0.1, 3, k)
-    check(on, build(on, fp8_gemm.fp8_gemm, m, n, k), *fp8_gemm.problem(x, w))
+    check(on, build(on, fp8_gemm.fp8_gemm, n, k), *fp8_gemm.problem(x, w))
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(64, 256, 512), pytest.param(21, 139, 202, marks=pytest.mark.slow)])
 def test_int4_gemm(on, rng, m, n, k):
     check(on, build(on, int4_gemm.int4_gemm, m, n, k), *int4_gemm.problem(normal(rng, m, k), normal(rng, n, k)))
+
+
+@pytest.mark.parametrize(("page", "cache_dtype"), [(16, np.float16), (64, ml_dtypes.float8_e4m3fn)])
+def test_paged_decode(on, rng, page, cache_dtype):
+    table = rng.permutation(768 // page).reshape(2, -1).astype(np.int32)
+    k, v = (normal(rng, table.size, page, 2, 64).astype(cache_dtype) for _ in range(2))
+    inputs = (normal(rng, 2, 8, 64), k, v, table, np.array([5, 371], np.int32))
+    kernel = build(on, paged_decode.paged_decode, 8, 2, 64, page, 2, cache_dtype=k.dtype.name)
+    check(on, kernel, inputs, paged_decode.reference(*inputs))
+
+
+def test_moe_up(on, rng):
+    choices = rng.random((140, 3)).argsort(axis=1)[:, :2]
+    weights = (normal(rng, 3, 72, 328) / 16 for _ in range(2))
+    inputs = (normal(rng, 140, 328), *weights, *moe_up.sort_by_expert(choices, 3))
+    check(on, build(on, moe_up.moe_up, 3, 72, 328, 64), inputs, moe_up.reference(*inputs))
+
+
+def test_sparse_gemm(on, rng):
+    (kept, places, pruned), b = sparse_gemm.prune(normal(rng, 150, 640)), normal(rng, 72, 640)
+    kernel = build(on, sparse_gemm.sparse_gemm, 150, 72, 640, 128, 64)
+    check(on, kernel, (kept, places, b), pruned.astype(np.float64) @ b.T)
 
 
 def test_grouped_gemm(on, rng):
@@ -65,7 +91,8 @@ def test_grouped_gemm(on, rng):
     [
         (attention_backward.attention_backward, (4, 32, 4096, 128)),
         (mla_decode.mla_decode, (64, 128, 8192)),
-        (fp8_gemm.fp8_gemm, (4096, 4096, 4096)),
+        (fp8_gemm.fp8_gemm, (4096, 4096)),
+        (moe_up.moe_up, (64, 1408, 2048)),
         (int4_gemm.int4_gemm, (256, 4096, 4096)),
         (grouped_gemm.grouped_gemm, (8, 4096, 4096)),
     ],

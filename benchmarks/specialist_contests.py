@@ -1,0 +1,111 @@
+"""The kernels of an LLM that have specialist libraries, written as plain tile programs, against those libraries."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import moe_up
+import numpy as np
+import torch
+from fp8_gemm import BLOCK, fp8_gemm
+from gpu_contests import checked, normal
+from int4_gemm import GROUP, int4_gemm
+from paged_decode import paged_decode
+from quickstart import matmul
+from race import Contest
+from sparse_gemm import prune, sparse_gemm
+
+FP8 = "float8_e4m3fn"
+
+
+def reading(size: int, launches: dict[str, Any]) -> Contest:
+    """Kernels that read `size` bytes, against a copy that reads and writes as many in all."""
+    source = torch.empty(size // 2, dtype=torch.uint8, device="cuda").random_()
+    return Contest({"copy": functools.partial(torch.empty_like(source).copy_, source), **launches}, size, "B")
+
+
+def block_scaled(m: int, n: int, k: int) -> Contest:
+    x, w = normal(m, k, dtype=FP8), normal(n, k, dtype=FP8)
+    x_scales, w_scales = (torch.rand(rows, k // BLOCK, device="cuda") + 0.5 for rows in (m, n // BLOCK))
+    rival = functools.partial(torch._scaled_mm, x, w.T, x_scales.T.contiguous().T, w_scales.T, out_dtype=torch.bfloat16)
+    ours = {f"{stages} stages": fp8_gemm(n, k, stages=stages, out_dtype="bfloat16") for stages in (4, 6)}
+    launches = checked(ours, (x, x_scales, w, w_scales), rival(), 1e-2)
+    return Contest({"cuBLASLt": rival, **launches}, 2 * m * n * k, "FLOP")
+
+
+def paged(page: int, cache_dtype: str, batch: int = 32, length: int = 8192) -> Contest:
+    heads, kv_heads, dim = 32, 8, 128
+    q = normal(batch, heads, dim)
+    k, v = (normal(batch * length // page, page, kv_heads, dim, dtype=cache_dtype) for _ in range(2))
+    table = torch.randperm(len(k), device="cuda", dtype=torch.int32).view(batch, -1)
+    lengths = torch.full((batch,), length, device="cuda", dtype=torch.int32)
+    keys, values = (cache.half()[table].view(batch, length, kv_heads, dim).transpose(1, 2) for cache in (k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(q[:, :, None], keys, values, enable_gqa=True)[:, :, 0]
+    ours = {
+        f"{splits} splits of {step}": paged_decode(heads, kv_heads, dim, page, splits, step, cache_dtype=cache_dtype)
+        for splits, step in ((1, 128), (3, 64), (4, 64))
+    }
+    return reading(k.nbytes + v.nbytes, checked(ours, (q, k, v, table, lengths), expected, 1e-2))
+
+
+def experts_up(tokens: int = 8192, experts: int = 64, top: int = 6, n: int = 1408, k: int = 2048) -> Contest:
+    """The rival is one dense GEMM with as many operations, not counting the rows that pad each expert's last tile."""
+    x, gate, up = normal(tokens, k), normal(experts, n, k) / 32, normal(experts, n, k) / 32
+    choices = np.random.default_rng(0).random((tokens, experts)).argsort(axis=1)[:, :top]
+    rows, owners = (torch.from_numpy(array).cuda() for array in moe_up.sort_by_expert(choices, experts))
+    gathered = torch.cat([x, torch.zeros_like(x[:1])])[rows].view(len(owners), -1, k)
+    gated, lifted = (gathered @ weights[owners].mT for weights in (gate, up))
+    expected = (torch.nn.functional.silu(gated.float()) * lifted).flatten(0, 1).half()
+    dense, weights = normal(tokens * top, k), normal(2 * n, k)
+    rival = functools.partial(torch.matmul, dense, weights.T, out=dense.new_empty(tokens * top, 2 * n))
+    launches = checked({"ours": moe_up.moe_up(experts, n, k)}, (x, gate, up, rows, owners), expected, 1e-2)
+    return Contest({"cuBLAS": rival, **launches}, 4 * tokens * top * n * k, "FLOP")
+
+
+def four_bit_weights(m: int, n: int = 28672, k: int = 8192) -> Contest:
+    x, codes = normal(m, k), torch.empty(n, k // 2, dtype=torch.uint8, device="cuda").random_()
+    scales, offsets = normal(k // GROUP, n) / 64, normal(k // GROUP, n) / 64
+    unpacked = torch.stack([codes & 15, codes >> 4], dim=-1).view(n, -1, GROUP)
+    weights = (unpacked * scales.T[..., None].float() + offsets.T[..., None]).half().view(n, k)
+    ours = {f"{tile_n} columns": int4_gemm(m, n, k, max(m, 8), tile_n, 4, 2 * tile_n) for tile_n in (64, 128)}
+    size = codes.nbytes + scales.nbytes + offsets.nbytes
+    return reading(size, checked(ours, (x, codes, scales, offsets), x @ weights.T, 1e-2))
+
+
+def awkward_gemm(m: int, n: int, k: int, tiles: list[tuple[int, int, int, int, int]]) -> Contest:
+    a, b = normal(m, k), normal(n, k)
+    ours = {"x".join(map(str, tile[:3])): matmul(m, n, k, *tile, b_transposed=True) for tile in tiles}
+    rival = functools.partial(torch.matmul, a, b.T, out=a.new_empty(m, n))
+    return Contest({"cuBLAS": rival, **checked(ours, (a, b), rival(), 1e-2)}, 2 * m * n * k, "FLOP")
+
+
+def sparse(dtype: str, m: int = 4096, n: int = 8192, k: int = 8192) -> Contest:
+    """Operations are counted as for a dense GEMM."""
+    kept, places, pruned = (torch.from_numpy(array).cuda() for array in prune(normal(m, k).cpu().numpy()))
+    kept, pruned, b = kept.to(getattr(torch, dtype)), pruned.to(getattr(torch, dtype)), normal(n, k, dtype=dtype)
+    out_dtype = {"out_dtype": torch.float16} if dtype == FP8 else {}
+    rival = functools.partial(torch._cslt_sparse_mm, torch._cslt_compress(pruned), b.T, **out_dtype)
+    depth = 256 if dtype == FP8 else 128
+    ours = {
+        f"{tile_m}x{tile_n}": sparse_gemm(m, n, k, tile_m, tile_n, depth, 3, 256, dtype, "float16")
+        for tile_m, tile_n in ((256, 128), (128, 128))
+    }
+    launches = checked(ours, (kept, places, b), pruned.half() @ b.half().T, 1e-2)
+    return Contest({"cuSPARSELt": rival, **launches}, 2 * m * n * k, "FLOP")
+
+
+def contests() -> Iterator[tuple[str, Callable[[], Contest]]]:
+    """Each contest's name, and a function that sets it up."""
+    yield "block-scaled fp8 4096x7168x4096", functools.partial(block_scaled, 4096, 7168, 4096)
+    for cache_dtype in ("float16", FP8):
+        for page in (16, 64):
+            yield f"paged decode {cache_dtype}, pages of {page}", functools.partial(paged, page, cache_dtype)
+    yield "MoE up-projection", experts_up
+    for m in (1, 16, 32):
+        yield f"W4A16 {m}x28672x8192", functools.partial(four_bit_weights, m)
+    small = [(64, 64, 128, 6, 128), (64, 32, 256, 4, 128), (128, 32, 128, 5, 256)]
+    for m, n, k in ((128, 4096, 14336), (512, 1024, 8192), (16, 4096, 14336)):
+        yield f"few-tiles gemm {m}x{n}x{k}", functools.partial(awkward_gemm, m, n, k, small)
+    yield "odd-rows gemm 4096x4097x4096", functools.partial(awkward_gemm, 4096, 4097, 4096, [(128, 256, 64, 4, 256)])
+    for dtype in ("float16", FP8):
+        yield f"sparse gemm {dtype} 4096x8192x8192", functools.partial(sparse, dtype)
