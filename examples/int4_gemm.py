@@ -40,7 +40,7 @@ def int4_gemm(m, n, k, tile_m=64, tile_n=128, stages=3, threads=256, dtype="floa
                 T.copy(Offsets[group, column * tile_n], offsets)
                 for i, j in T.Parallel(tile_n, GROUP):
                     code = (T.int32(codes[i, j // 2]) >> (j % 2 * 4)) & 15
-                    weights[i, j] = T.float32(code) * scales[i] + offsets[i]
+                    weights[i, j] = T.cast(code, dtype) * scales[i] + offsets[i]
                 T.gemm(weights, x, total, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
             for i, j in T.Parallel(tile_n, tile_m):
                 y[j, i] = total[i, j]

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "analysis/overlap.h"
+#include "analysis/threads.h"
+#include "ir/visit.h"
 
 namespace tw {
 
@@ -36,6 +38,19 @@ Exchange find_exchange(const Block& code, const Uniformity& uniformity, const Ac
     }
   }
   return found;
+}
+
+bool has_fixed_iterations(const Stmt& stmt) {
+  const auto* counted = stmt.as<For>();
+  return counted != nullptr ? as_int(counted->extent) && !jumps_out(counted->body) : !is_loop(stmt);
+}
+
+bool orders_itself(const Stmt& stmt) {
+  return hands_over({stmt}) || contains_expr({stmt}, [](const Expr& call) {
+           const OpInfo& row = info(call->op);
+           const bool joins_blocks = row.scope == SyncScope::cluster || row.scope == SyncScope::grid;
+           return call->op == Op::sync_vote || (row.effect == Effect::sync && joins_blocks && !row.droppable);
+         });
 }
 
 }  // namespace tw

@@ -37,9 +37,10 @@ class Slicer {
           grew_ |= vars_.insert(expr).second;
           failed_ |= std::ranges::count(rules_.forbidden, expr) != 0;
         }
-        const Effect effect = info(expr->op).effect;
-        failed_ |=
-            effect != Effect::pure && effect != Effect::jump && effect != Effect::host && !(is_root && expr == operand);
+        const OpInfo& row = info(expr->op);
+        const bool is_replayable =
+            row.effect == Effect::pure || row.effect == Effect::jump || row.effect == Effect::host;
+        failed_ |= !is_replayable && !(is_root && (expr == operand || row.deterministic));
       });
     });
     for_each_access(stmt, [&](const Expr& access, Access how, Op) {

@@ -42,17 +42,15 @@ std::optional<ThreadRange> threads_where(const Kernel& kernel, const Expr& condi
   return result;
 }
 
-bool is_role_work(const Block& block) {
+bool hands_over(const Block& block) {
   return contains_expr(block, [](const Expr& expr) {
-    return expr->op == Op::mbarrier_wait || expr->op == Op::mbarrier_arrive || expr->op == Op::barrier_arrive ||
-           expr->op == Op::atomic_load || (expr->op == Op::sync_threads && !expr->args.empty());
+    return info(expr->op).hands_over || (expr->op == Op::sync_threads && !expr->args.empty());
   });
 }
 
-bool is_role(const Stmt& stmt, const Kernel& kernel) {
+int64_t delegated_to(const Stmt& stmt) {
   const auto* branch = stmt.as<If>();
-  return branch != nullptr && uses_any(branch->condition, {kernel.thread_vars.begin(), kernel.thread_vars.end()}) &&
-         is_role_work({stmt});
+  return branch != nullptr && branch->condition->op == Op::in_role ? branch->condition->args[0]->integer : 0;
 }
 
 bool branches_have_own_barriers(const Kernel& kernel, const Analyzer& known) {

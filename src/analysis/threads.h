@@ -17,9 +17,10 @@ ThreadRange threads_at(const Kernel& kernel, const Analyzer& known);
 std::optional<ThreadRange> threads_where(const Kernel& kernel, const Expr& condition, bool value, ThreadRange among);
 
 // Whether these statements wait for, or signal to, threads that run other code.
-bool is_role_work(const Block& block);
-// A branch on the thread index with such work: it runs beside its sibling branches, not after them.
-bool is_role(const Stmt& stmt, const Kernel& kernel);
+bool hands_over(const Block& block);
+inline bool is_role(const Stmt& stmt) { return attrs_of(stmt).flag(attr::role); }
+// The number of the added role that runs this block of statements; 0 for any other statement.
+int64_t delegated_to(const Stmt& stmt);
 
 // Whether threads on different sides of a branch on the thread index each have a plain barrier. Without automatic
 // barriers these are one barrier of the whole block, as in CUDA C++.

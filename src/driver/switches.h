@@ -18,7 +18,8 @@ inline constexpr Switch switches[] = {
     TW_SWITCH(shared_reuse),    TW_SWITCH(async_copy),          TW_SWITCH(tma),
     TW_SWITCH(wgmma),           TW_SWITCH(warp_specialization), TW_SWITCH(extra_threads),
     TW_SWITCH(staged_epilogue), TW_SWITCH(rasterization),       TW_SWITCH(loop_rotation),
-    TW_SWITCH(mask_skipping),   TW_SWITCH(persistent_blocks),   TW_SWITCH(prefetch)};
+    TW_SWITCH(mask_skipping),   TW_SWITCH(persistent_blocks),   TW_SWITCH(prefetch),
+    TW_SWITCH(producer_gathers)};
 #undef TW_SWITCH
 
 }  // namespace tw::driver

@@ -47,11 +47,13 @@ struct OpTraits {
   Proxy proxy = Proxy::generic;
   Completion completion = Completion::at_once;
   SyncScope scope = SyncScope::thread;
+  bool hands_over = false;      // it is one side of a hand-over between threads that run different code
   bool signals = false;         // another thread can learn from it that this one has come so far
   bool exchanges = false;       // its result depends on the registers of other threads, or on which of them run
   bool counts_threads = false;  // its meaning changes if the block is given more threads
   bool deterministic = false;   // despite its effect, what it leaves in registers follows from its operands
   bool droppable = false;       // it has nothing to do on a target where all work ends at once
+  int slots = 8;                // about how many issue slots a warp spends on it; 1 is plain arithmetic
 };
 
 struct OpInfo : OpTraits {

@@ -236,8 +236,8 @@ class Printer {
     return (eval.call && info(eval.call->op).effect != Effect::pure ? "" : "eval ") + expr(eval.call);
   }
 
-  std::string header(const If& branch) { return "if " + expr(branch.condition); }
-  std::string header(const While& loop) { return "while " + expr(loop.condition); }
+  std::string header(const If& branch) { return "if " + expr(branch.condition) + with(branch.attrs); }
+  std::string header(const While& loop) { return "while " + expr(loop.condition) + with(loop.attrs); }
 
   std::string header(const For& loop) {
     return format("{} {}{}", syntax::loop_words[static_cast<int>(loop.kind)], binder(loop.var, loop.extent),

@@ -41,6 +41,29 @@ Expr call_of(const Stmt& stmt, Op op) {
   return eval != nullptr && eval->call->op == op ? eval->call : Expr();
 }
 
+const Attrs& attrs_of(const Stmt& stmt) {
+  static const Attrs none;
+  if (const auto* eval = stmt.as<Eval>()) return eval->call->attrs;
+  return std::visit(
+      [](const auto& node) -> const Attrs& {
+        if constexpr (requires { node.attrs; }) return node.attrs;
+        return none;
+      },
+      stmt->data);
+}
+
+Stmt with_attr(const Stmt& stmt, const Attr& attr) {
+  StmtNode changed = *stmt.get();
+  if (auto* eval = std::get_if<Eval>(&changed.data))
+    eval->call = make_op(eval->call->op, eval->call->type, eval->call->args, eval->call->attrs.with(attr));
+  std::visit(
+      [&](auto& node) {
+        if constexpr (requires { node.attrs; }) node.attrs.set(attr);
+      },
+      changed.data);
+  return Stmt(std::move(changed));
+}
+
 void append(Block& block, const Block& more) { block.insert(block.end(), more.begin(), more.end()); }
 
 }  // namespace tw

@@ -56,6 +56,7 @@ struct If {
   Expr condition;
   Block then;
   Block otherwise;
+  Attrs attrs;
 };
 
 enum class LoopKind : uint8_t {
@@ -86,6 +87,7 @@ struct Parallel {
 struct While {
   Expr condition;
   Block body;
+  Attrs attrs;
 };
 
 struct Kernel {
@@ -128,6 +130,9 @@ bool is_loop(const Stmt& stmt);
 // The call that `stmt` evaluates, if its op is `op`; else a null expression.
 Expr call_of(const Stmt& stmt, Op op);
 void append(Block& block, const Block& more);
+// The attributes of a statement, or of the call that it evaluates. A Let and a Store have none.
+const Attrs& attrs_of(const Stmt& stmt);
+Stmt with_attr(const Stmt& stmt, const Attr& attr);
 
 // A tensor or a scalar. Variables in a tensor's shape and strides are bound from the arguments.
 struct Param {

@@ -218,6 +218,7 @@ class Verifier {
   }
 
   void check(const If& branch) {
+    check_attrs(branch.attrs, "If");
     condition(branch.condition);
     block(branch.then);
     block(branch.otherwise);
@@ -237,6 +238,7 @@ class Verifier {
   }
 
   void check(const While& loop) {
+    check_attrs(loop.attrs, "While");
     condition(loop.condition);
     body({}, loop.body, loops_);
   }

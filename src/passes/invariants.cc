@@ -43,10 +43,18 @@ bool is_planned_if_gemm(const Stmt& stmt) {
   return !gemm || (gemm->attrs.has(attr::unit) && gemm->attrs.has(attr::warps));
 }
 
-bool is_unawaited_if_wgmma(const Stmt& stmt) {
-  const Expr gemm = call_of(stmt, Op::gemm);
-  return !gemm || gemm->attrs.text(attr::unit) != "wgmma" || gemm->attrs.flag(attr::unawaited);
+bool has_own_wait_if_wgmma(const Stmt& stmt) {
+  const Attrs& attrs = attrs_of(stmt);
+  return attrs.text(attr::unit) != "wgmma" || attrs.flag(attr::unawaited) || attrs.has(attr::token);
 }
+
+bool is_counted_if_wait(const Stmt& stmt) {
+  const bool is_wait = call_of(stmt, Op::wgmma_wait) || call_of(stmt, Op::cp_async_wait);
+  return !is_wait || !stmt.as<Eval>()->call->args.empty();
+}
+
+bool is_no_ring_op(const Stmt& stmt) { return stmt.as<Eval>() == nullptr || !attrs_of(stmt).has(attr::ring); }
+bool is_ring_op_if_tile_op(const Stmt& stmt) { return !is_no_ring_op(stmt) || is_no_tile_op_but<>(stmt); }
 
 bool is_not_parallel(const Stmt& stmt) { return stmt.as<Parallel>() == nullptr; }
 bool is_no_fragment(const Stmt& stmt) { return allocation_in(Scope::fragment, stmt) == nullptr; }
@@ -73,8 +81,7 @@ bool is_sized_if_kernel(const Stmt& stmt) {
 }
 
 bool is_real_if_barrier(const Stmt& stmt) {
-  const Expr barrier = call_of(stmt, Op::sync_threads);
-  return !barrier || !barrier->attrs.flag(attr::widen);
+  return !attrs_of(stmt).flag(attr::widen) && !attrs_of(stmt).flag(attr::converge);
 }
 
 bool is_not_swizzled(const Stmt& stmt) {
@@ -113,12 +120,12 @@ const Invariant no_reduction{"no reduction, scan or reducer",
                                            Op::reducer_update, Op::reducer_finalize>};
 
 const Invariant no_explicit_tma{"no tma_copy", calls_none_of<Op::tma_copy>};
-const Invariant explicit_wgmma_waits{"each WGMMA [unawaited]", is_unawaited_if_wgmma};
+const Invariant explicit_wgmma_waits{"a [token] on each WGMMA that the user does not await", has_own_wait_if_wgmma};
+const Invariant counted_waits{"a count on each wait", is_counted_if_wait};
 
 const Invariant no_parallel_loop{"no parallel loop", is_not_parallel};
 const Invariant no_fragment{"no fragment", is_no_fragment};
-const Invariant no_tile_op_but_rings{"no tile op but those of rings",
-                                     is_no_tile_op_but<Op::ring_fill, Op::ring_release>};
+const Invariant no_tile_op_but_rings{"no tile op but those of rings", is_ring_op_if_tile_op};
 const Invariant no_tile_op_but_gemm{"no tile op but gemm", is_no_tile_op_but<Op::gemm>};
 const Invariant no_vectorized_loop{"no vectorized loop", is_not_vectorized};
 const Invariant one_thread{"one thread in each kernel", has_one_thread_if_kernel};
@@ -126,8 +133,8 @@ const Invariant one_thread{"one thread in each kernel", has_one_thread_if_kernel
 const Invariant placed_shared_buffers{"a place for each shared buffer", is_placed_if_shared};
 const Invariant sized_shared_memory{"[shared_bytes] on each kernel", is_sized_if_kernel};
 
-const Invariant no_ring_op{"no ring op", calls_none_of<Op::ring_fill, Op::ring_release>};
-const Invariant only_real_barriers{"no barrier marked [widen]", is_real_if_barrier};
+const Invariant no_ring_op{"no ring op", is_no_ring_op};
+const Invariant only_real_barriers{"nothing marked [widen] or [converge]", is_real_if_barrier};
 
 const Invariant no_swizzle{"no swizzled buffer", is_not_swizzled};
 

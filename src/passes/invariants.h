@@ -30,6 +30,7 @@ extern const Invariant no_reduction;
 
 extern const Invariant no_explicit_tma;
 extern const Invariant explicit_wgmma_waits;
+extern const Invariant counted_waits;
 
 extern const Invariant no_parallel_loop;
 extern const Invariant no_fragment;

@@ -23,6 +23,7 @@ struct Options {
   bool tma = true;
   bool wgmma = true;
   bool warp_specialization = true;
+  bool producer_gathers = true;
   bool extra_threads = true;
   bool staged_epilogue = true;
   bool rasterization = true;

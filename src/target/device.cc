@@ -17,20 +17,20 @@ struct NvidiaRow {
 // the CUDA programming guide.
 //
 // Columns: multiprocessors, register file, a thread's registers, resident threads and blocks; shared memory of a
-// multiprocessor and of a block; the card's own resident threads and blocks, unit of shared memory, matrix rate.
+// multiprocessor and of a block; matrix rate; the card's own resident threads and blocks, unit of shared memory.
 constexpr NvidiaRow nvidia_rows[] = {
-    {80, {132, 65536, 255, {2048, 32}, 164 * kib, 163 * kib, {2048, 32}, 128, 2048}},  // A100
-    {86, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, {1536, 16}, 128, 1024}},   // A10
-    {87, {132, 65536, 255, {2048, 32}, 164 * kib, 163 * kib, {1536, 16}, 128, 2048}},  // Jetson AGX Orin
-    {88, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, {1536, 16}, 128, 0}},      // any of capability 8.8
-    {89, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, {1536, 24}, 128, 1024}},   // L40
-    {90, {132, 65536, 255, {2048, 32}, 228 * kib, 227 * kib, {2048, 32}, 128, 4096}},  // H100 SXM
-    {100, {132, 65536, 255, {2048, 32}, 228 * kib, 227 * kib, {2048, 32}, 128, 0}},    // B200
-    {110, {132, 65536, 255, {2048, 32}, 228 * kib, 227 * kib, {1536, 24}, 128, 0}},    // Jetson Thor
-    {120, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, {1536, 24}, 128, 0}},     // RTX 5090
+    {80, {132, 65536, 255, {2048, 32}, 164 * kib, 163 * kib, 2048, {2048, 32}, 128}},  // A100
+    {86, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, 1024, {1536, 16}, 128}},   // A10
+    {87, {132, 65536, 255, {2048, 32}, 164 * kib, 163 * kib, 2048, {1536, 16}, 128}},  // Jetson AGX Orin
+    {88, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, 0, {1536, 16}, 128}},      // any of capability 8.8
+    {89, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, 1024, {1536, 24}, 128}},   // L40
+    {90, {132, 65536, 255, {2048, 32}, 228 * kib, 227 * kib, 4096, {2048, 32}, 128}},  // H100 SXM
+    {100, {132, 65536, 255, {2048, 32}, 228 * kib, 227 * kib, 0, {2048, 32}, 128}},    // B200
+    {110, {132, 65536, 255, {2048, 32}, 228 * kib, 227 * kib, 0, {1536, 24}, 128}},    // Jetson Thor
+    {120, {132, 65536, 255, {2048, 32}, 100 * kib, 99 * kib, 0, {1536, 24}, 128}},     // RTX 5090
 };
-constexpr Device amd_row{132, 65536, 255, {2048, 32}, 64 * kib, 64 * kib, {2048, 32}, 512, 0};  // MI250X and MI300X
-constexpr Device apple_row{132, 65536, 255, {2048, 32}, 32 * kib, 32 * kib, {}, 1, 0};          // M1 and later
+constexpr Device amd_row{132, 65536, 255, {2048, 32}, 64 * kib, 64 * kib, 0, {2048, 32}, 512};  // MI250X and MI300X
+constexpr Device apple_row{132, 65536, 255, {2048, 32}, 32 * kib, 32 * kib, 0, {}, 1};          // M1 and later
 
 }  // namespace
 
@@ -46,9 +46,9 @@ Device amd_device() { return amd_row; }
 Device apple_device() { return apple_row; }
 
 std::string planning_figures(const Device& device) {
-  return format("{} {} {} {} {} {} {}", device.multiprocessors, device.register_file, device.most_registers,
+  return format("{} {} {} {} {} {} {} {}", device.multiprocessors, device.register_file, device.most_registers,
                 device.resident.threads, device.resident.blocks, device.shared_bytes_per_multiprocessor,
-                device.shared_bytes_per_block);
+                device.shared_bytes_per_block, device.matrix_flops_per_cycle);
 }
 
 }  // namespace tw

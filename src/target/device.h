@@ -21,11 +21,11 @@ struct Device {
   Residency resident;
   int64_t shared_bytes_per_multiprocessor = 0;
   int64_t shared_bytes_per_block = 0;  // the driver keeps the difference for each block
+  int64_t matrix_flops_per_cycle = 0;  // of a multiprocessor, on dense 16-bit operands; 0 if unknown
 
   // Only reports read these.
   Residency hardware_limit;
-  int64_t shared_unit_bytes = 1;       // in which shared memory is handed out
-  int64_t matrix_flops_per_cycle = 0;  // of a multiprocessor, on dense 16-bit operands; 0 if unknown
+  int64_t shared_unit_bytes = 1;  // in which shared memory is handed out
 
   int64_t reserved_shared_bytes() const { return shared_bytes_per_multiprocessor - shared_bytes_per_block; }
 

@@ -45,6 +45,27 @@ constexpr Row wgmma_rows[] = {
     {.input = i8, .accumulator = i32, .k = 32},
     {.input = u8, .accumulator = i32, .k = 32},
 };
+// These keep 2 of 4 elements of A, or 1 of 2 with 32 bits, and so are twice as deep.
+constexpr Row sparse_mma_rows[] = {
+    {.input = e4m3, .accumulator = f32, .k = 64, .needs = &Target::has_fp8_mma},
+    {.input = e5m2, .accumulator = f32, .k = 64, .needs = &Target::has_fp8_mma},
+    {.input = f16, .accumulator = f32, .k = 32},
+    {.input = f16, .accumulator = f16, .k = 32},
+    {.input = bf16, .accumulator = f32, .k = 32},
+    {.input = tf32, .accumulator = f32, .k = 16, .converted = from(f32)},
+    {.input = i8, .accumulator = i32, .k = 64},
+    {.input = u8, .accumulator = i32, .k = 64},
+};
+constexpr Row sparse_wgmma_rows[] = {
+    {.input = e4m3, .accumulator = f32, .k = 64},
+    {.input = e5m2, .accumulator = f32, .k = 64},
+    {.input = f16, .accumulator = f32, .k = 32, .takes_mn_major = true},
+    {.input = f16, .accumulator = f16, .k = 32, .takes_mn_major = true},
+    {.input = bf16, .accumulator = f32, .k = 32, .takes_mn_major = true},
+    {.input = tf32, .accumulator = f32, .k = 16, .converted = from(f32)},
+    {.input = i8, .accumulator = i32, .k = 64},
+    {.input = u8, .accumulator = i32, .k = 64},
+};
 // gfx90a flushes subnormal inputs, and no 8-bit float is one in bfloat16. The deeper int8 form came with 8-bit floats.
 constexpr Row mfma_rows[] = {
     {.input = e4m3fnuz, .accumulator = f32, .k = 32, .needs = &Target::has_fp8_mma},
@@ -75,6 +96,14 @@ Layouts nvidia_layouts(int64_t k) {
           Fragment{{16, 8}, {{4, 1, 2}, {8, 0, 1}}, {{2, 1, 1}, {2, 0, 8}}}};
 }
 
+// The kept half of A lies as a dense A of half the depth does, and B takes twice the registers.
+Layouts nvidia_sparse_layouts(int64_t k) {
+  Layouts layouts = nvidia_layouts(k / 2);
+  layouts[1].shape[1] = k;
+  layouts[1].reg.back().extent *= 2;
+  return layouts;
+}
+
 // From "Matrix Arithmetic Instructions" in AMD's CDNA guides. The hardware gives each lane four rows of one column of
 // its result. We ask it for the transposed product, so that a lane holds four columns of one row, as it does of A: one
 // product then feeds the next without moving.
@@ -103,6 +132,12 @@ struct Family {
 constexpr Family mma_sync{"mma.sync", mma_sync_rows, nvidia_layouts};
 constexpr Family wgmma{
     .name = "WGMMA", .rows = wgmma_rows, .layouts = nvidia_layouts, .warps = 4, .reads_shared = true};
+constexpr Family sparse_mma{"sparse mma.sync", sparse_mma_rows, nvidia_sparse_layouts};
+constexpr Family sparse_wgmma{.name = "sparse WGMMA",
+                              .rows = sparse_wgmma_rows,
+                              .layouts = nvidia_sparse_layouts,
+                              .warps = 4,
+                              .reads_shared = true};
 constexpr Family mfma{"MFMA", mfma_rows, amd_layouts};
 constexpr Family simdgroup{"simdgroup_matrix", simdgroup_rows, apple_layouts};
 
@@ -119,7 +154,7 @@ std::optional<MatrixInstruction> find_instruction(const Family& family, MmaTypes
   const bool may_mix = left->input.bits == 8 && right->input.bits == 8;
   if (left != right && !may_mix) return std::nullopt;
   auto [a, b, c] = family.layouts(left->k * k_pack);
-  return MatrixInstruction{family.name,         {left->input, right->input, given.c},
+  return MatrixInstruction{family.name,         {left->input, right->input, given.c, given.is_sparse},
                            std::move(a),        std::move(b),
                            std::move(c),        family.warps,
                            family.reads_shared, left->takes_mn_major};
@@ -140,7 +175,16 @@ Fragment tiled(Fragment part, Ints shape, const WarpGrid& warps, Digit by_row, D
 Fragment MatrixInstruction::a_tile(int64_t rows, int64_t depth, const WarpGrid& warps) const {
   const int64_t band = m() * warps.rows;
   return tiled(a, {rows, depth}, warps, {warps.rows, 0, m()}, {warps.columns},
-               {{depth / k(), 1, k()}, {ceil_div(rows, band), 0, band}});
+               {{depth / kept_k(), 1, kept_k()}, {ceil_div(rows, band), 0, band}});
+}
+
+// From "Matrix fragments for multiply-accumulate operation with sparse matrix A" in the PTX manual.
+Fragment MatrixInstruction::places_tile(int64_t rows, int64_t words, const WarpGrid& warps) const {
+  const Fragment part = selectors() == 2 ? Fragment{{}, {{4, 1, 1}, {8, 0, 1}}, {{2, 0, 8}}}
+                                         : Fragment{{}, {{2, 0, 8}, {2, 1, 2}, {8, 0, 1}}, {{2, 1, 1}}};
+  const int64_t band = m() * warps.rows;
+  return tiled(part, {rows, words}, warps, {warps.rows, 0, m()}, {warps.columns},
+               {{words / words_of_places, 1, words_of_places}, {ceil_div(rows, band), 0, band}});
 }
 
 Fragment MatrixInstruction::b_tile(int64_t columns, int64_t depth, const WarpGrid& warps) const {
@@ -156,8 +200,9 @@ Fragment MatrixInstruction::c_tile(int64_t rows, int64_t columns, const WarpGrid
 }
 
 std::optional<MatrixInstruction> warp_instruction(MmaTypes types, const Target& target, int64_t k_pack) {
+  if (types.is_sparse && target.kind != TargetKind::cuda) return std::nullopt;
   switch (target.kind) {
-    case TargetKind::cuda: return find_instruction(mma_sync, types, target);
+    case TargetKind::cuda: return find_instruction(types.is_sparse ? sparse_mma : mma_sync, types, target);
     case TargetKind::hip: return find_instruction(mfma, types, target, k_pack);
     case TargetKind::metal: return find_instruction(simdgroup, types, target);
     case TargetKind::cpu: break;
@@ -166,7 +211,7 @@ std::optional<MatrixInstruction> warp_instruction(MmaTypes types, const Target& 
 }
 
 std::optional<MatrixInstruction> warpgroup_instruction(MmaTypes types, const Target& target) {
-  return find_instruction(wgmma, types, target);
+  return find_instruction(types.is_sparse ? sparse_wgmma : wgmma, types, target);
 }
 
 MatrixInstruction nvidia_half_instruction() { return find_instruction(mma_sync, {f16, f16, f32}, {}).value(); }

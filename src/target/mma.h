@@ -11,6 +11,7 @@ namespace tw {
 
 struct MmaTypes {
   DType a, b, c;
+  bool is_sparse = false;  // A keeps half of each group along k
 };
 
 // Warps take the rows of one instruction each in turn, and a run of columns each. Any left over repeat the work.
@@ -19,21 +20,28 @@ struct WarpGrid {
   ThreadRange threads;
 };
 
+// The places of a sparse A are uint16 words, each for four groups. A register in each lane holds this many of 16 rows.
+inline constexpr int64_t words_of_places = 4;
+
 struct MatrixInstruction {
   std::string_view name;
   MmaTypes types;               // operands of other types are converted exactly on the way
-  Fragment a, b, c;             // in one warp, shaped (m, k), (n, k) and (m, n)
+  Fragment a, b, c;             // in one warp, shaped (m, kept k), (n, k) and (m, n)
   int64_t warps = 1;            // that issue it together, each for its own m rows
   bool reads_shared = false;    // B lies in shared memory, and A may; otherwise both are in registers
   bool takes_mn_major = false;  // an operand in shared memory need not have k as its last axis
 
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }
-  int64_t k() const { return a.shape[1]; }
+  int64_t k() const { return b.shape[1]; }
+  int64_t kept_k() const { return a.shape[1]; }
+  // How many instructions along k share one register of places, each in another pair of lanes.
+  int64_t selectors() const { return types.a.bits == 8 ? 1 : 2; }
 
   // The same for whole tiles. The operands of one instruction lie in consecutive registers.
   Fragment a_tile(int64_t rows, int64_t depth, const WarpGrid& warps) const;
   Fragment b_tile(int64_t columns, int64_t depth, const WarpGrid& warps) const;
+  Fragment places_tile(int64_t rows, int64_t words, const WarpGrid& warps) const;
   Fragment c_tile(int64_t rows, int64_t columns, const WarpGrid& warps) const;
 };
 

@@ -21,7 +21,7 @@ FAULTS = [
     (
         "no barrier for what a loop's last trip leaves to its next",
         "sim80",
-        "passes/gpu/sync/insert_barriers.cc",
+        "passes/gpu/sync/barriers.cc",
         "for (int trip = 0; trip < 2; ++trip)",
         "for (int trip = 0; trip < 1; ++trip)",
     ),
@@ -35,9 +35,23 @@ FAULTS = [
     (
         "a pipeline waits for one group too few",
         "sim80",
-        "backends/cuda/copy/async_copies.cc",
+        "backends/cuda/schedule/copy_stages.cc",
         "wait(span, depth - 2, tiles)",
         "wait(span, depth - 1, tiles)",
+    ),
+    (
+        "no proxy fence before the barrier that hands a tile over",
+        "sim",
+        "passes/gpu/sync/proxy_fences.cc",
+        "if (access.barrier != nullptr) fenced_barriers_.insert(access.barrier);",
+        "",
+    ),
+    (
+        "a WGMMA that stays in flight frees the slot after its own",
+        "sim",
+        "backends/cuda/schedule/loop_orders.cc",
+        "step.lags ? with_attr(stmt, {attr::lag, true}) : stmt",
+        "stmt",
     ),
     (
         "a reduction skips its last warp",
@@ -57,8 +71,8 @@ FAULTS = [
         "a product reads past the end of K",
         "simmetal",
         "passes/gpu/lower/lower_gemms.cc",
-        "less(first_k + at[1], gemm.k)",
-        "less(first_k + at[1], gemm.k + 1)",
+        "gemm.kept_k() : gemm.k)",
+        "gemm.k + 1 : gemm.k + 1)",
     ),
     (
         "a prefetch is for the same trip again",

@@ -57,6 +57,7 @@ class PassConfigKey(str, enum.Enum):
     TW_DISABLE_RASTERIZATION = "tw.disable_rasterization"
     TW_DISABLE_LOOP_ROTATION = "tw.disable_loop_rotation"
     TW_DISABLE_MASK_SKIPPING = "tw.disable_mask_skipping"
+    TW_DISABLE_PRODUCER_GATHERS = "tw.disable_producer_gathers"
     TW_DISABLE_PERSISTENT_BLOCKS = "tw.disable_persistent_blocks"
     TW_DISABLE_PREFETCH = "tw.disable_prefetch"
 
@@ -149,6 +150,7 @@ _SWITCHES = {
     _Key.TW_DISABLE_RASTERIZATION: ("rasterization", False),
     _Key.TW_DISABLE_LOOP_ROTATION: ("loop_rotation", False),
     _Key.TW_DISABLE_MASK_SKIPPING: ("mask_skipping", False),
+    _Key.TW_DISABLE_PRODUCER_GATHERS: ("producer_gathers", False),
     _Key.TW_DISABLE_PERSISTENT_BLOCKS: ("persistent_blocks", False),
     _Key.TW_DISABLE_PREFETCH: ("prefetch", False),
 }

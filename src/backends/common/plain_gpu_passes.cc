@@ -5,10 +5,9 @@
 #include "ir/visit.h"
 #include "passes/common.h"
 #include "passes/gpu/passes.h"
+#include "passes/gpu/phases.h"
 #include "passes/lower/expand_tiles.h"
 #include "passes/lower/synchronous.h"
-#include "passes/normalize/alignment.h"
-#include "passes/threads/allow_overlap.h"
 #include "support/error.h"
 
 namespace tw {
@@ -79,36 +78,11 @@ Function drop_cuda_details(const Function& fn, PassContext& context) {
 
 std::vector<Phase> plain_gpu_phases() {
   return {
-      {"normalize",
-       {
-           {"CheckProgram", check_program},
-           {"AssumeAlignment", assume_alignment},
-           {"ClearAccumulators", clear_accumulators},
-           {"ExpandSparse", expand_sparse},
-           {"InlineIndices", inline_indices},
-           {"FitFragments", fit_fragments},
-           {"Simplify", simplify},
-       },
-       {leaves::no_sparse_gemm}},
-      {"threads",
-       {
-           {"ExpandOwnTiles", expand_own_tiles},
-           {"AllowOverlap", allow_overlap},
-           {"ReadBeforeWriting", read_before_writing},
-           {"ResolveFragments", resolve_fragments},
-           {"ConvergeTileOps", converge_tile_ops},
-           {"MarkTensorUpdates", mark_tensor_updates},
-           {"ContainForeignCalls", gpu::contain_foreign_calls},
-           {"NormalizeThreadBranches", gpu::normalize_thread_branches},
-           {"DropCudaDetails", drop_cuda_details},
-           {"ExpandBlockVotes", gpu::expand_block_votes},
-           {"OrderBlocks", gpu::order_blocks},
-           {"PrefetchInRegisters", gpu::prefetch_in_registers},
-           {"PrepareTiles", gpu::prepare_tiles},
-           {"PutLoopsInStep", gpu::put_loops_in_step},
-           {"AssignThreads", gpu::assign_threads},
-       },
-       {leaves::only_plannable_tile_ops, leaves::static_parallel_loops, leaves::threads_of_fragments}},
+      gpu::normalize_phase(),
+      gpu::threads_phase({{"DropCudaDetails", drop_cuda_details},
+                          {"ExpandBlockVotes", gpu::expand_block_votes},
+                          {"OrderBlocks", gpu::order_blocks},
+                          {"PrefetchInRegisters", gpu::prefetch_in_registers}}),
       {"layout",
        {
            {"GovernViews", gpu::govern_views},
@@ -129,19 +103,15 @@ std::vector<Phase> plain_gpu_phases() {
            {"GuardAccesses", guard_accesses},
            {"ApplyLayouts", apply_layouts},
            {"Simplify", simplify},
-           {"FindPrivateLoops", gpu::find_private_loops},
+           {"FindExchanges", gpu::find_exchanges},
            {"Vectorize", gpu::vectorize},
        },
        {leaves::no_parallel_loop, leaves::no_fragment, leaves::no_tile_op_but_rings, leaves::no_vectorized_loop}},
-      {"memory",
-       {
-           {"PlanSharedMemory", gpu::plan_shared_memory},
-       },
-       {leaves::placed_shared_buffers, leaves::sized_shared_memory}},
+      gpu::memory_phase(),
       {"sync",
        {
-           {"InsertBarriers", gpu::insert_barriers},
-           {"WidenBarriers", gpu::widen_barriers},
+           {"Synchronize", gpu::synchronize},
+           {"FitControlFlow", gpu::fit_control_flow},
        },
        {leaves::no_ring_op, leaves::only_real_barriers}},
       {"finish",

@@ -1,8 +1,8 @@
 // Accumulators that overflow the registers of a block's threads spill, and WGMMA then runs one instruction at a time. A
 // kernel that never looks at its threads cannot tell how many there are, so it gets twice as many.
 #include "backends/cuda/mma/gemm.h"
-#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
+#include "backends/cuda/schedule/occupancy.h"
 #include "passes/gpu/schedule/registers.h"
 #include "passes/gpu/tiles.h"
 #include "support/format.h"

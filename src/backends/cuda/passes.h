@@ -23,27 +23,18 @@ Function expand_cluster_copies(const Function& fn, PassContext& context);
 // Leaves: the user's own tma_copy and async_copy as instructions, and an async_done after each of the user's waits.
 Function lower_explicit_async(const Function& fn, PassContext& context);
 
-// Needs: layouts. Leaves: accumulators stored through small per-warp tiles and TMA, and shared tiles by TMA.
-Function stage_stores(const Function& fn, PassContext& context);
+// Needs: layouts. Leaves: each kernel as its plan says (schedule/plan.h): TMA stores, rings and cp.async stages, loops
+// in their orders, a [token] and a wait for each WGMMA, and its [roles] with their registers.
+Function schedule(const Function& fn, PassContext& context);
+
+// Leaves: on each wait, the number of groups that may stay pending.
+Function count_waits(const Function& fn, PassContext& context);
 
 // Needs: layouts. Leaves: the additions of accumulators that TMA did not take as atomics of four floats.
 Function widen_additions(const Function& fn, PassContext& context);
 
-// Leaves: in kernels that can have a producer, TMA loads as ring_fill, each followed by its ring_release.
-Function plan_rings(const Function& fn, PassContext& context);
-
-// Leaves: the other loads of shared tiles as cp.async loops, ahead of their use.
-Function pipeline_async_copies(const Function& fn, PassContext& context);
-
 // Leaves: short loops that load from global memory unrolled, where that has more loads in flight.
 Function unroll_loads(const Function& fn, PassContext& context);
-
-// Leaves: each wgmma [unawaited], with its wait as late as dependences allow, in loops rotated to overlap more.
-Function schedule_wgmma(const Function& fn, PassContext& context);
-
-// Leaves: on kernels with a producer, [min_blocks] and each role's registers; their blocks loop over tiles if that
-// helps.
-Function plan_occupancy(const Function& fn, PassContext& context);
 
 // Leaves: no gemm.
 Function lower_gemms(const Function& fn, PassContext& context);
@@ -51,13 +42,7 @@ Function lower_gemms(const Function& fn, PassContext& context);
 // Needs: distributed loops. Leaves: ldmatrix and stmatrix wherever a loop's addresses have their pattern.
 Function use_matrix_moves(const Function& fn, PassContext& context);
 
-// Needs: planned memory. Leaves: a proxy fence after plain writes that TMA or wgmma will follow.
-Function insert_proxy_fences(const Function& fn, PassContext& context);
-
-// Leaves: a proxy fence between a plain read and a TMA write of the same memory.
-Function fence_reads(const Function& fn, PassContext& context);
-
-// Leaves: no ring op. A producer warpgroup replays the kernel's control flow and issues the loads.
+// Leaves: no ring op. Each added role replays the kernel's control flow, and runs the blocks that are delegated to it.
 Function split_roles(const Function& fn, PassContext& context);
 
 // Needs: barriers. Leaves: the loads of loops with barriers at the top of their trip or of the one before.

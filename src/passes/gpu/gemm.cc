@@ -12,6 +12,7 @@ Gemm::Gemm(const Expr& call)
     : a{call->args[0], !call->attrs.flag(attr::transpose_a)},
       b{call->args[1], call->attrs.flag(attr::transpose_b)},
       c(call->args[2]->buffer),
+      places(call->args.size() > 4 ? call->args[4]->buffer : Buffer()),
       clear(call->args[3]),
       attrs(call->attrs),
       m(static_shape(c)[0]),
@@ -27,6 +28,12 @@ MatrixInstruction Gemm::instruction(const Target& target) const {
   return (is_wgmma() ? warpgroup_instruction(types(), target)
                      : warp_instruction(types(), target, attrs.integer(attr::k_pack, 1)))
       .value();
+}
+
+Exprs Gemm::sparse_operands(const MatrixInstruction& instruction, const Expr& row, const Expr& step) const {
+  if (!places) return {};
+  return {element_region(places, {row, step / instruction.selectors() * words_of_places}),
+          step % instruction.selectors()};
 }
 
 Attrs type_attrs(const MmaTypes& types) {

@@ -22,18 +22,22 @@ struct GemmOperand {
 struct Gemm {
   explicit Gemm(const Expr& call);
 
-  MmaTypes types() const { return {a.buffer()->type, b.buffer()->type, c->type}; }
+  MmaTypes types() const { return {a.buffer()->type, b.buffer()->type, c->type, static_cast<bool>(places)}; }
+
+  int64_t kept_k() const { return places ? k / 2 : k; }
 
   // As planned.
   WarpGrid warps() const;
   bool is_wgmma() const { return attrs.text(attr::unit) == "wgmma"; }
   MatrixInstruction instruction(const Target& target) const;
+  // The last operands of the instruction for this row and this step along k: none, or its places and their selector.
+  Exprs sparse_operands(const MatrixInstruction& instruction, const Expr& row, const Expr& step) const;
 
   GemmOperand a, b;
-  Buffer c;
+  Buffer c, places;  // the second is null unless A is sparse
   Expr clear;
   Attrs attrs;
-  int64_t m, n, k;
+  int64_t m, n, k;  // k counts the zeros of a sparse A too
 };
 
 // The attributes of an mma or a wgmma that name its types.

@@ -10,7 +10,8 @@ namespace tw::gpu {
 // Leaves: [contained] on calls of imported functions that cannot notice other threads or blocks.
 Function contain_foreign_calls(const Function& fn, PassContext& context);
 
-// Leaves: each branch on the thread index around a collective or a barrier as comparisons that the analyzer can learn.
+// Leaves: each branch on the thread index around a collective or a barrier as comparisons that the analyzer can learn,
+// and [role] on those that run beside other branches.
 Function normalize_thread_branches(const Function& fn, PassContext& context);
 
 // For GPUs without asynchronous copies. Leaves: the loads of pipelined loops one trip ahead, in registers.
@@ -23,13 +24,6 @@ Function expand_block_votes(const Function& fn, PassContext& context);
 // reductions, scans and reducers on whole fragments or shared tiles. Parallel loops have static extents, and fragments
 // have no views.
 Function prepare_tiles(const Function& fn, PassContext& context);
-
-// Leaves: no loop that threads leave at different times and in which they exchange shared memory without barriers,
-// and no store that reads what it writes in another thread.
-Function put_loops_in_step(const Function& fn, PassContext& context);
-// The same for statements of `kernel` that a later pass has moved into shared memory. All of `threads` run them.
-Block put_in_step(const Block& block, const Kernel& kernel, ThreadRange threads, const Analyzer& known,
-                  PassContext& context);
 
 // Leaves: on each fragment's allocation, the [threads] that may hold it, and the user's [layout] if there is one.
 Function assign_threads(const Function& fn, PassContext& context);
@@ -75,8 +69,9 @@ Function lower_gemms(const Function& fn, PassContext& context);
 // Leaves: no parallel loop and no fragment. Each loop became a [collective] loop over one thread's share.
 Function distribute(const Function& fn, PassContext& context);
 
-// Leaves: [private] on serial loops inside which no thread touches a shared element that another writes.
-Function find_private_loops(const Function& fn, PassContext& context);
+// Leaves: [private] on the loops inside which no thread touches a shared element that another writes, and no store that
+// reads what it writes in another thread.
+Function find_exchanges(const Function& fn, PassContext& context);
 
 // Needs: guards. Leaves: no vectorized loop; wide accesses wherever they can be proved contiguous and aligned.
 Function vectorize(const Function& fn, PassContext& context);
@@ -90,12 +85,11 @@ Function unmask_loads(const Function& fn, PassContext& context);
 // Leaves: [offset_bytes] on each shared allocation, and [shared_bytes] on each kernel.
 Function plan_shared_memory(const Function& fn, PassContext& context);
 
-// Needs: planned memory. Leaves: a barrier between any two conflicting accesses of shared memory.
-Function insert_barriers(const Function& fn, PassContext& context);
+// Needs: planned memory. Leaves: barriers and proxy fences between any two conflicting accesses, and no async_done.
+Function synchronize(const Function& fn, PassContext& context);
 
-// Leaves: no barrier marked [widen], which is for threads that cannot hold one, but one of the whole block in its
-// place.
-Function widen_barriers(const Function& fn, PassContext& context);
+// Leaves: control flow in which all the threads of a barrier reach it, and so no [converge] or [widen].
+Function fit_control_flow(const Function& fn, PassContext& context);
 
 // Leaves: selects in place of each short nest of branches that only assigns registers.
 Function flatten_branches(const Function& fn, PassContext& context);

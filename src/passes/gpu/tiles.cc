@@ -37,12 +37,6 @@ Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment) {
                        {{attr::per_row, true}});
 }
 
-Block LoopFlags::cleared_by(const Stmt& jump) const {
-  Block result{assign(jump.span(), in_trip, make_bool(false))};
-  if (call_of(jump, Op::break_loop)) result.push_back(assign(jump.span(), running, make_bool(false)));
-  return result;
-}
-
 Buffer add_fragment(Block& block, Span span, std::string name, DType type, const Fragment& layout) {
   return add_temporary(block, span, std::move(name), type, Scope::fragment, layout.shape, {layout_attr(layout)});
 }

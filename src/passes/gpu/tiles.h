@@ -24,12 +24,6 @@ inline const Fragment& layout_of(const Attrs& attrs) { return attrs.fragment(att
 Buffer add_shared_twin(Block& block, Span span, const Buffer& fragment);
 Buffer add_fragment(Block& block, Span span, std::string name, DType type, const Fragment& layout);
 
-// The variables that stand for a loop's jumps where all threads go round it, and those that have left it sit out.
-struct LoopFlags {
-  Expr running, in_trip;
-  Block cleared_by(const Stmt& jump) const;
-};
-
 Stmt make_parallel(Span span, const Ints& extents, FunctionRef<Block(const Exprs&)> body, Attrs attrs = {});
 Stmt make_loop(Span span, std::string name, const Expr& extent, LoopKind kind, FunctionRef<Block(const Expr&)> body,
                Attrs attrs = {});

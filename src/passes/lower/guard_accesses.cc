@@ -14,13 +14,15 @@
 namespace tw {
 namespace {
 
-// Ops on an element that one thread names, which is their first operand.
-struct ElementOp {
-  Op op;
-  int predicate;  // the operand that switches the access off; -1 if the whole call is skipped
-};
-constexpr ElementOp element_ops[] = {{Op::atomic, -1},   {Op::atomic_load, -1}, {Op::atomic_store, -1},
-                                     {Op::load_bits, 1}, {Op::store_bits, 2},   {Op::cp_async, 2}};
+// Whether one thread accesses the element that is this op's first operand, and may name one outside its tensor.
+bool is_element_op(Op op) {
+  const OpInfo& row = info(op);
+  return row.effect == Effect::thread && !row.operands.empty() && !row.droppable &&
+         (row.scope == SyncScope::grid || row.operands.back().name == "predicate");
+}
+
+// Whether its last operand switches the access off. Otherwise the whole call must be skipped.
+bool has_predicate(Op op) { return info(op).operands.back().name == "predicate"; }
 
 bool is_global(const Expr& access) { return access->buffer && access->buffer->scope == Scope::global; }
 
@@ -66,11 +68,7 @@ class Guard {
       stmt = map_operands(stmt, [&](const Expr& operand) { return expr(operand, known); });
     }
     Guard inner = *this;
-    std::visit(
-        [&](const auto& node) {
-          if constexpr (requires { node.attrs; }) inner.enabled_ = enabled_ || node.attrs.flag(attr::checked);
-        },
-        stmt->data);
+    inner.enabled_ = enabled_ || attrs_of(stmt).flag(attr::checked);
     if (const auto* kernel = stmt.as<Kernel>()) inner.read_safe_values(kernel->body);
     return {map_blocks(stmt, [&](const Block& body) { return inner.block(body, known.inside(original, body)); })};
   }
@@ -163,12 +161,11 @@ class Guard {
     }
     Expr e = with_args(original, std::move(args));
     if (e->op == Op::load) return guard_load(e, known);
-    const auto* row = std::ranges::find(element_ops, e->op, &ElementOp::op);
-    if (row == std::end(element_ops) || (row->predicate < 0 && e->type.is_none())) return e;
+    if (!is_element_op(e->op) || (!has_predicate(e->op) && e->type.is_none())) return e;
     const Expr inside = element_condition(e, known);
-    if (row->predicate < 0) return make_select(inside, e, safe_value(e->args[0]->buffer, e->type));
+    if (!has_predicate(e->op)) return make_select(inside, e, safe_value(e->args[0]->buffer, e->type));
     args = e->args;
-    args[row->predicate] = logical_and(args[row->predicate], inside);
+    args.back() = logical_and(args.back(), inside);
     return with_args(e, std::move(args));
   }
 
@@ -210,9 +207,8 @@ class Guard {
     const auto guard_operands = [&](const Analyzer& facts) {
       return with_args(original, exprs(original->args, facts));
     };
-    const auto* row = std::ranges::find(element_ops, original->op, &ElementOp::op);
     Expr inside = make_bool(true);
-    if (row != std::end(element_ops) && row->predicate < 0) {
+    if (is_element_op(original->op) && !has_predicate(original->op)) {
       inside = element_condition(guard_operands(known), known);
     } else if (original->op == Op::call_extern || original->op == Op::move_bytes) {
       // Foreign code is given pointers to elements, and programs rely on the call being skipped past the edge.

@@ -56,6 +56,29 @@ void gather_a(const Warp& warp, std::span<const Reg> regs, const ElementReader<T
   }
 }
 
+struct Sparsity {
+  Reg metadata = -1, selector = -1;
+};
+
+// Spreads the stored half of each row of A over its full width. Each four bits of metadata place one kept pair of units
+// within four; a unit is an element, but half of a tf32 and two of a 4-bit type.
+template <class T>
+void expand_sparse(const Warp& warp, Sparsity sparsity, int bits, const T* kept, T* a, int k) {
+  const int chunk = bits == 32 ? 2 : bits == 4 ? 8 : 4, chunks = k / chunk, lanes = chunks / 4;
+  const int first = static_cast<int>(frame_of(warp, 0)[sparsity.selector]) * lanes % 4;
+  std::fill_n(a, 16 * k, T{});
+  for (int row = 0; row < 16; ++row)
+    for (int c = 0; c < chunks; ++c) {
+      // Wide types keep a row's chunks in half of a lane's word, narrow ones in a whole word.
+      const int lane = bits >= 16 ? c / 4 : c / 8 * 2 + row / 8, nibble = bits >= 16 ? row / 8 * 4 + c % 4 : c % 8;
+      const uint64_t places = frame_of(warp, row % 8 * 4 + first + lane)[sparsity.metadata] >> 4 * nibble;
+      for (int e = 0; e < chunk / 2; ++e) {
+        const int unit = static_cast<int>(places >> 2 * (e * 4 / chunk) & 3);
+        a[row * k + c * chunk + unit * chunk / 4 + (chunk == 8 ? e % 2 : 0)] = kept[row * k / 2 + c * chunk / 2 + e];
+      }
+    }
+}
+
 inline size_t accumulator_index(size_t lane, size_t i, size_t columns) {
   return (lane / 4 + i / 2 % 2 * 8) * columns + i / 4 * 8 + lane % 4 * 2 + i % 2;
 }

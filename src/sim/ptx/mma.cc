@@ -7,29 +7,6 @@ namespace {
 
 constexpr int most_k = 128;
 
-struct Sparsity {
-  Reg metadata = -1, selector = -1;
-};
-
-// Spreads the stored half of each row of A over its full width. Each four bits of metadata place one kept pair of units
-// within four; a unit is an element, but half of a tf32 and two of a 4-bit type.
-template <class T>
-void expand(const Warp& warp, Sparsity sparsity, int bits, const T* kept, T* a, int k) {
-  const int chunk = bits == 32 ? 2 : bits == 4 ? 8 : 4, chunks = k / chunk, lanes = chunks / 4;
-  const int first = static_cast<int>(frame_of(warp, 0)[sparsity.selector]) * lanes % 4;
-  std::fill_n(a, 16 * k, T{});
-  for (int row = 0; row < 16; ++row)
-    for (int c = 0; c < chunks; ++c) {
-      // Wide types keep a row's chunks in half of a lane's word, narrow ones in a whole word.
-      const int lane = bits >= 16 ? c / 4 : c / 8 * 2 + row / 8, nibble = bits >= 16 ? row / 8 * 4 + c % 4 : c % 8;
-      const uint64_t places = frame_of(warp, row % 8 * 4 + first + lane)[sparsity.metadata] >> 4 * nibble;
-      for (int e = 0; e < chunk / 2; ++e) {
-        const int unit = static_cast<int>(places >> 2 * (e * 4 / chunk) & 3);
-        a[row * k + c * chunk + unit * chunk / 4 + (chunk == 8 ? e % 2 : 0)] = kept[row * k / 2 + c * chunk / 2 + e];
-      }
-    }
-}
-
 template <class T>
 Action product(Decoder& in, Decoder::Shape shape, std::array<const Type*, 4> types, Sparsity sparsity, bool saturate) {
   const int stored_k = sparsity.metadata < 0 ? shape.k : shape.k / 2;
@@ -45,7 +22,7 @@ Action product(Decoder& in, Decoder::Shape shape, std::array<const Type*, 4> typ
       static thread_local std::array<T, size_t{16} * most_k> left, kept, right;
       std::array<T, size_t{16} * 8> sums;
       gather_a(warp, a, read_a, sparsity.metadata < 0 ? left.data() : kept.data(), stored_k);
-      if (sparsity.metadata >= 0) expand(warp, sparsity, types[1]->bits, kept.data(), left.data(), shape.k);
+      if (sparsity.metadata >= 0) expand_sparse(warp, sparsity, types[1]->bits, kept.data(), left.data(), shape.k);
       T* const columns = right.data();
       const int per = read_b.per_register();
       for (int lane = 0; lane < 32; ++lane)

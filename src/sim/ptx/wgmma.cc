@@ -55,7 +55,9 @@ struct Operands {
   const Type* result;
   int n, k;
   bool saturate;
+  Sparsity sparsity;
 
+  bool is_sparse() const { return sparsity.metadata >= 0; }
   bool a_in_registers() const { return a.size() > 1; }
 };
 
@@ -103,28 +105,32 @@ void issue(Frame& f, const Operands& in, const std::array<ElementReader<T>, 3>& 
     if (!thread.registers.ever_fenced()) fail(thread, "missing wgmma fence: the first wgmma must follow a wgmma.fence");
     hold_registers(own, in.d, true, number, actor.access.site);
     if (in.a_in_registers()) hold_registers(own, in.a, false, number, actor.access.site);
+    if (in.is_sparse()) hold_registers(own, {in.sparsity.metadata}, false, number, actor.access.site);
     if (thread.wgmmas.has_open_work()) thread.wgmmas.pending.pop_back();
     thread.wgmmas.add(number);
   }
 
-  static thread_local std::vector<T> scratch(size_t{64} * 32 + size_t{32} * 256 + size_t{16} * 256);
-  T *const a = scratch.data(), *const b = a + 64 * 32, *const sums = b + 32 * 256;
+  static thread_local std::vector<T> scratch(size_t{64} * 32 + size_t{64} * 256 + size_t{16} * 256 + size_t{16} * 64);
+  T *const a = scratch.data(), *const b = a + 64 * 32, *const sums = b + 64 * 256, *const expanded = sums + 16 * 256;
+  const int stored_k = in.is_sparse() ? in.k / 2 : in.k;
   const auto is_set = [&](Reg flag) { return flag >= 0 && f[flag] != 0; };
   const auto is_negative = [&](Reg scale) { return scale >= 0 && static_cast<int32_t>(f[scale]) < 0; };
   if (!in.a_in_registers())
-    SharedOperand(leader, f[in.a[0]], is_set(in.transpose_a)).read(leader, actor, read[1], 64, in.k, a, in.k, 1);
+    SharedOperand(leader, f[in.a[0]], is_set(in.transpose_a))
+        .read(leader, actor, read[1], 64, stored_k, a, stored_k, 1);
   SharedOperand(leader, f[in.b], is_set(in.transpose_b)).read(leader, actor, read[2], in.n, in.k, b, 1, in.n);
   if (is_negative(in.scale_a) != is_negative(in.scale_b)) std::transform(b, b + in.n * in.k, b, std::negate());
 
   for (int w = 0; w < 4; ++w) {
-    T* const rows = a + w * 16 * in.k;
-    if (in.a_in_registers()) gather_a(warps[w], in.a, read[1], rows, in.k);
+    T* const rows = a + w * 16 * stored_k;
+    if (in.a_in_registers()) gather_a(warps[w], in.a, read[1], rows, stored_k);
+    if (in.is_sparse()) expand_sparse(warps[w], in.sparsity, read[1].type().bits, rows, expanded, in.k);
     if (frame_of(warps[w], 0)[in.accumulate]) {
       gather_c(warps[w], in.d, read[0], sums, in.n);
     } else {
       std::fill_n(sums, 16 * in.n, T{});
     }
-    multiply_add(rows, b, sums, 16, in.n, in.k);
+    multiply_add(in.is_sparse() ? expanded : rows, b, sums, 16, in.n, in.k);
     scatter_d(warps[w], in.d, *in.result, in.saturate, sums, in.n);
   }
 }
@@ -155,26 +161,29 @@ Action product(const Operands& in, const Type& a, const Type& b) {
 }
 
 Action decode_product(Decoder& in) {
+  const bool is_sparse = in.take("sp");
+  const size_t next = is_sparse ? 5 : 3;  // the operand after those of the matrices
   const Decoder::Shape shape = in.shape();
   const Type &d = in.type(), &a = in.type(), &b = in.type();
   const bool known_types = a.bits == b.bits && a.is_float() == b.is_float() && d.bits <= 32 &&
                            (a.is_float() ? d.name == "f32" || d.name == "f16" : d.name == "s32" && a.bits == 8);
   const bool known_n = shape.n >= 8 && shape.n <= 256 && shape.n % (a.is_float() || shape.n <= 24 ? 8 : 16) == 0;
-  if (!known_types || !known_n || shape.m != 64 || shape.k * a.bits != 256) in.unknown();
+  if (!known_types || !known_n || shape.m != 64 || shape.k * a.bits != (is_sparse ? 512 : 256)) in.unknown();
   Operands operands{.d = in.regs(0, shape.n * d.bits / 64),
                     .a = in.regs(1, in.regs(1).size() == 1 ? 1 : 4),
                     .b = in.reg(2),
-                    .accumulate = in.reg(3),
+                    .accumulate = in.reg(next),
                     .result = &d,
                     .n = shape.n,
                     .k = shape.k,
-                    .saturate = in.take("satfinite")};
+                    .saturate = in.take("satfinite"),
+                    .sparsity = is_sparse ? Sparsity{in.reg(3), in.reg(4)} : Sparsity()};
   if (!a.is_float()) return product<int64_t>(operands, a, b);
-  operands.scale_a = in.reg(4);
-  operands.scale_b = in.reg(5);
+  operands.scale_a = in.reg(next + 1);
+  operands.scale_b = in.reg(next + 2);
   if (a.bits == 16) {
-    operands.transpose_a = operands.a_in_registers() ? -1 : in.reg(6);
-    operands.transpose_b = in.reg(operands.a_in_registers() ? 6 : 7);
+    operands.transpose_a = operands.a_in_registers() ? -1 : in.reg(next + 3);
+    operands.transpose_b = in.reg(next + (operands.a_in_registers() ? 3 : 4));
   }
   return product<float>(operands, a, b);
 }

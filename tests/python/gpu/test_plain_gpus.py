@@ -142,9 +142,9 @@ def test_a_loop_that_only_some_threads_can_follow_shares_the_blocks_barriers(pla
     assert_array_equal(y, x.T * (2 + 0 + 2 + 3))
 
 
-def test_a_return_beside_a_barrier_of_some_threads_is_refused(plain):
+def test_a_return_beside_a_barrier_of_some_threads_waits_for_it(plain, rng):
     @T.prim_func
-    def main(X: T.Tensor((8, 8), "float32"), Y: T.Tensor((8, 8), "float32")):
+    def main(X: T.Tensor((8, 8), "float32"), Y: T.Tensor((8, 8), "float32"), Left: T.Tensor((256,), "int32")):
         with T.Kernel(1, threads=256):
             tile = T.alloc_shared((8, 8), "float32")
             if T.get_thread_binding() < 128:
@@ -152,10 +152,12 @@ def test_a_return_beside_a_barrier_of_some_threads_is_refused(plain):
                 for i, j in T.Parallel(8, 8):
                     Y[i, j] = tile[j, i]
                 T.thread_return()
-            Y[0, 0] = 1
+            Left[T.get_thread_binding()] = 1
 
-    with pytest.raises(CompileError, match=r"(?s)none may return.*thread_return"):
-        plain.compile(main)
+    x, y, left = rng.standard_normal((8, 8), "float32"), np.zeros((8, 8), "float32"), np.zeros(256, "int32")
+    plain.run(plain.compile(main), x, y, left)
+    assert (y == x.T).all()
+    assert (left == (np.arange(256) >= 128)).all()
 
 
 def test_a_block_vote_decides_a_loop(plain):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import tilelang.language as T
-from tilelang.errors import CompileError
 
 CONDITIONS = {
     "the first 48": lambda tx, n, both: tx < 48,
@@ -72,7 +71,7 @@ def test_a_plain_barrier_is_for_the_threads_that_reach_it(on_gpu, rng):
     np.testing.assert_array_equal(on_gpu.run(on_gpu.compile(main, out_idx=2), a, 3), expected)
 
 
-def test_a_role_cannot_borrow_the_barrier_of_the_block(on_hopper):
+def test_a_role_holds_the_barriers_of_some_of_its_threads(on_hopper, rng):
     @T.prim_func
     def main(A: T.Tensor((4, 16, 16), "int32"), n: T.int32, B: T.Tensor((16, 16), "int32")):
         with T.Kernel(1, threads=256):
@@ -88,8 +87,8 @@ def test_a_role_cannot_borrow_the_barrier_of_the_block(on_hopper):
                     T.copy(total, B)
                 T.mbarrier_arrive(done)
 
-    with pytest.raises(CompileError, match="(?s)need a barrier.*whole warps"):
-        on_hopper.compile(main)
+    a = rng.integers(-9, 9, (4, 16, 16), "int32")
+    np.testing.assert_array_equal(on_hopper.run(on_hopper.compile(main, out_idx=2), a, 3), a[:3].sum(0).T)
 
 
 @pytest.mark.parametrize("count", [32, 48, 64])

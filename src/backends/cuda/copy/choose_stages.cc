@@ -6,8 +6,8 @@
 
 #include "analysis/addressing.h"
 #include "analysis/threads.h"
-#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
+#include "backends/cuda/schedule/occupancy.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
 #include "passes/gpu/schedule/loaded_tiles.h"
@@ -77,7 +77,7 @@ BufferSet streamed_tiles(const Stmt& stmt) {
                        (loop->kind == LoopKind::serial ||
                         (loop->kind == LoopKind::pipelined && (!loop->attrs.has(attr::stages) || stages_of(stmt) > 1)));
   if (!is_ours || as_int(loop->extent).value_or(fewest_trips) < fewest_trips || !has_collective(loop->body) ||
-      has_op(loop->body, Op::gemm) || is_role_work(loop->body) ||
+      has_op(loop->body, Op::gemm) || hands_over(loop->body) ||
       any_stmt(loop->body, [](const Stmt& inner) { return stages_of(inner) > 0; }))
     return {};
   BufferSet tiles;

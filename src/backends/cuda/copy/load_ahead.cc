@@ -1,6 +1,6 @@
-// A loop with barriers waits for global memory once for each load between them, since ptxas moves no load across a
-// branch or a wait. Where too few warps are resident to hide that, the loads move to the top of the trip, and those
-// that are needed soon after it run a trip ahead:
+// A loop with barriers or rings waits for global memory once for each load between them, since ptxas moves no load
+// across a branch or a wait. Where too few warps are resident to hide that, the loads move to the top of the trip, and
+// those that are needed soon after it run a trip ahead:
 //
 //     for k:                           next = X[0]
 //       f(X[k]); barriers       ->     for k:
@@ -12,10 +12,11 @@
 #include <unordered_set>
 
 #include "analysis/addressing.h"
+#include "analysis/hazards.h"
 #include "analysis/signals.h"
 #include "analysis/threads.h"
-#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
+#include "backends/cuda/schedule/occupancy.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
 #include "passes/gpu/memory/shared_memory.h"
@@ -31,6 +32,7 @@ using namespace gpu;
 
 constexpr int64_t most_resident_threads = 512, most_prefetches = 32, barriers_in_latency = 4;
 constexpr int64_t most_held = 64, reserve = 48;  // registers; the reserve is for what the estimate misses
+constexpr int64_t most_held_beside_producer = 8, reserve_beside_producer = 16;
 
 using IsFixed = FunctionRef<bool(const Buffer&)>;
 
@@ -79,7 +81,7 @@ class LoopPlanner {
       registers_ -= needed;
       return hold(load);
     }
-    if (load.count() <= prefetches_left_ && is_worth_prefetching(load)) {
+    if (load.count() <= prefetches_left_ && !kernel_.attrs.has(attr::roles) && is_worth_prefetching(load)) {
       prefetches_left_ -= load.count();
       context_.chose(load.span, "pipeline",
                      format("the next trip's part of {} is prefetched", load.access->buffer->name));
@@ -158,11 +160,16 @@ class LoopPlanner {
   Block storage_, handover_, top_, ahead_, prefetches_;
 };
 
+bool loads_from_tensors(const Stmt& stmt) {
+  bool found = false;
+  walk_uses(stmt, [&](const MemoryUse& use) { found |= reads(use.how) && use.buffer()->scope == Scope::global; });
+  return found;
+}
+
 constexpr auto loads_between_barriers = [](const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
-  return loop != nullptr && loop->kind != LoopKind::unrolled && has_op(loop->body, Op::sync_threads) &&
-         std::ranges::any_of(effects_of(stmt).reads,
-                             [](const Buffer& buffer) { return buffer->scope == Scope::global; });
+  return loop != nullptr && loop->kind != LoopKind::unrolled &&
+         (has_op(loop->body, Op::sync_threads) || has_op(loop->body, Op::ring_wait)) && loads_from_tensors(stmt);
 };
 
 // How many more registers a thread may take without costing the multiprocessor a block; nothing if there are so many
@@ -170,6 +177,10 @@ constexpr auto loads_between_barriers = [](const Stmt& stmt) {
 std::optional<int64_t> spare_registers(const Kernel& kernel, const PassContext& context) {
   const Device& device = context.target.device;
   const int64_t threads = product({kernel.threads.begin(), kernel.threads.end()});
+  if (kernel.attrs.has(attr::roles)) {
+    const int64_t budget = register_budget(kernel, device, kernel.attrs.integer(attr::min_blocks, 1));
+    return std::min(budget - estimate_registers(kernel) - reserve_beside_producer, most_held_beside_producer);
+  }
   const int64_t needed = estimate_registers(kernel) + reserve;
   int64_t blocks = device.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
   // One who schedules the copies has also chosen how many blocks are resident, so the estimate may not lower that.
@@ -187,8 +198,8 @@ Function load_ahead(const Function& fn, PassContext& context) {
   if (!context.options.prefetch) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](Kernel kernel) {
-    if (!any_stmt(kernel.body, loads_between_barriers) || kernel.attrs.flag(attr::producer) ||
-        is_role_work(kernel.body) || has_op(kernel.body, Op::set_max_registers))
+    if (!any_stmt(kernel.body, loads_between_barriers) || hands_over(kernel.body) ||
+        has_op(kernel.body, Op::set_max_registers))
       return kernel;
     const std::optional<int64_t> registers = spare_registers(kernel, context);
     if (!registers) return kernel;

@@ -6,7 +6,9 @@
 #include <algorithm>
 
 #include "analysis/addressing.h"
+#include "analysis/signals.h"
 #include "analysis/slice.h"
+#include "backends/cuda/copy/small_operands.h"
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
 #include "passes/gpu/schedule/loaded_tiles.h"
@@ -67,9 +69,11 @@ class Preparer {
   Block prepare(const Block& written, const Analyzer& known, int64_t stages) {
     Block body =
         without_unread_loads(rewrite(written, [&](const Stmt& stmt) { return as_pieces(stmt, known); }), escaped_);
-    if (stages < 2) return body;
     const Effects effects = effects_of(body);
     const auto is_fixed = [&](const Buffer& buffer) { return !addresses_.may_change(buffer, effects); };
+    if (context_.options.prefetch && has_op(body, Op::gemm) && !awaits_flag(body))
+      body = with_small_operands_apart(body, known, is_fixed);
+    if (stages < 2) return body;
     Block result;
     for (const Stmt& stmt : body) {
       const auto is_root = [&](const Stmt& other) { return other == stmt; };

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "analysis/effects.h"
-#include "backends/cuda/occupancy.h"
 #include "backends/cuda/passes.h"
+#include "backends/cuda/schedule/occupancy.h"
 #include "ir/visit.h"
 #include "passes/gpu/schedule/loaded_tiles.h"
 #include "passes/gpu/tiles.h"
@@ -103,7 +103,7 @@ Function unroll_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
   return rewrite_kernels(fn, [&](Kernel kernel) {
     // A producer's kernel has no registers to spare for a long stream.
-    if (!kernel.attrs.flag(attr::producer)) {
+    if (!kernel.attrs.has(attr::roles)) {
       const bool is_small = leaves_gpu_half_empty(kernel, context.target.device);
       if (is_small) kernel.body = unroll_scalar_loops(kernel.body);
       kernel.body = unroll_where(kernel.body, [&](const For& loop, int64_t trips) {
@@ -117,7 +117,8 @@ Function unroll_loads(const Function& fn, PassContext& context) {
     }
     // Here the matrix units would wait as well.
     kernel.body = rewrite(kernel.body, [](const Stmt& stmt) -> std::optional<Block> {
-      if (gpu::stages_of(stmt) == 0 || !has_op({stmt}, Op::gemm)) return std::nullopt;
+      const bool is_pipeline = gpu::stages_of(stmt) > 0 || has_op({stmt}, Op::ring_wait);
+      if (!is_loop(stmt) || !is_pipeline || !has_op({stmt}, Op::gemm)) return std::nullopt;
       return Block{map_blocks(stmt, [](const Block& body) {
         return unroll_where(body, [](const For& loop, int64_t trips) {
           const bool is_innermost_load = !any_stmt(loop.body, [](const Stmt& inner) {

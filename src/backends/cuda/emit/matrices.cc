@@ -53,15 +53,39 @@ Code matrix_move(const Expr& expr, Emitter& emitter) {
   return {format("{}({}, {})", name, row, run(expr->args[loads ? 1 : 0], "unsigned", emitter))};
 }
 
+// The two last operands of a sparse instruction. The selector must be a constant in the PTX, which it is once the loops
+// are unrolled, so a helper has the instruction for each.
+struct Sparsity {
+  static constexpr std::string_view params = ", const unsigned* places, int selector";
+
+  bool applies;
+  int64_t selectors;
+
+  std::string choose(FunctionRef<std::string(int64_t selector)> statement) const {
+    if (!applies || selectors == 1) return statement(0);
+    return format("if (selector == 0) {}\n  else {}", statement(0), statement(1));
+  }
+  std::string operands(Asm& call, int64_t selector) const {
+    return applies ? format(", {}, {}", call.input("r", "places[0]"), selector) : "";
+  }
+  std::string arguments(const Expr& expr, Emitter& emitter) const {
+    return applies ? format(", {}, {}", run(expr->args.end()[-2], "unsigned", emitter), emitter.text(expr->args.back()))
+                   : "";
+  }
+};
+
 Code mma(const Expr& expr, Emitter& emitter) {
   const std::string& shape = expr->attrs.text(attr::shape);
   const int64_t m = size_in_shape(shape, 'm'), n = size_in_shape(shape, 'n'), k = size_in_shape(shape, 'k');
   const DType a = operand_type(expr, attr::a_type), b = operand_type(expr, attr::b_type),
               c = operand_type(expr, attr::c_type);
   const Registers input = registers_for(a), sum = registers_for(c);
-  const std::string name = format("tw_mma_{}_{}_{}_{}", shape, type_tag(a), type_tag(b), type_tag(c));
-  const std::string params = format("const {}* a, const {}* b, {}* c", input.c_type, input.c_type, sum.c_type);
-  emitter.define_helper("void", name, params, [&] {
+  const Sparsity sparse{expr->args.size() > 3, a.bits == 8 ? 1 : 2};
+  const std::string name =
+      format("tw_mma{}_{}_{}_{}_{}", sparse.applies ? "_sp" : "", shape, type_tag(a), type_tag(b), type_tag(c));
+  const std::string params = format("const {}* a, const {}* b, {}* c{}", input.c_type, input.c_type, sum.c_type,
+                                    sparse.applies ? Sparsity::params : "");
+  const auto statement = [&](int64_t selector) {
     constexpr int64_t lanes = 32;
     Asm call;
     const std::string c_list = call.list('+' + sum.constraint, "c", m * n * c.bits / (lanes * sum.bits));
@@ -73,14 +97,18 @@ Code mma(const Expr& expr, Emitter& emitter) {
         slots.push_back(call.input(input.constraint, format("{}[{}]{}", array, i, hiding)));
       return format("{{{}}}", join(slots));
     };
-    const std::string a_list = operand("a", m * k * a.bits), b_list = operand("b", n * k * b.bits);
-    return call.statement(format("mma.sync.aligned.{}.row.col.{}.{}.{}.{} {}, {}, {}, {};", shape, type_tag(c),
-                                 type_tag(a), type_tag(b), type_tag(c), c_list, a_list, b_list, c_list),
+    const std::string a_list = operand("a", m * k * a.bits / (sparse.applies ? 2 : 1)),
+                      b_list = operand("b", n * k * b.bits);
+    return call.statement(format("mma{}.sync.aligned.{}.row.col.{}.{}.{}.{} {}, {}, {}, {}{};",
+                                 sparse.applies ? ".sp" : "", shape, type_tag(c), type_tag(a), type_tag(b), type_tag(c),
+                                 c_list, a_list, b_list, c_list, sparse.operands(call, selector)),
                           false);
-  });
+  };
+  emitter.define_helper("void", name, params, [&] { return sparse.choose(statement); });
   const std::string a_run = run(expr->args[0], input.c_type, emitter),
                     b_run = run(expr->args[1], input.c_type, emitter);
-  return {format("{}({}, {}, {})", name, a_run, b_run, run(expr->args[2], sum.c_type, emitter))};
+  const std::string c_run = run(expr->args[2], sum.c_type, emitter);
+  return {format("{}({}, {}, {}{})", name, a_run, b_run, c_run, sparse.arguments(expr, emitter))};
 }
 
 Code wgmma(const Expr& expr, Emitter& emitter) {
@@ -88,20 +116,24 @@ Code wgmma(const Expr& expr, Emitter& emitter) {
   const int64_t n = attrs.integer(attr::n);
   const DType a = operand_type(expr, attr::a_type), b = operand_type(expr, attr::b_type),
               c = operand_type(expr, attr::c_type);
-  const std::optional<MatrixInstruction> instruction = warpgroup_instruction({a, b, c}, emitter.context().target);
+  const std::optional<MatrixInstruction> instruction =
+      warpgroup_instruction({a, b, c, expr->args.size() > 4}, emitter.context().target);
   TW_CHECK(instruction.has_value());
+  const Sparsity sparse{instruction->types.is_sparse, instruction->selectors()};
   const bool in_registers = expr->args[0]->op == Op::region;
   const bool a_mn = !in_registers && attrs.flag(attr::a_mn_major), b_mn = attrs.flag(attr::b_mn_major);
   const Registers sum = registers_for(c);
   const std::string types = format("{}.{}.{}", type_tag(c), type_tag(a), type_tag(b));
-  const std::string name = format("tw_wgmma_n{}_{}_{}_{}_{}{}", n, type_tag(a), type_tag(b), type_tag(c),
-                                  in_registers ? 'r'
-                                  : a_mn       ? 'm'
-                                               : 'k',
-                                  b_mn ? 'n' : 'k');
-  const std::string params = format("{}, unsigned b, unsigned b_high, {}* c, bool accumulate",
-                                    in_registers ? "const unsigned* a" : "unsigned a, unsigned a_high", sum.c_type);
-  emitter.define_helper("void", name, params, [&] {
+  const std::string name =
+      format("tw_wgmma{}_n{}_{}_{}_{}_{}{}", sparse.applies ? "_sp" : "", n, type_tag(a), type_tag(b), type_tag(c),
+             in_registers ? 'r'
+             : a_mn       ? 'm'
+                          : 'k',
+             b_mn ? 'n' : 'k');
+  const std::string params = format("{}, unsigned b, unsigned b_high, {}* c, bool accumulate{}",
+                                    in_registers ? "const unsigned* a" : "unsigned a, unsigned a_high", sum.c_type,
+                                    sparse.applies ? Sparsity::params : "");
+  const auto statement = [&](int64_t selector) {
     Asm call;
     const std::string c_list = call.list('+' + sum.constraint, "c", n * c.bits / 64);
     const std::string a_slot =
@@ -111,18 +143,22 @@ Code wgmma(const Expr& expr, Emitter& emitter) {
     std::string options = c.is_float() ? ", 1, 1" : "";
     if (instruction->takes_mn_major)
       options += format("{}, {}", in_registers ? "" : a_mn ? ", 1" : ", 0", b_mn ? 1 : 0);
+    const std::string places = sparse.operands(call, selector);
     return call.statement(
-        format("{{.reg .pred p; setp.ne.u32 p, {}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{} {}, {}, {}, p{};}}",
-               call.input("r", "(unsigned)accumulate"), n, instruction->k(), types, c_list, a_slot, b_slot, options),
+        format("{{.reg .pred p; setp.ne.u32 p, {}, 0; wgmma.mma_async{}.sync.aligned.m64n{}k{}.{} {}, {}, {}{}, p{};}}",
+               call.input("r", "(unsigned)accumulate"), sparse.applies ? ".sp" : "", n, instruction->k(), types, c_list,
+               a_slot, b_slot, places, options),
         false);
-  });
+  };
+  emitter.define_helper("void", name, params, [&] { return sparse.choose(statement); });
   const auto descriptor = [&](const Expr& low, AttrKey<int64_t> high) {
     return format("{}, {}u", emitter.text(low), static_cast<uint32_t>(attrs.integer(high)));
   };
   const std::string a_text =
       in_registers ? run(expr->args[0], "unsigned", emitter) : descriptor(expr->args[0], attr::a_high);
   const std::string b_text = descriptor(expr->args[1], attr::b_high), c_text = run(expr->args[2], sum.c_type, emitter);
-  return {format("{}({}, {}, {}, {})", name, a_text, b_text, c_text, emitter.text(expr->args[3]))};
+  const std::string accumulates = emitter.text(expr->args[3]);
+  return {format("{}({}, {}, {}, {}{})", name, a_text, b_text, c_text, accumulates, sparse.arguments(expr, emitter))};
 }
 
 Code pin(const Expr& region, Emitter& emitter) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cuda/mma/gemm.h"
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
@@ -74,17 +76,18 @@ Block lower_wgmma(Span span, const Gemm& gemm, const MatrixInstruction& instruct
   }
   result.push_back(make_call(span, Op::pin_registers, {whole_region(gemm.c)}));
   if (!a) result.push_back(make_call(span, Op::pin_registers, {gemm.a.region}));
+  if (gemm.places) result.push_back(make_call(span, Op::pin_registers, {whole_region(gemm.places)}));
   result.push_back(make_call(span, Op::wgmma_fence));
   result.push_back(make_unrolled(
       span, "k", gemm.k / instruction.k(),
       [&](const Expr& step) {
         return Block{make_unrolled(span, "m", gemm.m / (64 * groups_m), [&](const Expr& m) {
           return Block{make_unrolled(span, "n", columns / width, [&](const Expr& n) {
-            const Expr row = m * (64 * groups_m), k = step * instruction.k();
-            return Block{make_call(span, Op::wgmma,
-                                   {a ? a->low(row, k) : gemm.a.registers_at(row, k), b.low(n * width, k),
-                                    element_region(gemm.c, {row, n * width}), logical_or(less(0, step), keeps)},
-                                   attrs)};
+            const Expr row = m * (64 * groups_m), kept = step * instruction.kept_k();
+            Exprs args{a ? a->low(row, kept) : gemm.a.registers_at(row, kept), b.low(n * width, step * instruction.k()),
+                       element_region(gemm.c, {row, n * width}), logical_or(less(0, step), keeps)};
+            std::ranges::copy(gemm.sparse_operands(instruction, row, step), std::back_inserter(args));
+            return Block{make_call(span, Op::wgmma, args, attrs)};
           })};
         })};
       },

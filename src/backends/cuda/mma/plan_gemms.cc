@@ -22,7 +22,7 @@ class Planner final : public GemmPlanner {
 
  private:
   // The widest swizzle with which a descriptor can name each piece of a shared operand; 0 if there is none.
-  int64_t span_for(const GemmOperand& operand, int64_t piece_rows, const Analyzer& known) {
+  int64_t span_for(const GemmOperand& operand, int64_t piece_rows, int64_t piece_k, const Analyzer& known) {
     const Buffer& buffer = operand.buffer();
     const Attrs& attrs = allocation(buffer);
     const Exprs start = region_starts(operand.region);
@@ -30,7 +30,9 @@ class Planner final : public GemmPlanner {
     if (buffer->base || !known.divisible(start[start.size() - 2], 8) || (!operand.k_major && bits != 16)) return 0;
     int64_t span =
         attrs.integer(attr::swizzle_bytes, attrs.flag(attr::fixed) ? 0 : widest_span_bytes(static_shape(buffer), bits));
-    if (operand.k_major) return known.divisible(start.back(), 256 / bits) ? span : 0;
+    // A swizzled row must hold all that one instruction reads of it.
+    if (operand.k_major)
+      return known.divisible(start.back(), piece_k) && (span <= 16 || span * 8 >= piece_k * bits) ? span : 0;
     const int64_t boundary_bytes = std::gcd(known.divisor(start.back()), piece_rows) * bits / 8;
     while (span >= 16 && boundary_bytes % span != 0 && !attrs.flag(attr::fixed)) span /= 2;
     return span >= 16 && boundary_bytes % span == 0 ? span : 0;
@@ -66,16 +68,17 @@ class Planner final : public GemmPlanner {
     Gemm planned = gemm;
     planned.attrs = with_warps(gemm, "wgmma", *instruction, threads);
     const int64_t columns = instruction_columns(gemm, planned.warps());
-    const std::array<std::pair<const GemmOperand*, int64_t>, 2> pieces{{{&gemm.a, m}, {&gemm.b, columns}}};
-    for (const auto& [operand, rows] : pieces) {
-      if (operand->in_registers() || span_for(*operand, rows, known) != 0) continue;
+    const std::array pieces{std::tuple(&gemm.a, m, instruction->kept_k()),
+                            std::tuple(&gemm.b, columns, instruction->k())};
+    for (const auto& [operand, rows, depth] : pieces) {
+      if (operand->in_registers() || span_for(*operand, rows, depth, known) != 0) continue;
       if (!operand->k_major && !instruction->takes_mn_major)
         return format("K must be the last axis of {} for this type", operand->buffer()->name);
       return format("{} cannot be swizzled, or this part of it is not aligned", operand->buffer()->name);
     }
-    for (const auto& [operand, rows] : pieces) {
+    for (const auto& [operand, rows, depth] : pieces) {
       if (!operand->in_registers())
-        allocation(operand->buffer()).set({attr::swizzle_bytes, span_for(*operand, rows, known)});
+        allocation(operand->buffer()).set({attr::swizzle_bytes, span_for(*operand, rows, depth, known)});
     }
     plan = planned.attrs.with({attr::n, columns}).with({attr::clears_for_free, true});
     return "";

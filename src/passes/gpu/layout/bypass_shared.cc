@@ -168,7 +168,7 @@ Function bypass_shared(const Function& fn, PassContext& context) {
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& known) {
     // Roles are given registers by hand, and rows of threads share a tile but not a fragment.
-    if (kernel.threads[1] * kernel.threads[2] > 1 || is_role_work(kernel.body)) return kernel;
+    if (kernel.threads[1] * kernel.threads[2] > 1 || hands_over(kernel.body)) return kernel;
     const int64_t budget = context.target.device.registers_for(kernel.threads[0]) * 3 / 4;
     for (const Buffer& tile : candidates_in(kernel.body)) {
       Kernel changed = kernel;

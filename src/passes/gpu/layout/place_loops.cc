@@ -75,10 +75,6 @@ class Placer {
     // The fragments must be copied back before the statement is left.
     if (effects.jumps && effects.writes.meets(foreign)) return place(with_jumps_last(stmt), known);
     return through_shared(own.front(), foreign, [&](const Stmt& staged) {
-      // Threads now update one copy, so none may run ahead of the others.
-      if (with_blocks && effects.writes.meets(foreign)) {
-        return put_in_step({staged}, kernel_, threads_at(kernel_, known), known, context_);
-      }
       std::vector<Block> blocks;
       for_each_block(with_blocks ? staged : stmt, [&](const Block& inner) { blocks.push_back(inner); });
       auto next = blocks.begin();

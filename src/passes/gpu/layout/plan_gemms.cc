@@ -78,6 +78,10 @@ Kernel GemmPlanner::run(const Analyzer& outside) {
         std::optional<Attrs> plan = plan_for_groups(stmt.span(), gemm, threads, known);
         if (!plan) plan = plan_for_warps(stmt.span(), gemm, threads);
         if (plan) return with_layouts(stmt.span(), make_op(Op::gemm, dtype::none, call->args, *plan));
+        if (gemm.places) {
+          throw UserError(stmt.span(), "T.gemm_sp stands under a condition that leaves it only part of a warp")
+              .hint("branch on whole warps, such as `tx < 64`");
+        }
         // Later passes may want shared memory too.
         const int64_t room = context_.target.device.shared_bytes_per_block / 2 -
                              least_shared_bytes(kernel_, context_.options.shared_reuse);
@@ -166,8 +170,10 @@ Block GemmPlanner::with_layouts(Span span, const Expr& call) {
   const bool is_exact = gemm.k % instruction.k() == 0 && instruction.types.a.bits == gemm.types().a.bits &&
                         instruction.types.b.bits == gemm.types().b.bits;
   if (gemm.a.in_registers()) {
-    require(0, is_exact ? std::optional(gemm.a.stored(instruction.a_tile(gemm.m, gemm.k, warps))) : std::nullopt);
+    require(0,
+            is_exact ? std::optional(gemm.a.stored(instruction.a_tile(gemm.m, gemm.kept_k(), warps))) : std::nullopt);
   }
+  if (gemm.places) require(4, instruction.places_tile(gemm.m, static_shape(gemm.places)[1], warps));
   if (gemm.b.in_registers()) {
     require(1, is_exact ? std::optional(gemm.b.stored(instruction.b_tile(gemm.n, gemm.k, warps))) : std::nullopt);
   }

@@ -183,8 +183,7 @@ Function batch_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
   const Addresses addresses(fn);
   return rewrite_kernels(fn, [&](Kernel kernel, const Analyzer& outside) {
-    const bool has_spare_registers = kernel.attrs.integer(attr::min_blocks) == 1 &&
-                                     !kernel.attrs.flag(attr::producer) &&
+    const bool has_spare_registers = kernel.attrs.integer(attr::min_blocks) == 1 && !kernel.attrs.has(attr::roles) &&
                                      kernel.threads[0] * kernel.threads[1] * kernel.threads[2] <= 256;
     const std::vector<ThreadRange> lean = threads_with_few_registers(kernel, outside);
     kernel.body =

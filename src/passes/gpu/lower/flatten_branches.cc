@@ -16,12 +16,9 @@ constexpr int most_stores = 8;
 
 // Arithmetic on indices counts as cheap, since most of it folds or leaves the loop.
 bool is_cheap(const Expr& expr) {
-  constexpr Op simple[] = {Op::add, Op::sub, Op::mul, Op::neg,    Op::min,         Op::max,        Op::lt,
-                           Op::le,  Op::eq,  Op::ne,  Op::select, Op::logical_and, Op::logical_or, Op::logical_not};
   if (expr->type.lanes > 1) return false;
   if (is_stable(expr) && (expr->type.is_integer() || expr->args.empty())) return true;
-  const bool is_simple =
-      expr->op == Op::load ? expr->buffer->scope == Scope::local : std::ranges::count(simple, expr->op) != 0;
+  const bool is_simple = expr->op == Op::load ? expr->buffer->scope == Scope::local : info(expr->op).slots == 1;
   return is_simple && std::ranges::all_of(expr->args, is_cheap);
 }
 

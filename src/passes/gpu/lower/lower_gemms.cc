@@ -1,4 +1,6 @@
 // Each step along k loads its slice of the shared operands, with zeros past their edges, and multiplies.
+#include <algorithm>
+
 #include "ir/rounding.h"
 #include "passes/gpu/gemm.h"
 #include "passes/gpu/passes.h"
@@ -20,8 +22,8 @@ Block lower(Span span, const Gemm& gemm, const MatrixInstruction& instruction) {
 
   const auto step = [&](const Expr& step_k) {
     Block body;
-    const Expr first_k = step_k * depth;
     const auto load = [&](const GemmOperand& operand, int64_t rows, DType type, const Fragment& layout) {
+      const Expr first_k = step_k * layout.shape[1];
       if (operand.in_registers()) return std::pair(operand, first_k);
       if (type.bits == operand.buffer()->type.bits) type = operand.buffer()->type;
       const Buffer slice = add_fragment(body, span, operand.buffer()->name + "_slice", type, layout);
@@ -29,21 +31,22 @@ Block lower(Span span, const Gemm& gemm, const MatrixInstruction& instruction) {
           span, layout.shape,
           [&](const Exprs& at) {
             const Expr value = make_cast(type, make_load(operand.buffer(), operand.element(at[0], first_k + at[1])));
-            const Expr inside = logical_and(less(at[0], rows), less(first_k + at[1], gemm.k));
+            const Expr inside =
+                logical_and(less(at[0], rows), less(first_k + at[1], &operand == &gemm.a ? gemm.kept_k() : gemm.k));
             return Block{make_store(span, slice, at, make_select(inside, value, make_constant(0, type)))};
           },
           {layout_attr(layout)}));
       return std::pair(GemmOperand{whole_region(slice), true}, make_int(0));
     };
-    const auto a = load(gemm.a, gemm.m, types.a, instruction.a_tile(steps_m * band, depth, warps));
+    const auto a = load(gemm.a, gemm.m, types.a, instruction.a_tile(steps_m * band, instruction.kept_k(), warps));
     const auto b = load(gemm.b, gemm.n, types.b, instruction.b_tile(steps_n * width * warps.columns, depth, warps));
     body.push_back(make_unrolled(span, "m", steps_m, [&](const Expr& m) {
       return Block{make_unrolled(span, "n", steps_n, [&](const Expr& n) {
-        return Block{
-            make_call(span, Op::mma,
-                      {a.first.registers_at(m * band, a.second), b.first.registers_at(n * width, b.second),
-                       element_region(gemm.c, {m * band, n * width})},
-                      type_attrs(types).with({attr::shape, format("m{}n{}k{}", instruction.m(), width, depth)}))};
+        Exprs args{a.first.registers_at(m * band, a.second), b.first.registers_at(n * width, b.second),
+                   element_region(gemm.c, {m * band, n * width})};
+        std::ranges::copy(gemm.sparse_operands(instruction, m * band, step_k), std::back_inserter(args));
+        const Attr shape{attr::shape, format("m{}n{}k{}", instruction.m(), width, depth)};
+        return Block{make_call(span, Op::mma, args, type_attrs(types).with(shape))};
       })};
     }));
     return body;

@@ -96,7 +96,7 @@ class Lifetimes {
         for (size_t i = last_block; i < touched_.size(); ++i) tenants_[touched_[i]].beside.extend(begin, last_begins);
       }
 
-      const bool repeats = clock_ > begin && stmt.as<If>() == nullptr, role = is_role(stmt, kernel_);
+      const bool repeats = clock_ > begin && stmt.as<If>() == nullptr, role = is_role(stmt);
       for (size_t i = touched_before; i < touched_.size(); ++i) {
         Tenant& tenant = tenants_[touched_[i]];
         if (repeats && tenant.allocated_at < begin) tenant.life.extend(begin, clock_);

@@ -83,6 +83,7 @@ class Finder {
   }
 
   Stmt visit_blocks(const Stmt& original, const Stmt& changed, const Place& place) {
+    if (delegated_to(original) != 0) return changed;
     if (const auto* branch = original.as<If>()) {
       // Such a branch may be there to skip the loads.
       if (!foreseen(branch->condition) && has_op({original}, Op::sync_threads)) return changed;

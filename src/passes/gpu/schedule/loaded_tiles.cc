@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/addressing.h"
 #include "ir/visit.h"
 #include "passes/gpu/tiles.h"
 
@@ -102,6 +103,18 @@ Buffer loaded_buffer(const Stmt& stmt) {
                  !any_stmt(loop->body, [](const Stmt& part) { return part.as<Eval>() != nullptr; })
              ? *effects.writes.begin()
              : Buffer();
+}
+
+bool copies_rows(const Stmt& stmt, const Analyzer& known) {
+  const auto* loop = stmt.as<Parallel>();
+  if (loop == nullptr || loop->vars.size() < 2 || loop->body.size() != 1) return false;
+  const auto* store = loop->body[0].as<Store>();
+  if (store == nullptr || store->value->op != Op::load) return false;
+  const auto is_row = [&](const Buffer& buffer, const Exprs& indices) {
+    const auto offset = known.inside(stmt, loop->body).affine(element_offset(buffer, indices), {loop->vars.back()});
+    return offset && offset->coefficients[0] == 1;
+  };
+  return is_row(store->buffer, store->indices) && is_row(store->value->buffer, store->value->args);
 }
 
 int64_t stages_of(const Stmt& stmt) {

@@ -23,6 +23,9 @@ std::vector<LoadedTile> find_loaded_tiles(const Block& block, const Liveness& ke
 // The shared buffer that a copy, or a loop of nothing but copying, fills from global memory.
 Buffer loaded_buffer(const Stmt& stmt);
 
+// Whether `stmt` is a copy written as a loop, whose last axis runs along the rows on both sides.
+bool copies_rows(const Stmt& stmt, const Analyzer& known);
+
 // How many iterations of a loop may have their tiles in memory at once; 0 if it is not pipelined.
 int64_t stages_of(const Stmt& stmt);
 

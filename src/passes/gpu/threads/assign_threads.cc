@@ -121,8 +121,8 @@ Function assign_threads(const Function& fn, PassContext& context) {
     moved_any |= assigner.moved_any();
     return assigned;
   });
-  // A gemm or a reduction on a fragment that moved now needs a fragment of its own, and its threads may race.
-  return moved_any ? assign_threads(put_loops_in_step(prepare_tiles(result, context), context), context) : result;
+  // A gemm or a reduction on a fragment that moved now needs a fragment of its own.
+  return moved_any ? assign_threads(prepare_tiles(result, context), context) : result;
 }
 
 }  // namespace tw::gpu

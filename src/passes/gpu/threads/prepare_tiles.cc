@@ -98,7 +98,7 @@ Block prepare_gemm(Span span, const Expr& call) {
       throw UserError(span, "T.gemm cannot use the local buffer {}", args[i]->buffer->name)
           .hint("allocate it with T.alloc_fragment or T.alloc_shared");
     }
-    if (i == 2 || scope == Scope::fragment) {
+    if (i >= 2 || scope == Scope::fragment) {
       args[i] = staging.as_fragment(args[i], 2, i == 2 ? Access::update : Access::read);
     } else if (scope == Scope::global) {
       args[i] = staging.through(args[i], Scope::shared, 2, Access::read);

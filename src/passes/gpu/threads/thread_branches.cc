@@ -1,5 +1,5 @@
 // `if tx // 128 == 1` becomes `if 128 <= tx and tx < 256`, so that later passes read a statement's threads off the
-// range of tx.
+// range of tx. A branch on a thread index that waits for other threads, or signals to them, is marked as a role.
 #include "arith/enumerate.h"
 #include "ir/visit.h"
 #include "passes/gpu/passes.h"
@@ -78,12 +78,22 @@ Block with_returns_as_branches(const Block& block, const Kernel& kernel) {
   return block;
 }
 
+Block with_roles_marked(const Block& block, const Kernel& kernel) {
+  const Exprs indices(kernel.thread_vars.begin(), kernel.thread_vars.end());
+  return rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* branch = stmt.as<If>();
+    if (branch == nullptr || !uses_any(branch->condition, indices) || !hands_over({stmt})) return std::nullopt;
+    return Block{with_attr(stmt, {attr::role, true})};
+  });
+}
+
 }  // namespace
 
 Function normalize_thread_branches(const Function& fn, PassContext& /*context*/) {
   return rewrite_kernels(fn, [&](const Kernel& kernel) {
     Kernel result = kernel;
     result.body = normalize(with_returns_as_branches(kernel.body, kernel), kernel, {0, kernel.threads[0]});
+    result.body = with_roles_marked(result.body, kernel);
     return result;
   });
 }
