@@ -2,6 +2,9 @@
 
 With --serial, also against a serial search. With --upstream, also against TileLang's tuner, installed in SITE by
 `pip install --target SITE tilelang`.
+
+With --budget, a cold search of 1,000 configurations that gets that many seconds, against a search that times them all.
+The second search is cut short so that the command ends within --limit seconds, and the output says if it was.
 """
 
 import argparse
@@ -29,6 +32,7 @@ from tilelang.autotuner import AutoTuner, set_autotune_inputs
 from tilelang.profiler import do_bench
 
 WARMUP, REP = 25, 100
+STARTED = time.perf_counter()
 
 
 def gemm_with(tile_m, tile_n, tile_k, stages, threads):
@@ -59,6 +63,21 @@ SEARCHES = {
         torch.nn.functional.scaled_dot_product_attention,
     ),
 }
+LARGE_SPACES = {
+    "gemm": {
+        "tile_m": [32, 64, 128, 192, 256],
+        "tile_n": [32, 64, 128, 192, 256],
+        "tile_k": [16, 32, 64, 128],
+        "stages": [2, 3, 4, 5, 6],
+        "threads": [128, 256],
+    },
+    "attention": {
+        "queries": [32, 64, 96, 128, 192, 256],
+        "keys": [16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256],
+        "stages": [1, 2, 3, 4],
+        "threads": [128, 256, 384],
+    },
+}
 OPTIONS = {"out_idx": -1, "pass_configs": {"tl.enable_fast_math": True}}
 
 
@@ -79,16 +98,43 @@ def exhaustive(make, space, inputs, reference):
     return sorted(results, key=lambda result: result[0])
 
 
-def search(name):
-    """The same calls under either implementation. Gives the result, its seconds and the inputs."""
-    make, space, shapes, reference = SEARCHES[name]
+def search(name, space=None, **options):
+    """The same calls under either implementation. Gives the result, its seconds, the inputs and the tuner."""
+    make, usual_space, shapes, reference = SEARCHES[name]
     inputs = [torch.randn(shape, device="cuda", dtype=torch.float16) for shape in shapes]
     reference(*inputs)
     start = time.perf_counter()
     with set_autotune_inputs(inputs):
-        tuner = AutoTuner(make, configs_of(space)).set_compile_args(**OPTIONS).set_profile_args(ref_prog=reference)
-        result = tuner.run(WARMUP, REP)
-    return result, time.perf_counter() - start, inputs
+        tuner = AutoTuner(make, configs_of(space or usual_space)).set_compile_args(**OPTIONS)
+        result = tuner.set_profile_args(ref_prog=reference).run(WARMUP, REP, **options)
+    return result, time.perf_counter() - start, inputs, tuner
+
+
+def slowdown(winner, rivals, inputs):
+    """The winner's time over the best rival's, timed in turns: the card's clock drifts by more than the difference."""
+    kernels = [winner, *rivals]
+    turns = [[do_bench(lambda: kernel(*inputs), _n_warmup=5, _n_repeat=30) for kernel in kernels] for _ in range(7)]
+    ours, *theirs = map(statistics.median, zip(*turns, strict=True))
+    return ours / min(theirs)
+
+
+def compare_budget_with_all(name, budget, limit):
+    def summary(result, seconds):
+        tried = sum(bool(trial.latency or trial.failure) for trial in result.trials)
+        return f"tried {tried} of {len(result.trials)} in {seconds:.1f} s; {result.latency:.4f} ms with {result.config}"
+
+    tilelang.set_log_level("ERROR")
+    tilelang.env.TILELANG_AUTO_TUNING_DISABLE_CACHE = "1"  # so that the second search shares only compiled code
+    quick, seconds, *_ = search(name, LARGE_SPACES[name], time_budget=budget)
+    print(f"{name} on {quick.device}\nwith a budget of {budget:g} s: {summary(quick, seconds)}", flush=True)
+    left = max(limit - (time.perf_counter() - STARTED), budget)
+    whole, seconds, inputs, tuner = search(name, LARGE_SPACES[name], time_budget=left)
+    is_whole = all(trial.latency or trial.failure for trial in whole.trials)
+    print(f"{'exhaustive' if is_whole else 'NOT exhaustive; raise --limit'}: {summary(whole, seconds)}", flush=True)
+    by_time = {trial.latency: trial.config for trial in whole.trials if trial.latency}  # equal code has equal times
+    rivals = [tuner.jit_compile(**config) for config in list(by_time.values())[:5]]
+    ratio = slowdown(quick.kernel, rivals, inputs)
+    print(f"the winner within the budget takes {ratio:.3f} x the time of the best; the goal is at most 1.03")
 
 
 def search_with_upstream(name):
@@ -96,7 +142,7 @@ def search_with_upstream(name):
     if name == "attention":  # TileLang refuses chained products unless it is told to give each warp whole rows
         language = tilelang.language
         language.gemm = functools.partial(language.gemm, policy=language.GemmWarpPolicy.FullRow)
-    result, seconds, _ = search(name)
+    result, seconds, *_ = search(name)
     Path("figures.json").write_text(json.dumps([tilelang.__version__, seconds, result.latency, result.config]))
 
 
@@ -110,9 +156,11 @@ def compare_with_upstream(name, site, ours):
     )
 
 
-def main(name, serial, upstream):
+def main(name, serial, upstream, budget, limit):
+    if budget:
+        return compare_budget_with_all(name, budget, limit)
     make, space, _, reference = SEARCHES[name]
-    result, ours, inputs = search(name)
+    result, ours, inputs, _ = search(name)
     print(f"{name} on {torch.cuda.get_device_name()}: {len(result.trials)} configurations in {ours:.1f} s", flush=True)
     if upstream:
         compare_with_upstream(name, upstream, ours)
@@ -124,11 +172,8 @@ def main(name, serial, upstream):
     ranked = exhaustive(make, space, inputs, reference)
     if serial:
         print(f"serial and exhaustive: {time.perf_counter() - start:.1f} s")
-    # Timed in turns, since the card's clock drifts by more than the difference.
-    rivals = [result.kernel, *(kernel for _, _, kernel in ranked[:3])]
-    turns = [[do_bench(lambda: kernel(*inputs), _n_warmup=5, _n_repeat=30) for kernel in rivals] for _ in range(7)]
-    winner, *best = map(statistics.median, zip(*turns, strict=True))
-    print(f"winner {result.config}: {winner / min(best):.3f} x the time of the exhaustive best, {ranked[0][1]}")
+    ratio = slowdown(result.kernel, [kernel for _, _, kernel in ranked[:3]], inputs)
+    print(f"winner {result.config}: {ratio:.3f} x the time of the exhaustive best, {ranked[0][1]}")
 
 
 if __name__ == "__main__":
@@ -136,6 +181,8 @@ if __name__ == "__main__":
     parser.add_argument("name", choices=SEARCHES)
     parser.add_argument("--serial", action="store_true")
     parser.add_argument("--upstream", metavar="SITE", type=Path)
+    parser.add_argument("--budget", metavar="SECONDS", type=float)
+    parser.add_argument("--limit", metavar="SECONDS", type=float, default=85)
     options = parser.parse_args()
     if options.upstream and not (options.upstream / "tilelang").is_dir():
         parser.error(f"TileLang is not installed in {options.upstream}")

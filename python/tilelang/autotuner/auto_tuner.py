@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import logging
@@ -14,29 +15,39 @@ from typing import Any
 
 from tilelang import cache, installation
 from tilelang.autotuner.bench import device_kind
-from tilelang.autotuner.candidates import Candidate, check_keys, digest, expand_configs
+from tilelang.autotuner.budget import Budget
+from tilelang.autotuner.candidates import Candidate, Space, arguments_of, check_keys, expand_configs
 from tilelang.autotuner.capture import get_autotune_inputs
-from tilelang.autotuner.inputs import Inputs, describe_inputs
-from tilelang.autotuner.journal import Journal
-from tilelang.autotuner.param import AutotuneResult, CompileArgs, ProfileArgs
-from tilelang.autotuner.report import config_text, table
-from tilelang.autotuner.search import Search, cause
-from tilelang.autotuner.workers import LocalWorker, ProcessWorker, RayWorker, Worker
-from tilelang.backend.target import Target, TargetLike, resolve_backend
+from tilelang.autotuner.inputs import Inputs, InputSet, can_be_made_up, describe_inputs
+from tilelang.autotuner.param import AutotuneResult, CompileArgs, ProfileArgs, save_page
+from tilelang.autotuner.problem import Call, Problem, arguments_text, definition_of, name_of, shapes_of, source_of
+from tilelang.autotuner.recall import Shelf
+from tilelang.autotuner.report import reference_wins
+from tilelang.autotuner.search import Search
+from tilelang.autotuner.session import Outcome, Session, all_failed
+from tilelang.autotuner.trial import digest, plain
+from tilelang.autotuner.workers import choose_workers
+from tilelang.backend.target import Target, TargetLike, native_target, resolve_backend
+from tilelang.engine.callback import registered_callbacks
+from tilelang.engine.param import legalize_outputs
 from tilelang.engine.program import Program, Settings
-from tilelang.env import env
+from tilelang.env import env, is_truthy
 from tilelang.jit import JITImpl, JITKernel
 from tilelang.jit.compiling import usable_cores
 from tilelang.language import PrimFunc
 from tilelang.log import logger as package_logger
 from tilelang.profiler.bench import check_backend
-from tilelang.transform.pass_config import normalize_pass_configs
 from tilelang.utils import device
 from tilelang.utils.tensor import TensorSupplyType
 
 _SECOND_ROUND_MARGIN = 1.3
 _COMPILE_SECONDS = 600  # some sources keep a device compiler busy for ever
 _TABLE_ROWS = 10
+# These choose a stored result, so a change of this list loses every one.
+_STORED_SETTINGS = (
+    *("warmup", "rep", "timeout", "supply_type", "rtol", "atol", "max_mismatched_ratio"),
+    *("skip_check", "cache_input_tensors", "backend"),
+)
 
 logger = logging.getLogger("tilelang.autotuner.tuner")
 
@@ -72,12 +83,15 @@ def _compile_threads() -> int:
     return max(min(count, cap) if cap > 0 else count, 1)
 
 
-def _function_text(function: Any) -> str | None:
-    function = getattr(function, "func", function)
+def _default_of(value: Any) -> Any:
+    return value.default if isinstance(value, inspect.Parameter) else value
+
+
+def save_report(results: Sequence[AutotuneResult], path: str | Path) -> None:
     try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
-        return getattr(function, "__qualname__", function and type(function).__qualname__)
+        save_page(results, path)
+    except OSError as error:  # not worth the result of a search
+        logger.error("Could not write the report: %s", error)
 
 
 def _report_trials(on_trial: Callable[[dict[str, Any]], Any] | None, candidates: Sequence[Candidate]) -> None:
@@ -98,26 +112,46 @@ class _CacheDir:
         )
 
 
+class _FilledByRun:
+    """An attribute that is `None` until `run` gives it a value. A value that the user assigns hides that one."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return getattr(instance, "_filled", {}).get(self._name)
+
+
 class AutoTuner:
     """Finds the config for which `fn(**config)`, a PrimFunc, runs fastest.
 
     `configs` is an iterable of dicts, a dict of lists (their product), or a function that gives either. The key
     "pass_configs" adds options for one candidate.
+
+    Attributes:
+        jit_compile: `jit_compile(**config)` gives that configuration's kernel.
+        jit_input_tensors: the inputs on which the winner was timed or checked.
+        ref_input_tensors: those on which the reference was timed.
+
+    `run` fills these three in. If you assign one, `run` uses your value.
     """
 
     compile_args = CompileArgs()
     profile_args = ProfileArgs()
     cache_dir = _CacheDir()
     ref_latency_cache: float | None = None
-    jit_input_tensors: Any = None
-    ref_input_tensors: Any = None
-    jit_compile: Any = None
+    jit_input_tensors: Any = _FilledByRun()
+    ref_input_tensors: Any = _FilledByRun()
+    jit_compile: Any = _FilledByRun()
 
     def __init__(self, fn: Callable[..., Any], configs: Any) -> None:
         self.fn = fn
         self.configs = configs if callable(configs) or isinstance(configs, Mapping) else list(configs)
         self._call: tuple[tuple[Any, ...], tuple[tuple[str, Any], ...]] = ((), ())
         self._parameters: Mapping[str, inspect.Parameter] | None = None
+        self._served = Call()
+        self._function = fn  # as the user wrote it
+        self._filled: dict[str, Any] = {}
         self._captured: list[Any] | None = None
         self._has_profile_args = False
         if isinstance(fn, JITImpl):
@@ -168,19 +202,45 @@ class AutoTuner:
         self._has_profile_args = True
         return self
 
-    def set_kernel_parameters(self, k_parameters: Any, f_parameters: Mapping[str, inspect.Parameter]) -> None:
-        """Say which call this search serves: `(args, keyword_pairs)`, and the parameters of the function called."""
-        self._call, self._parameters = (tuple(k_parameters[0]), tuple(k_parameters[1])), f_parameters
+    def set_kernel_parameters(self, k_parameters: Sequence[Any], f_parameters: Mapping[str, Any]) -> None:
+        """Say which call this search serves. A function that gives `configs` is called with its arguments.
 
-    def generate_cache_key(self, parameters: Any = None, extra_parameters: Any = None) -> str | None:
-        """A hash of all that decides the result; `None` if the user's own functions or inputs take part."""
+        Either give names and their values, as in `(("n",), {"n": 128})`; `fn` then gets those that it takes. Or give
+        `(args, keyword_pairs)` and the `inspect.Parameter`s of the function that was called.
+        """
+        if all(isinstance(name, str) for name in k_parameters):
+            names = [k_parameters] if isinstance(k_parameters, str) else k_parameters
+            values = {name: f_parameters.get(name, inspect.Parameter.empty) for name in names}
+            values = {name: _default_of(value) for name, value in values.items()}
+            if missing := [name for name, value in values.items() if value is inspect.Parameter.empty]:
+                raise ValueError(f"k_parameters names {missing[0]}, but f_parameters gives it no value")
+            self._call, self._parameters, self._served = ((), tuple(values.items())), None, Call(values)
+        elif len(k_parameters) == 2:
+            args, keywords = tuple(k_parameters[0]), dict(k_parameters[1])
+            self._call, self._parameters = (args, tuple(keywords.items())), f_parameters
+            self._served = Call(dict(zip(f_parameters, args, strict=False)) | keywords)
+        else:
+            raise ValueError(f"k_parameters must be names, or the pair (args, keyword_pairs), not {k_parameters!r}")
+
+    def generate_cache_key(
+        self, parameters: Mapping[str, Any] | None = None, extra_parameters: Mapping[str, Any] | None = None
+    ) -> str | None:
+        """A hash of this search and of the two dicts, in which an `inspect.Parameter` counts by its default.
+
+        It is `None` if the user's own reference or inputs take part.
+        """
         profile = self.profile_args
-        if profile.ref_prog or profile.supply_prog or profile.manual_check_prog or self._captured is not None:
+        if profile.ref_prog or profile.supply_prog or profile.manual_check_prog or self._captured_inputs() is not None:
             return None
         target, backend = resolve_backend(self.compile_args.target, self.compile_args.execution_backend)
-        return self._key(
-            self._trace(target, backend), profile, target, backend, self._device_kind(target, backend), None
-        )
+        space = self._space(target, backend)
+        code = [space.trace(candidate) and candidate.identity for candidate in space.candidates]
+        given = [
+            {name: _default_of(value) for name, value in (each or {}).items()}
+            for each in (parameters, extra_parameters)
+        ]
+        arguments = self._served.arguments, given
+        return digest([self._settings(space, profile, target), self._device_kind(target, backend), code, arguments])
 
     def __call__(self) -> AutotuneResult:
         return self.run()
@@ -201,6 +261,8 @@ class AutoTuner:
         *,
         ray_workers: int | None = None,
         report: str | Path | None = None,
+        time_budget: float | None = None,
+        search: bool | None = None,
     ) -> AutotuneResult:
         """Search, or recall the result of the same search.
 
@@ -212,9 +274,14 @@ class AutoTuner:
             on_trial: is given a dict for each configuration when a search ends; a recalled result gives none.
             ray_workers: time on this many actors of the current Ray cluster.
             report: write an HTML page there.
+            time_budget: seconds for the whole search, which tries the most promising configurations; 0 means no limit.
+            search: if false, take the nearest stored result, and raise `RuntimeError` if there is none.
+
+        The defaults of the last two come from the environment.
 
         Compiling always overlaps timing, so the three arguments that would arrange for it change nothing.
         """
+        budget = Budget(time_budget)
         if early_stop_factor < 1:
             raise ValueError(f"early_stop_factor must be at least 1, not {early_stop_factor}")
         if on_trial is not None and not callable(on_trial):
@@ -228,69 +295,103 @@ class AutoTuner:
         profile = replace(profile, warmup=math.ceil(profile.warmup), rep=math.ceil(profile.rep))
         target, backend = resolve_backend(self.compile_args.target, self.compile_args.execution_backend)
         on_gpu = target.kind.name in device.GPU_KINDS and backend != "simulator"
-        _open_log()
-        candidates = self._trace(target, backend)
-        traced = [candidate for candidate in candidates if candidate.program]
-        if not traced:
-            _report_trials(on_trial, candidates)
-            raise self._all_failed(candidates)
+        may_search = not is_truthy(env.TILELANG_AUTO_TUNING_DISABLE_SEARCH) if search is None else search
+        if may_search:
+            _open_log()
+        space = self._space(target, backend)
+        if (first := space.first()) is None:
+            _report_trials(on_trial, space.candidates)
+            raise all_failed(space.candidates)
 
-        captured = self._captured if self._captured is not None else get_autotune_inputs()
-        inputs = Inputs(profile, captured, None if on_gpu else "cpu")
-        inputs.check_possible(traced[0].params())
+        own = None if can_be_made_up(first.params()) else self._served.inputs
+        inputs = Inputs(profile, self._captured_inputs(), own, None if on_gpu else "cpu")
+        if may_search and not inputs.are_possible(first.params()):
+            raise ValueError(
+                "inputs cannot be made up for scalar parameters or symbolic shapes; "
+                "tune inside `with set_autotune_inputs(...)`, or pass supply_prog"
+            )
         actors = env.get_number("TILELANG_AUTO_TUNING_RAY_WORKERS", int) if ray_workers is None else ray_workers
-        workers = self._workers(
-            traced, target.kind.name if on_gpu else None, benchmark_devices, benchmark_multi_gpu, actors
+        actors = actors if may_search else 0
+        workers = choose_workers(
+            target.kind.name if on_gpu else None,
+            first.follows_addresses(),
+            benchmark_devices,
+            benchmark_multi_gpu,
+            actors,
         )
         with contextlib.ExitStack() as cleanup:
             for worker in workers:
                 cleanup.callback(worker.close)
             kind = workers[0].start() if actors else self._device_kind(target, backend, workers[0].gpu)
-            key = self._key(candidates, profile, target, backend, kind, captured)
             folder = None if env.is_autotune_cache_disabled() else Path(self.cache_dir)
-            journal = Journal(folder, traced[0].program.func.name, key, kind, candidates)  # type: ignore[union-attr]
+            problem = self._problem(space, first, inputs, profile, target, backend)
+            shelf = Shelf(folder, first.traced.func.name, kind, problem, space)
             margin = min(_SECOND_ROUND_MARGIN, early_stop_factor) if early_stop else _SECOND_ROUND_MARGIN
-            search = Search(candidates, profile, inputs, journal, logger, margin)
-
-            winner, ref_latency = journal.restore()
-            if winner is not None:
-                winner.checked = False  # the reference may have changed in ways that the key does not see
-                if not search.check(workers[0], winner):
-                    winner = None
-                    for candidate in traced:
-                        candidate.forget_results()
-            if winner is None:
-                cleanup.callback(_report_trials, on_trial, candidates)
-                winner, ref_latency = self._search(search, journal, workers, candidates, backend, on_gpu, profile)
-        self.ref_latency_cache = ref_latency
-        result = self._result(winner, ref_latency, candidates, target, backend)
+            rounds = Search(space, profile, inputs, budget, logger, margin)
+            session = Session(space, inputs, rounds, shelf, workers, budget, logger)
+            stored = session.recall() if may_search else session.nearest()
+            if stored is None:
+                cleanup.callback(_report_trials, on_trial, space.candidates)
+            for_reference = vars(self).get("ref_input_tensors")
+            outcome = stored or session.measure(_compile_threads(), for_reference and InputSet(for_reference, profile))
+        result = self._result(outcome, target, backend)
+        if stored is None:
+            level = logging.WARNING if reference_wins(result) else logging.INFO
+            verdict = ", but the reference is faster" if reference_wins(result) else ""
+            logger.log(level, "Tuned `%s`%s:\n%s", result.name, verdict, result.table(_TABLE_ROWS))
         if report is not None:
-            try:
-                result.save_report(report)
-            except OSError as error:  # not worth the result of a search
-                logger.error("Could not write the report: %s", error)
+            save_report([result], report)
         return result
 
-    def _trace(self, target: Target, backend: str) -> list[Candidate]:
-        configs = expand_configs(self.configs, *self._call)
-        check_keys(configs, self._parameters or inspect.signature(self.fn).parameters)
-        options, store = self.compile_args, cache.disk_cache() if env.is_cache_enabled() else None
+    def _serve(self, function: Callable[..., Any], call: Call, parameters: Mapping[str, inspect.Parameter]) -> None:
+        """For the decorator, whose `fn` traces the user's `function` with the arguments of a call."""
+        self._function, self._served, self._parameters = function, call, parameters
 
-        def to_program(func: PrimFunc, own_configs: Any) -> Program:
-            pass_configs = normalize_pass_configs(options.pass_configs) | normalize_pass_configs(own_configs)
+    def _captured_inputs(self) -> list[Any] | None:
+        choices = vars(self).get("jit_input_tensors"), self._captured, get_autotune_inputs()
+        return next((list(values) for values in choices if values is not None), None)
+
+    def _trace(self, config: Mapping[str, Any]) -> PrimFunc:
+        arguments = arguments_of(config)
+        if self._parameters is None and self._call[1]:
+            taken = inspect.signature(self.fn).parameters
+            takes_all = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+            arguments = {name: value for name, value in self._call[1] if takes_all or name in taken} | arguments
+        func = getattr(self.fn, "get_tir", self.fn)(**arguments)
+        func = getattr(func, "prim_func", func)  # a jitted function gives a kernel
+        if not isinstance(func, PrimFunc):
+            raise TypeError(f"the function to tune must return a PrimFunc, not {type(func).__name__}")
+        return func
+
+    def _compile(self, **config: Any) -> JITKernel:
+        return self.compile_args.for_config(config).compile_program(self._trace(config))
+
+    def _space(self, target: Target, backend: str) -> Space:
+        configs = expand_configs(self.configs, *self._call)
+        options, store = self.compile_args, cache.disk_cache() if env.is_cache_enabled() else None
+        own_compile = vars(self).get("jit_compile")
+        check_keys(configs, self._parameters or inspect.signature(own_compile or self.fn).parameters)
+
+        def trace(candidate: Candidate) -> None:
+            func, pass_configs = self._trace(candidate.config), options.for_config(candidate.config).pass_configs
             rest = {"simulate": backend == "simulator", "verbose": bool(options.verbose), "quiet": not options.verbose}
             program = Program(func, Settings.merged(func, target, pass_configs, options.compile_flags, **rest), store)
             program.build_settings = program.settings.for_build(env.get_compile_timeout_seconds() or _COMPILE_SECONDS)
-            return program
+            candidate.outputs = legalize_outputs(func.outputs or options.out_idx, len(func.params))
+            candidate.program = program
 
-        candidates = list(map(Candidate, configs))
-        for candidate in candidates:
-            try:
-                candidate.trace(getattr(self.fn, "get_tir", self.fn), to_program, options.out_idx)
-            except Exception as error:
-                candidate.failure = f"does not trace: {type(error).__name__}: {cause(error)}"
-                logger.debug("%s does not trace", config_text(candidate.config), exc_info=True)
-        return candidates
+        def adopt(candidate: Candidate) -> None:
+            kernel = self.jit_compile(**candidate.config)
+            if not isinstance(kernel, JITKernel):
+                raise TypeError(f"jit_compile must return a compiled kernel, not {type(kernel).__name__}")
+            if (kernel.target.kind.name, kernel._program.settings.simulate) != (
+                target.kind.name,
+                backend == "simulator",
+            ):
+                raise ValueError(f"jit_compile gave a kernel for {kernel.target}, but the search is for {target}")
+            candidate.kernel, candidate.program, candidate.outputs = kernel, kernel._program, kernel.out_idx
+
+        return Space(configs, adopt if own_compile else trace, logger)
 
     @staticmethod
     def _device_kind(target: Target, backend: str, gpu: device.Gpu | None = None) -> str:
@@ -298,115 +399,62 @@ class AutoTuner:
             return "simulator" if backend == "simulator" else device_kind(None)
         return device_kind(gpu or device.Gpu(target.kind.name, device.current_device(target.kind.name)))
 
-    def _key(
+    def _settings(self, space: Space, profile: ProfileArgs, target: Target) -> str:
+        options = self.compile_args
+        functions = profile.ref_prog, profile.supply_prog, profile.manual_check_prog
+        callbacks = {kind: source_of(callback) for kind, callback in registered_callbacks().items()}
+        compiling = (
+            native_target(target).arch,
+            options.out_idx,
+            options.for_config({}).pass_configs,
+            options.compile_flags,
+        )
+        timing = [getattr(profile, name) for name in _STORED_SETTINGS]
+        return digest([space.configs_hash, compiling, callbacks, timing, list(map(source_of, functions))])
+
+    def _problem(
         self,
-        candidates: Sequence[Candidate],
+        space: Space,
+        first: Candidate,
+        inputs: Inputs,
         profile: ProfileArgs,
         target: Target,
         backend: str,
-        kind: str,
-        captured: Any,
-    ) -> str:
-        """The candidates count by their IR, which shows the effect of every global, closure and helper function."""
-        settings = {
-            name: _function_text(value) if name.endswith("_prog") else value for name, value in vars(profile).items()
-        }
-        programs = [candidate.program for candidate in candidates if candidate.program]
-        edited = {
-            kind: _function_text(callback)
-            for program in programs[:1]
-            for kind, callback in program.settings.callbacks.items()
-        }
-        functions = [[candidate.config, candidate.identity] for candidate in candidates]
-        given = captured and describe_inputs(captured)
-        return digest(
-            [
-                installation.version(),
-                kind,
-                str(target),
-                backend == "simulator",
-                self.compile_args.out_idx,
-                settings,
-                edited,
-                functions,
-                given,
-            ]
+    ) -> Problem:
+        """Buckets choose a search only if it runs on the call's tensors; on other inputs, all would give one result."""
+        call, captured, function = self._served, self._captured_inputs(), self._function
+        bucket: dict[str, Any] = {}
+        if call.key:
+            bucket = {"key": plain(call.key[0])}
+        elif captured is not None:
+            bucket = {"inputs": digest(describe_inputs(captured))}
+        elif call.buckets and profile.supply_prog is None:
+            bucket = {"sizes": dict(call.buckets)}
+        return Problem(
+            function=name_of(function),
+            target="simulator" if backend == "simulator" else target.kind.name,
+            version=installation.version(),
+            settings=self._settings(space, profile, target),
+            definition=definition_of(function),
+            arguments=arguments_text(function, call.arguments),
+            unspecialized=arguments_text(function, call.unspecialized),
+            bucket=bucket,
+            signature=shapes_of(first.named_inputs()),
+            inputs=shapes_of(first.named_inputs(), call.inputs or inputs.given),
         )
 
-    @staticmethod
-    def _workers(
-        traced: Sequence[Candidate], kind: str | None, devices: Sequence[int] | None, all_devices: bool, actors: int
-    ) -> list[Worker]:
-        if actors > 0:
-            return [RayWorker(device.Gpu(kind, 0) if kind else None) for _ in range(actors)]
-        own = device.Gpu(kind, device.current_device(kind)) if kind else None
-        # Metal is reached through torch, which a child would take seconds to import.
-        if kind == "metal" or any(candidate.follows_addresses() for candidate in traced[:1]):
-            return [LocalWorker(own)]
-        if own is None:
-            return [ProcessWorker(None)]
-        everywhere = range(device.device_count(own.kind)) if all_devices else ()
-        chosen = devices or [own.number, *everywhere]
-        return [ProcessWorker(device.Gpu(own.kind, index)) for index in dict.fromkeys(chosen)]
-
-    def _search(
-        self,
-        search: Search,
-        journal: Journal,
-        workers: Sequence[Worker],
-        candidates: Sequence[Candidate],
-        backend: str,
-        on_gpu: bool,
-        profile: ProfileArgs,
-    ) -> tuple[Candidate, float | None]:
-        try:
-            if backend == "simulator":
-                logger.warning("Simulated times are meaningless, so the first configuration that works is taken")
-                winner = search.first_that_works(workers[0])
-            else:
-                winner = search.run(workers, _compile_threads(), overlap=on_gpu or isinstance(workers[0], RayWorker))
-        except BaseException:
-            journal.save()
-            raise
-        if winner is None:
-            journal.discard()
-            raise self._all_failed(candidates)
-        journal.save(winner)
-        ref_latency = None
-        if profile.ref_prog is not None and winner.inputs is not None:
-            ref_latency = winner.inputs.time_reference(None if on_gpu else "cpu")
-            journal.save(winner, ref_latency)
-        logger.info("Tuned `%s`:\n%s", winner.program.func.name, table(self._ranked(candidates, winner), _TABLE_ROWS))  # type: ignore[union-attr]
-        return winner, ref_latency
-
-    @staticmethod
-    def _ranked(candidates: Sequence[Candidate], winner: Candidate | None) -> tuple[Any, ...]:
-        def place(candidate: Candidate) -> tuple[Any, ...]:
-            latency = candidate.trial().latency
-            return candidate is not winner, latency is None, -candidate.original.round, latency or 0
-
-        return tuple(candidate.trial() for candidate in sorted(candidates, key=place))
-
-    def _all_failed(self, candidates: Sequence[Candidate]) -> RuntimeError:
-        causes = table(self._ranked(candidates, None))
-        return RuntimeError(f"Auto-tuning failed: no configuration works. autotuner.log has the details.\n{causes}")
-
-    def _result(
-        self,
-        winner: Candidate,
-        ref_latency: float | None,
-        candidates: Sequence[Candidate],
-        target: Target,
-        backend: str,
-    ) -> AutotuneResult:
-        assert winner.program is not None
-        func, options = winner.program.func, self.compile_args.options()
-        options |= {
-            "target": target,
-            "execution_backend": backend,
-            "pass_configs": winner.program.settings.pass_configs,
-        }
-        kernel = JITKernel(func, **options, _cache=winner.program.cache)
-        figures = winner.latency, winner.config, ref_latency
+    def _result(self, outcome: Outcome, target: Target, backend: str) -> AutotuneResult:
+        winner, program = outcome.winner, outcome.winner.traced
+        options = replace(self.compile_args.for_config(winner.config), target=target, execution_backend=backend)
+        kernel = winner.kernel or JITKernel(program.func, **options.options(), _cache=program.cache)
+        figures = outcome.trials[0].latency or 0, winner.config, outcome.ref_latency
         kernel.update_tuner_result(*figures)
-        return AutotuneResult(*figures, kernel.get_kernel_source(), func, kernel, self._ranked(candidates, winner))
+        values = winner.inputs and list(winner.inputs.values)
+        self.ref_latency_cache = outcome.ref_latency
+        self._filled = {
+            "jit_compile": copy.copy(self)._compile,  # a cycle would keep the tensors until the next collection
+            "jit_input_tensors": values,
+            "ref_input_tensors": values if self.profile_args.ref_prog else None,
+        }
+        code = kernel.get_kernel_source(), program.func, kernel
+        return AutotuneResult(*figures, *code, outcome.trials, outcome.device, outcome.shapes)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import inspect
 import itertools
-import json
-import statistics
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,18 +13,27 @@ from typing import Any
 from tilelang import _core
 from tilelang.autotuner.bench import Code, Package
 from tilelang.autotuner.inputs import InputSet
-from tilelang.autotuner.trial import Trial, plain
+from tilelang.autotuner.trial import Timing, Trial, config_text, digest
 from tilelang.engine.param import KernelParam, extract_params
 from tilelang.engine.program import Program
-from tilelang.errors import Error
-from tilelang.jit.adapter.base import legalize_outputs
-from tilelang.language import PrimFunc
+from tilelang.errors import CompileError, Error, ToolchainError
+from tilelang.jit import JITKernel
 
 Config = dict[str, Any]
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()
+def cause(error: BaseException) -> str:
+    """One line on a failure. The log has the rest."""
+    text = error.message if isinstance(error, CompileError) else str(error)
+    lines = text.strip().splitlines() or [type(error).__name__]
+    return (
+        next((line for line in lines if "error" in line), lines[0]) if isinstance(error, ToolchainError) else lines[0]
+    )
+
+
+def arguments_of(config: Mapping[str, Any] | None) -> Config:
+    """The function's arguments in a configuration."""
+    return {key: value for key, value in (config or {}).items() if key != "pass_configs"}
 
 
 def _call_generator(generate: Callable[..., Any], args: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
@@ -75,36 +82,36 @@ class Candidate:
     config: Config
     program: Program | None = None
     outputs: list[int] = field(default_factory=list)
-    identity: str = ""  # equal for candidates whose functions and options are equal
+    kernel: JITKernel | None = None  # if the user's `jit_compile` made it
+    # Equal for candidates whose functions and options are equal; "" if it does not trace, and `None` until it is tried.
+    identity: str | None = None
     twin: Candidate | None = None  # one with the same code, whose results serve for this one too
     failure: str | None = None
-    times: list[float] = field(default_factory=list)  # of the last round that it took part in
-    round: int = 0  # that round, from 1
+    timing: Timing | None = None  # of the last round that it took part in
     checked: bool = False
+    registers: int | None = None
+    shared_bytes: int | None = None
     inputs: InputSet | None = None
     _variants: dict[int, Code] = field(default_factory=dict)
 
-    def trace(self, make: Callable[..., Any], to_program: Callable[[PrimFunc, Any], Program], out_idx: Any) -> None:
-        func = make(**{key: value for key, value in self.config.items() if key != "pass_configs"})
-        func = getattr(func, "prim_func", func)  # a jitted function gives a kernel
-        if not isinstance(func, PrimFunc):
-            raise TypeError(f"the function to tune must return a PrimFunc, not {type(func).__name__}")
-        program = to_program(func, self.config.get("pass_configs"))
-        self.outputs = legalize_outputs(func.outputs or out_idx, len(func.params))
-        self.identity = digest(
-            [func.script(), self.outputs, program.settings.pass_configs, program.settings.compile_flags]
-        )
-        self.program = program
+    @property
+    def traced(self) -> Program:
+        assert self.program is not None
+        return self.program
 
     def params(self, outputs: bool = False) -> list[KernelParam]:
-        assert self.program is not None
-        params = extract_params(self.program.func)
+        params = extract_params(self.traced.func)
         return [param for index, param in enumerate(params) if (index in self.outputs) == outputs]
+
+    def named_inputs(self) -> dict[str, KernelParam]:
+        func = self.traced.func
+        names = [func.buffer_map.get(each, each).name for at, each in enumerate(func.params) if at not in self.outputs]
+        unique = [name if names.count(name) == 1 else f"{name}_{at}" for at, name in enumerate(names)]
+        return dict(zip(unique, self.params(), strict=True))
 
     def written_params(self) -> list[KernelParam]:
         """The outputs, and the inputs that the kernel writes."""
-        assert self.program is not None
-        params, written = extract_params(self.program.func), _core.written_parameters(self.program.ir)
+        params, written = extract_params(self.traced.func), _core.written_parameters(self.traced.ir)
         return [param for index, param in enumerate(params) if written[index] or index in self.outputs]
 
     def read_only_inputs(self) -> set[int]:
@@ -124,11 +131,10 @@ class Candidate:
 
     def code_identity(self) -> str:
         """Lowers the function. Equal for candidates that would run the very same code."""
-        assert self.program is not None
-        settings, generated = self.program.settings, self.program.lowered().generated
+        settings, generated = self.traced.settings, self.traced.lowered().generated
         return digest(
             [
-                self.program.source(),
+                self.traced.source(),
                 generated.host.script(),
                 self.outputs,
                 settings.flags(),
@@ -137,8 +143,7 @@ class Candidate:
         )
 
     def package(self, variant: int = 0) -> Package:
-        program = self.program
-        assert program is not None
+        program = self.traced
         if variant not in self._variants:
             generated, binary = program.lowered(variant).generated, program.binary(variant)
             self._variants[variant] = Code(
@@ -147,16 +152,33 @@ class Candidate:
         arch, simulate = program.native_target.arch, program.settings.simulate
         return Package(program.ir.script(), self.outputs, arch, simulate, dict(self._variants))
 
+    def note_resources(self) -> None:
+        """Compiles the function."""
+        program = self.traced
+        if "gpu" in program.settings.target.keys:
+            binary = None if program.settings.simulate else program.binary()
+            kernels = _core.resources_of(program.lowered().generated.host, program.native_target, binary)
+            self.registers = max((each.registers for each in kernels), default=0) or None
+            self.shared_bytes = max((each.shared_bytes for each in kernels), default=0)
+
     @property
     def latency(self) -> float:
-        return statistics.fmean(self.times)
+        assert self.timing is not None
+        return self.timing.mean
 
     @property
     def original(self) -> Candidate:
         return self.twin.original if self.twin else self
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has been timed, or has failed."""
+        return bool(self.original.timing or self.original.failure)
+
     def forget_results(self) -> None:
-        self.failure, self.times, self.round, self.checked = None, [], 0, False
+        self.timing, self.checked = None, False
+        if self.identity != "":
+            self.failure = None
 
     def record(self, index: int) -> dict[str, Any]:
         """What `on_trial` is given for this candidate, whose place among the configurations is `index`."""
@@ -175,5 +197,45 @@ class Candidate:
 
     def trial(self) -> Trial:
         result = self.original
-        latency = result.latency if result.times and not result.failure else None
-        return Trial(self.config, latency, len(result.times), result.checked, result.failure)
+        mean, _, noise, calls, _ = result.timing if result.timing and not result.failure else (None, 0, None, 0, 0)
+        figures = result.registers, result.shared_bytes
+        return Trial(self.config, mean, calls, result.checked, result.failure, noise, *figures)
+
+
+class Space:
+    """The candidates of a search. Each is traced only when it is needed, since tracing a thousand takes seconds.
+
+    `make(candidate)` sets its program and its outputs.
+    """
+
+    def __init__(self, configs: Iterable[Config], make: Callable[[Candidate], None], log: logging.Logger) -> None:
+        self.candidates = list(map(Candidate, configs))
+        self.configs_hash = digest([each.config for each in self.candidates])
+        self.kept_inputs: set[int] = set()  # some candidate only reads these, so they are no workspace
+        self.by_code: dict[str, Candidate] = {}  # the first that was compiled to each code
+        self._make = make
+        self._log = log
+        self._by_config = {digest(each.config): each for each in reversed(self.candidates)}
+
+    def trace(self, candidate: Candidate) -> bool:
+        """Whether the candidate has a program."""
+        if candidate.identity is None:
+            try:
+                self._make(candidate)
+            except Exception as error:
+                candidate.identity, candidate.failure = "", f"does not trace: {type(error).__name__}: {cause(error)}"
+                self._log.debug("%s does not trace", config_text(candidate.config), exc_info=True)
+            else:
+                func, settings = candidate.traced.func, candidate.traced.settings
+                options = settings.pass_configs, settings.compile_flags
+                candidate.identity = digest([func.script(), candidate.outputs, *options])
+                self.kept_inputs = self.kept_inputs | candidate.read_only_inputs()
+        return bool(candidate.identity)
+
+    def first(self) -> Candidate | None:
+        """The first that traces."""
+        return next(filter(self.trace, self.candidates), None)
+
+    def find(self, config: Config) -> Candidate | None:
+        """The candidate for a configuration, which may be in the form that files hold."""
+        return self._by_config.get(digest(config))

@@ -2,62 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from tilelang import cache
-from tilelang.autotuner.auto_tuner import AutoTuner
-from tilelang.autotuner.candidates import check_keys, expand_configs
-from tilelang.autotuner.param import ProfileArgs
+from tilelang.autotuner.auto_tuner import AutoTuner, save_report
+from tilelang.autotuner.buckets import Axes, Buckets, Choice, KeyOption, keys_of
+from tilelang.autotuner.budget import Budget
+from tilelang.autotuner.candidates import Config, arguments_of, check_keys, expand_configs
+from tilelang.autotuner.param import AutotuneResult, CompileArgs, ProfileArgs
+from tilelang.autotuner.problem import described
 from tilelang.env import env
 from tilelang.jit import JITImpl, JITKernel
 from tilelang.jit.decorator import COMPILE_OPTIONS
 from tilelang.jit.dispatch import Dispatcher
 from tilelang.jit.dynamo import is_tracing
-from tilelang.jit.function import Key, argument_key
+from tilelang.jit.function import Key
 from tilelang.language import PrimFunc
 from tilelang.language.source import closure_values
 from tilelang.log import logger
-from tilelang.transform.pass_config import normalize_pass_configs
-from tilelang.utils.frameworks import is_tensor
 from tilelang.utils.tensor import TensorSupplyType
 
-
-class TensorDescription(NamedTuple):
-    """What a tensor argument counts as, when a search is chosen."""
-
-    dtype: Any
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
-
-
-def _described(value: Any) -> Any:
-    if is_tensor(value):
-        strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", None)
-        return TensorDescription(value.dtype, tuple(value.shape), strides)
-    if isinstance(value, Mapping):
-        return tuple((key, _described(item)) for key, item in value.items())
-    if isinstance(value, set):
-        return frozenset(value)
-    return tuple(map(_described, value)) if type(value) in (list, tuple) else value
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
 class _Winner(NamedTuple):
-    """The result of a search, and the key of the arguments in `do_not_specialize` that it was made with."""
+    """The result of a search, and the `Choice.unspecialized` that it was made with."""
 
     kernel: JITKernel
     config: dict[str, Any]  # a copy, since programs change the kernel's; empty if nothing was tuned
     unspecialized: Hashable
-
-
-def _values(config: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The function's arguments in a configuration."""
-    return {key: value for key, value in (config or {}).items() if key != "pass_configs"}
+    result: AutotuneResult | None
 
 
 def _definition(func: PrimFunc) -> tuple[Any, ...]:
@@ -65,7 +47,7 @@ def _definition(func: PrimFunc) -> tuple[Any, ...]:
 
 
 @dataclass(eq=False)
-class AutoTuneImpl(Dispatcher):
+class AutoTuneImpl(Dispatcher, Generic[_Parameters, _Result]):
     """A function under `@autotune`. A call tunes if its arguments are new, then acts like the `jit` below."""
 
     jit_impl: JITImpl
@@ -85,6 +67,8 @@ class AutoTuneImpl(Dispatcher):
     do_not_specialize: Sequence[str] | None = None
     early_stop: bool = False
     early_stop_factor: float = 2.0
+    key: KeyOption = None
+    report: str | Path | None = None
     run_options: dict[str, Any] = field(default_factory=dict)  # more keywords for `AutoTuner.run`
 
     def __post_init__(self) -> None:
@@ -96,8 +80,13 @@ class AutoTuneImpl(Dispatcher):
             self.do_not_specialize = [self.do_not_specialize]
         if isinstance(self.configs, Iterator):
             self.configs = list(self.configs)
-        if unknown := set(self.do_not_specialize or ()) - set(self.jit_impl.signature.parameters):
-            raise ValueError(f"do_not_specialize names {sorted(unknown)}, which the function does not take")
+        self._buckets = Buckets(self.signature, self.key, self.do_not_specialize or ())
+        self._axes: dict[Hashable, Axes] = {}  # by the compile-time arguments
+
+    @property
+    def results(self) -> list[AutotuneResult]:
+        """The result of each search that calls have made or recalled."""
+        return [each.result for winners in self._tuner_cache.values() for each in winners if each.result]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """Programs also keep plain tuned functions in classes."""
@@ -107,9 +96,9 @@ class AutoTuneImpl(Dispatcher):
         """An `AutoTuner` with this wrapper's settings."""
         return self._tuner(self.jit_impl, self.configs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         if kwargs.pop("__return_kernel", False):  # another spelling of `compile`
-            return self.compile(*args, **kwargs)
+            return self.compile(*args, **kwargs)  # type: ignore[return-value]
         if not is_tracing() and not self._tuner_cache:  # programs clear it to search again
             self._kernel_cache.clear()
         return super().__call__(*args, **kwargs)
@@ -119,38 +108,73 @@ class AutoTuneImpl(Dispatcher):
         return self._select(args, kwargs)[1]
 
     def _select(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Key, JITKernel, list[Any]]:
-        search, unspecialized = self._keys(args, kwargs)
-        winners = self._tuner_cache.get(search, [])
+        configs: list[Config] = []
+
+        def expanded() -> list[Config]:
+            if not configs:  # describing a tensor would fix its symbolic sizes in a graph of torch's
+                call = (described(args), described(kwargs)) if callable(self.configs) else ()
+                configs.extend(expand_configs(self.configs, *call))
+            return configs
+
+        choice = self._choose(args, kwargs, expanded)
+        winners = self._tuner_cache.get(choice.search, [])
         for winner in winners:
-            key, passed = self._parse(search, winner, args, kwargs)
+            key, passed = self._parse(choice.search, winner, args, kwargs)
             if kernel := self._kernel_cache.get(key):
                 return key, kernel, passed
-        kernel = self._without_search(winners[0], unspecialized, args, kwargs) if winners else None
+        kernel = self._without_search(winners[0], choice.unspecialized, args, kwargs) if winners else None
         if kernel is None:
-            kernel = self._tune(args, kwargs)
-            self.mode = self.jit_impl.mode  # on which the keys depend
-            search, unspecialized = self._keys(args, kwargs)
-            latest = _Winner(kernel, dict(kernel.config or {}), unspecialized)
+            result = self._tune(args, kwargs, expanded(), choice)
+            kernel = result.kernel if result else self.jit_impl.compile(*args, **kwargs)
+            latest = _Winner(kernel, dict(result and result.config or {}), choice.unspecialized, result)
             others = [winner for winner in winners if repr(winner.config) != repr(latest.config)]
-            winners = self._tuner_cache[search] = [latest, *others]
-        key, passed = self._parse(search, winners[0], args, kwargs)
+            winners = self._tuner_cache[choice.search] = [latest, *others]
+            if result and self.report is not None:
+                save_report(self.results, self.report)
+        key, passed = self._parse(choice.search, winners[0], args, kwargs)
         self._kernel_cache.pop(key, None)  # of a search that the program has removed from `_tuner_cache`
         return key, self._remember(key, kernel), passed
+
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any], configs: Callable[[], list[Config]]) -> Choice:
+        """The style of the function, and the axes of an eager one, are learnt from the first configuration that traces.
+
+        If none does, the search that follows says why.
+        """
+        given = dict(zip(self._positional_names(len(args)), args, strict=True)) | kwargs
+
+        def learn(ask: Callable[[Any, Any], Any]) -> Any:
+            for config in [{}] if self._supplied(given, configs()) else configs():
+                with contextlib.suppress(Exception):
+                    return ask(*self._configured(args, kwargs, arguments_of(config)))
+            return None
+
+        if self.mode == "auto":
+            self.mode = learn(lambda args, kwargs: self.jit_impl.initialize_jit_mode(*args, **kwargs)) or "auto"
+        runtime = self.runtime_parameters()
+        if self.mode != "eager":
+            return self._buckets.choose(given, runtime, Axes())
+        static = keys_of({name: value for name, value in given.items() if name not in runtime or value is None})
+        if static not in self._axes and (axes := learn(functools.partial(Axes.traced, self.jit_impl))):
+            self._axes[static] = axes
+        return self._buckets.choose(given, runtime, self._axes.get(static) or Axes())
+
+    def _note_form(self, args: tuple[Any, ...], kwargs: dict[str, Any], key: Key, passed: int) -> None:
+        """The quick way sees neither scalars nor the contents of tensors, which a key that is given them may read."""
+        if not set(self._buckets.key_names) & set(self.runtime_parameters()):
+            super()._note_form(args, kwargs, key, passed)
 
     def _without_search(
         self, winner: _Winner, unspecialized: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> JITKernel | None:
         """The kernel for a call like the winner's; `None` if the function has changed, which calls for a new search."""
-        if winner.kernel.config is None:
+        if winner.result is None:
             return self.jit_impl.compile(*args, **kwargs)
-        func = self._traced(args, kwargs, **_values(winner.config))
+        func = self._traced(args, kwargs, **arguments_of(winner.config))
         if _definition(func) == _definition(winner.kernel.prim_func):
             return winner.kernel
         if unspecialized == winner.unspecialized:
             return None
-        options = self.jit_impl.compile_options()
-        own = normalize_pass_configs(winner.config.get("pass_configs"))
-        options["pass_configs"] = normalize_pass_configs(options["pass_configs"]) | own
+        options = CompileArgs(**self.jit_impl.compile_options()).for_config(winner.config).options()
         options |= {"target": winner.kernel.target, "execution_backend": winner.kernel.execution_backend}
         kernel = JITKernel(func, **options, _cache=cache.disk_cache() if env.is_cache_enabled() else None)
         kernel.config = dict(winner.config)
@@ -158,7 +182,7 @@ class AutoTuneImpl(Dispatcher):
         return kernel
 
     def _check_complete(self, kernel: JITKernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        super()._check_complete(kernel, *self._configured(args, kwargs, _values(kernel.config)))
+        super()._check_complete(kernel, *self._configured(args, kwargs, arguments_of(kernel.config)))
 
     def _configured(self, args: tuple[Any, ...], kwargs: dict[str, Any], config: dict[str, Any]) -> tuple[Any, Any]:
         """The arguments of a call, with a configuration's values added, or put in place of those that it gives."""
@@ -173,7 +197,7 @@ class AutoTuneImpl(Dispatcher):
     def _parse(
         self, search: Hashable, winner: _Winner, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Key, list[Any]]:
-        args, kwargs = self._configured(args, kwargs, _values(winner.config))
+        args, kwargs = self._configured(args, kwargs, arguments_of(winner.config))
         key, passed = self.func.parse_args(*args, **kwargs)
         return key._replace(tuning=(search, repr(winner.config.get("pass_configs")))), list(passed.values())
 
@@ -181,17 +205,9 @@ class AutoTuneImpl(Dispatcher):
         names = [name for name, each in self.signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
         return [*names, *map(str, range(count))][:count]
 
-    def _keys(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Hashable]:
-        """Of the arguments that choose a search, and of those in `do_not_specialize`. Run-time scalars do not count."""
-        given = dict(zip(self._positional_names(len(args)), args, strict=True)) | kwargs
-        runtime = self.runtime_parameters()
-        keys = {
-            name: _described(value) if is_tensor(value) else argument_key(name, value, [])
-            for name, value in given.items()
-            if name not in runtime or value is None or is_tensor(value)
-        }
-        ignored = frozenset((name, keys.pop(name)) for name in self.do_not_specialize or () if name in keys)
-        return frozenset(keys.items()), ignored
+    def _supplied(self, given: Iterable[str], configs: list[Config]) -> list[str]:
+        """The tuned arguments that a call gives itself."""
+        return [name for name in given if name in configs[0] and name not in (self.do_not_specialize or ())]
 
     def _tuner(self, fn: Callable[..., Any], configs: Any) -> AutoTuner:
         profile = {each.name: getattr(self, each.name) for each in fields(ProfileArgs) if hasattr(self, each.name)}
@@ -209,22 +225,18 @@ class AutoTuneImpl(Dispatcher):
                 raise ValueError(f"{error}\nnote: {note}") from None
             raise
 
-    def _tune(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JITKernel:
-        call = _described(args), tuple((name, _described(value)) for name, value in kwargs.items())
-        configs = expand_configs(self.configs, *call)
-        parameters = self.jit_impl.signature.parameters
-        given = (*self._positional_names(len(args)), *kwargs)
-        if supplied := [name for name in given if name in configs[0] and name not in (self.do_not_specialize or ())]:
+    def _tune(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], configs: list[Config], choice: Choice
+    ) -> AutotuneResult | None:
+        if supplied := self._supplied((*self._positional_names(len(args)), *kwargs), configs):
             logger.warning("The call gives %s, so nothing is tuned", ", ".join(supplied))
-            return self.jit_impl.compile(*args, **kwargs)
+            return None
         self._check_keys(configs)
         tuner = self._tuner(functools.partial(self._traced, args, kwargs), configs)
-        tuner.set_kernel_parameters(call, parameters)
-        kernel = tuner.run(
-            early_stop=self.early_stop, early_stop_factor=self.early_stop_factor, **self.run_options
-        ).kernel
-        self.jit_impl.write_debug_files(kernel)
-        return kernel
+        tuner._serve(self.func.orig_func, choice.call(), self.signature.parameters)
+        result = tuner.run(early_stop=self.early_stop, early_stop_factor=self.early_stop_factor, **self.run_options)
+        self.jit_impl.write_debug_files(result.kernel)
+        return result
 
 
 def autotune(
@@ -249,8 +261,11 @@ def autotune(
     benchmark_devices: Sequence[int] | None = None,
     ray_workers: int | None = None,
     report: str | Path | None = None,
+    key: KeyOption = None,
+    time_budget: float | None = None,
+    search: bool | None = None,
     **compile_options: Any,
-) -> Callable[[JITImpl], AutoTuneImpl]:
+) -> Callable[[Callable[_Parameters, _Result]], AutoTuneImpl[_Parameters, _Result]]:
     """A decorator, placed above `@tilelang.jit`, that searches `configs` for the function's remaining arguments.
 
     Args:
@@ -260,6 +275,10 @@ def autotune(
         supply_prog: takes the inputs' `KernelParam`s and returns values for them.
         do_not_specialize: parameters whose change keeps the configuration, with no new search. If one is a key of the
             configurations, they override the value that the call gives.
+        key: says which calls share a search, in place of rounding each dynamic size up to a power of two. It is a
+            function whose parameters name sizes or arguments, or a list of such names. What it names counts only
+            through its result.
+        report: write an HTML page there, with every search of this function.
         compile_options: those of `tilelang.jit`, which they override.
 
     The others are described at `ProfileArgs` and `AutoTuner.run`. A call that gives any other key of the first
@@ -271,9 +290,11 @@ def autotune(
     if unknown := compile_options.keys() - {*COMPILE_OPTIONS, "debug_root_path"}:
         raise TypeError(f"autotune() got an unexpected keyword argument {unknown.pop()!r}")
     settings = {each.name: given[each.name] for each in fields(AutoTuneImpl) if each.name in given}
-    run_options = {"benchmark_devices": benchmark_devices, "ray_workers": ray_workers, "report": report}
+    run_options: dict[str, Any] = {"benchmark_devices": benchmark_devices, "ray_workers": ray_workers}
+    run_options |= {"time_budget": time_budget, "search": search}
+    Budget(time_budget)  # refuses a wrong one now
 
-    def decorate(jit_impl: JITImpl) -> AutoTuneImpl:
+    def decorate(jit_impl: Callable[_Parameters, _Result]) -> AutoTuneImpl[_Parameters, _Result]:
         if not isinstance(jit_impl, JITImpl):
             raise AssertionError("@autotune goes above @tilelang.jit")
         if compile_options:

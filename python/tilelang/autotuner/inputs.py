@@ -12,6 +12,7 @@ from typing import Any
 
 from tilelang.autotuner.bench import Array
 from tilelang.autotuner.param import ProfileArgs
+from tilelang.autotuner.sizes import concrete, extents, has_values
 from tilelang.autotuner.trial import plain
 from tilelang.engine.param import KernelParam
 from tilelang.forks import cached_property
@@ -85,11 +86,11 @@ class InputSet:
         self.number = next(_numbers)
         self.arrays = [to_array(value) if is_tensor(value) else frameworks.as_number(value) for value in values]
         self.is_small = sum(len(array.data) for array in self.arrays if isinstance(array, Array)) <= SMALL_BYTES
-        self._values = values
+        self.values = values
         self._profile = profile
 
     def _copies(self) -> list[Any]:
-        pairs = zip(self.arrays, self._values, strict=True)
+        pairs = zip(self.arrays, self.values, strict=True)
         return [from_array(array, value) if isinstance(array, Array) else value for array, value in pairs]
 
     @cached_property
@@ -107,7 +108,7 @@ class InputSet:
     ) -> None:
         """Raises unless a kernel agrees with the reference. `run` is its `Bench.run`; `Judge` explains the rest."""
         profile, expected = self._profile, self.expected
-        example = next(filter(is_tensor, [*self._values, *expected.outputs]), None)
+        example = next(filter(is_tensor, [*self.values, *expected.outputs]), None)
 
         def fetched(zeros: bool) -> Run:
             return Run(*([array and from_array(array, example) for array in arrays] for arrays in run(zeros)))
@@ -122,44 +123,75 @@ class InputSet:
     def _unchanged(self) -> list[Any]:
         return self._copies()
 
-    def time_reference(self, device: Any) -> float:
-        profile, copies = self._profile, self._copies()
-        reference: Any = profile.ref_prog
-        counts = {"_n_warmup": max(profile.warmup, 1), "_n_repeat": max(profile.rep, 1)}
-        return do_bench(lambda: reference(*copies), backend=profile.backend, device=device, **counts)  # type: ignore[arg-type]
+    def time_reference(self, device: Any, budget_ms: float) -> float | None:
+        """With the search's counts of calls, or fewer if those would overrun the budget. `None` with no reference."""
+        profile, reference = self._profile, self._profile.ref_prog
+        if reference is None:
+            return None
+        copies = self._copies()
+
+        def timed(warmup: int, calls: int) -> float:
+            counts: Any = {"_n_warmup": max(warmup, 1), "_n_repeat": max(calls, 1)}
+            return do_bench(lambda: reference(*copies), backend=profile.backend, device=device, **counts)
+
+        if budget_ms == math.inf:
+            return timed(profile.warmup, profile.rep)
+        first = timed(1, 1)
+        calls = min(int(budget_ms / max(first, 1e-3)), profile.rep)
+        return timed(1, calls) if calls > 1 else first
+
+
+def can_be_made_up(params: Sequence[KernelParam]) -> bool:
+    return not any(param.is_scalar() or not all(isinstance(size, int) for size in param.shape) for param in params)
 
 
 class Inputs:
-    """Gives each candidate its inputs: those captured, else from `supply_prog`, else made up by `supply_type`."""
+    """Gives each candidate its inputs.
 
-    def __init__(self, profile: ProfileArgs, captured: Sequence[Any] | None, device: Any) -> None:
+    They are those captured; else from `supply_prog`; else `own`, the arguments of an eager call, if those are given;
+    else made up by `supply_type`.
+    """
+
+    def __init__(
+        self, profile: ProfileArgs, captured: Sequence[Any] | None, own: Sequence[Any] | None, device: Any
+    ) -> None:
         self._profile = profile
         self._captured = captured
-        self._device = device
+        self._own = None if captured is not None or profile.supply_prog else own
+        self._make_up = get_tensor_supply(profile.supply_type, device)
         self._sets: dict[str, InputSet] = {}
         self._lock = threading.Lock()
 
-    def check_possible(self, params: Sequence[KernelParam]) -> None:
-        if self._captured is not None or self._profile.supply_prog is not None:
-            return
-        if any(param.is_scalar() or not all(isinstance(size, int) for size in param.shape) for param in params):
-            raise ValueError(
-                "inputs cannot be made up for scalar parameters or symbolic shapes; "
-                "tune inside `with set_autotune_inputs(...)`, or pass supply_prog"
-            )
+    @property
+    def given(self) -> Sequence[Any] | None:
+        """The values that serve all candidates, if there are such."""
+        return self._own if self._captured is None else self._captured
+
+    def are_possible(self, params: Sequence[KernelParam]) -> bool:
+        return self.given is not None or self._profile.supply_prog is not None or can_be_made_up(params)
 
     def for_params(self, params: Sequence[KernelParam]) -> InputSet:
         """Small inputs are made anew for each candidate, unless `cache_input_tensors` is set; large ones are shared."""
-        key = "" if self._captured is not None else repr(params)
+        key = "" if self.given is not None else repr(params)
         with self._lock:
             known = self._sets.get(key)
             if known is None or (key and known.is_small and not self._profile.cache_input_tensors):
-                known = self._sets[key] = InputSet(self.values(params), self._profile)
+                known = self._sets[key] = InputSet(self._values(params), self._profile)
             return known
 
-    def values(self, params: Sequence[KernelParam]) -> Sequence[Any]:
+    def _values(self, params: Sequence[KernelParam]) -> Sequence[Any]:
         if self._captured is not None:
             return self._captured
         if self._profile.supply_prog is not None:
             return list(self._profile.supply_prog(list(params)))
-        return list(map(get_tensor_supply(self._profile.supply_type, self._device), params))
+        if self._own is None:
+            return list(map(self._make_up, params))
+        return [self._usable(param, value) for param, value in zip(params, self._own, strict=True)]
+
+    def _usable(self, param: KernelParam, value: Any) -> Any:
+        """A tensor that has a shape but no values, as while torch traces, is replaced by a made-up one."""
+        if param.is_scalar():
+            return concrete(value)
+        if has_values(value):
+            return value
+        return self._make_up(KernelParam(param.dtype, list(map(concrete, extents(param, value))), param.strides))

@@ -1,92 +1,79 @@
-"""A search's results on disk: written as they come, so that it can resume, and final once it has a winner."""
+"""Keeps a search's results in its record as they come, so that it can resume."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import math
-import re
 import threading
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from tilelang.autotuner.candidates import Candidate
-from tilelang.autotuner.param import FORMAT, write_json
+from tilelang.autotuner.records import Record, Row
+from tilelang.autotuner.trial import Timing
 from tilelang.log import logger
 
-_SAVE_EVERY_SECONDS = 0.25
-_MOST_CALLS = 10**8
+_SAVE_EVERY_SECONDS = 0.5
 
 
-def _times(mean: float, calls: int) -> list[float]:
-    if not (0 <= mean < math.inf and 0 <= calls <= _MOST_CALLS):
-        raise ValueError("no search measured this")
-    return [mean] * calls
+def resume(record: Record, candidates: Sequence[Candidate]) -> None:
+    """Gives the candidates their recorded times, as those of a first round, and their timeouts and crashes.
+
+    Whether a candidate compiles, or agrees with the reference, may have changed since.
+    """
+    for candidate, (trial, _, identity) in zip(candidates, record.rows, strict=True):
+        if not identity:
+            continue
+        if trial.latency is not None:
+            candidate.timing = Timing(trial.latency, trial.latency, trial.noise, trial.calls, 1)
+            candidate.registers, candidate.shared_bytes = trial.registers, trial.shared_bytes
+        elif (trial.failure or "").startswith(("timed out", "crashed")):
+            candidate.failure = trial.failure
+
+
+def _row(candidate: Candidate) -> Row:
+    trial, timing = candidate.trial(), candidate.original.timing
+    return Row(trial, timing.round if timing else 0, candidate.identity if timing or trial.failure else None)
+
+
+def store(record: Record) -> bool:
+    """Whether it could be written. A failure is not worth the result of a search."""
+    try:
+        record.write()
+    except OSError as error:
+        logger.warning("Tuning results are not saved: %s", error)
+        return False
+    return True
 
 
 class Journal:
-    """The file `<kernel>-<key>.tuning.json` in `folder`; with no folder, nothing is read or written."""
+    """Writes the candidates into `record`; with no record, nothing is written."""
 
-    def __init__(self, folder: Path | None, name: str, key: str, device: str, candidates: Sequence[Candidate]) -> None:
-        stem = re.sub(r"[^A-Za-z0-9_]", "_", name)[:80]
-        self._path = folder and folder / f"{stem}-{key[:20]}.tuning.json"
-        self._head = {"format": FORMAT, "kernel": name, "device": device, "key": key}
+    def __init__(self, record: Record | None, candidates: Sequence[Candidate]) -> None:
+        self._record = record
         self._candidates = candidates
-        self._saved_at = 0.0
-        self._is_final = False  # only another winner replaces such a file, which may have been shipped
+        self._saved_at = time.monotonic()
         self._lock = threading.Lock()
-
-    def restore(self) -> tuple[Candidate | None, float | None]:
-        """Gives the candidates their recorded results. Returns the winner and the reference's time, if it finished."""
-        try:
-            saved = json.loads(self._path.read_bytes()) if self._path else {}
-            if any(saved[field] != value for field, value in self._head.items()):
-                return None, None
-            rows = [
-                (
-                    candidate,
-                    int(row["round"]),
-                    _times(float(row["latency"] or 0), int(row["calls"])),
-                    row["failure"],
-                    bool(row["checked"]),
-                )
-                for candidate, row in zip(self._candidates, saved["candidates"], strict=True)
-            ]
-            winner = None if saved["winner"] is None else self._candidates[saved["winner"]]
-            ref_latency = saved["ref_latency"] and float(saved["ref_latency"])
-        except (OSError, ValueError, KeyError, TypeError, IndexError, OverflowError, RecursionError):
-            return None, None
-        for candidate, round, times, failure, checked in rows:
-            # Whether a candidate compiles, or agrees with the reference, may have changed since an interrupted search.
-            if candidate.program and (winner or times or str(failure).startswith(("timed out", "crashed"))):
-                candidate.round, candidate.times = round, times
-                candidate.failure = str(failure) if failure and (winner or not times) else None
-                candidate.checked = checked and winner is not None
-        self._is_final = bool(winner and winner.times and not winner.failure)
-        return (winner, ref_latency) if self._is_final else (None, None)
 
     def note_progress(self) -> None:
         if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
             self.save()
 
-    def save(self, winner: Candidate | None = None, ref_latency: float | None = None) -> None:
-        def row(candidate: Candidate) -> dict[str, Any]:
-            return {**vars(candidate.trial()), "round": candidate.original.round}
-
+    def save(self, winner: Candidate | None = None, **fields: Any) -> None:
+        """Only another winner replaces a finished record, which may have been shipped."""
         with self._lock:
-            if self._path is None or (self._is_final and winner is None):
+            if self._record is None or (self._record.winner is not None and winner is None):
                 return
-            result = {"winner": winner and self._candidates.index(winner), "ref_latency": ref_latency}
-            try:
-                write_json(self._path, {**self._head, **result, "candidates": list(map(row, self._candidates))})
-            except OSError as error:
-                logger.warning("Tuning results are not saved: %s", error)
-                self._path = None
+            rows, index = tuple(map(_row, self._candidates)), self._candidates.index(winner) if winner else None
+            if not any(row.identity for row in rows):  # nothing would tell which search it is
+                return
+            self._record = replace(self._record, rows=rows, winner=index, **fields)
+            if not store(self._record):
+                self._record = None
             self._saved_at = time.monotonic()
 
     def discard(self) -> None:
-        if self._path is not None and not self._is_final:
+        if self._record is not None and self._record.winner is None:
             with contextlib.suppress(OSError):
-                self._path.unlink()
+                self._record.path.unlink()

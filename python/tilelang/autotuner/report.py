@@ -1,93 +1,111 @@
-"""A search's trials as a table and as a page."""
+"""A search's result as text."""
 
 from __future__ import annotations
 
-import html
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilelang.autotuner.trial import Trial, plain
+from tilelang.autotuner.trial import Trial, config_text
 
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _PAD = 380, 240, 56, 28, 12
-_STYLE = """
-:root { color-scheme: light dark; font: 14px system-ui, sans-serif }
-body { margin: 2em auto; max-width: 1240px; padding: 0 1em }
-figure { display: inline-block; margin: 0 1em 1em 0 } figcaption { font-weight: 600; text-align: center }
-svg text { font-size: 11px; fill: currentColor } svg line { stroke: #8884 }
-circle { fill: #3b82f6; fill-opacity: .55 } circle.best { fill: #f97316; fill-opacity: 1 }
-table { border-collapse: collapse } td, th { padding: .2em .8em; text-align: left; border-bottom: 1px solid #8884 }
-"""
+if TYPE_CHECKING:
+    from tilelang.autotuner.param import AutotuneResult
+
+_LONGEST_CONFIG = 120  # characters, in a one-line summary
 
 
-def config_text(config: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in plain(config).items())
+class Cell(NamedTuple):
+    """What a table shows, and the number that it sorts by."""
+
+    text: str
+    number: float | None = None
 
 
-def _rows(trials: Sequence[Trial]) -> list[list[str]]:
-    rows = [["rank", "ms", "vs best", "calls", "config", "note"]]
-    for rank, trial in enumerate(trials, 1):
-        figures = ["-", "-", "-", "-"]
-        if trial.latency is not None:
-            ratio = trial.latency / (trials[0].latency or math.inf)
-            figures = [str(rank), f"{trial.latency:.4g}", f"{ratio:.2f}x", str(trial.calls)]
-        note = trial.failure or ("not tried" if trial.latency is None else "checked" if trial.checked else "")
-        rows.append([*figures, config_text(trial.config), note])
-    return rows
+def _figure(number: float | None, form: str) -> Cell:
+    return Cell("-") if number is None else Cell(form.format(number), number)
 
 
-def table(trials: Sequence[Trial], limit: int | None = None) -> str:
-    header, *rows = _rows(trials)
-    working = [row for row, trial in zip(rows, trials, strict=True) if not trial.failure]
-    shown = [header, *working[:limit], *(row for row, trial in zip(rows, trials, strict=True) if trial.failure)]
+def by_time(trials: Sequence[Trial]) -> list[Trial]:
+    """The fastest first; then those that failed, and last those that were not tried."""
+    return sorted(trials, key=lambda trial: (trial.latency is None, trial.latency or 0, not trial.failure))
+
+
+def figures(trials: Sequence[Trial]) -> dict[str, list[Cell]]:
+    """The columns of numbers for trials in the order of `by_time`. One that no trial has a value for is left out."""
+    best = trials[0].latency if trials else None
+    ranks = [None if each.latency is None else rank for rank, each in enumerate(trials, 1)]
+    columns = {
+        "rank": [_figure(rank, "{}") for rank in ranks],
+        "ms": [_figure(each.latency, "{:.4g}") for each in trials],
+        "vs best": [_figure(each.latency / best if each.latency and best else None, "{:.2f}x") for each in trials],
+        "noise": [_figure(each.noise, "{:.1%}") for each in trials],
+        "calls": [_figure(each.calls or None, "{}") for each in trials],
+        "registers": [_figure(each.registers, "{}") for each in trials],
+        "shared KiB": [_figure(each.shared_bytes and each.shared_bytes / 1024, "{:.4g}") for each in trials],
+    }
+    return {name: cells for name, cells in columns.items() if any(cell.number is not None for cell in cells)}
+
+
+def note(trial: Trial, winner: Trial | None) -> str:
+    if trial.latency is None:
+        return trial.failure or "not tried"
+    return ", ".join(["winner"] * (trial is winner) + ["checked"] * trial.checked)
+
+
+def shapes_text(shapes: Mapping[str, Any]) -> str:
+    def text(dtype: str, shape: Sequence[int | None] | None) -> str:
+        return dtype if shape is None else f"{dtype}[{', '.join('?' if n is None else str(n) for n in shape)}]"
+
+    return ", ".join(f"{name}: {text(*each)}" for name, each in shapes.items())
+
+
+def reference_wins(result: AutotuneResult) -> bool:
+    return result.device != "simulator" and 0 < (result.ref_latency or 0) < (result.latency or 0)
+
+
+def facts(result: AutotuneResult) -> dict[str, str]:
+    """What a report says above its table."""
+    found = {"device": result.device or "", "inputs": shapes_text(result.shapes or {})}
+    if result.latency is not None:
+        found["winner"] = f"{result.latency:.4g} ms with {config_text(result.config or {}) or 'the defaults'}"
+    if result.device == "simulator":
+        found["device"] += ", whose times mean nothing"
+    elif result.ref_latency and result.latency:
+        ratio = result.ref_latency / result.latency
+        verdict = f"the reference is {1 / ratio:.2f}x as fast as the winner"
+        verdict = verdict if reference_wins(result) else f"the winner is {ratio:.2f}x as fast"
+        found["reference"] = f"{result.ref_latency:.4g} ms; {verdict}"
+    if trials := result.trials:
+        timed, failed = sum(each.latency is not None for each in trials), sum(bool(each.failure) for each in trials)
+        counts = {"timed": timed, "failed": failed, "not tried": len(trials) - timed - failed}
+        found["configurations"] = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    return {name: text for name, text in found.items() if text}
+
+
+def table(trials: Sequence[Trial], winner: Trial | None, limit: int | None = None) -> str:
+    """The `limit` fastest trials, and all that failed."""
+    tried = [each for each in by_time(trials) if each.latency is not None or each.failure]
+    columns = {name: [cell.text for cell in cells] for name, cells in figures(tried).items()}
+    columns["config"] = [config_text(each.config) for each in tried]
+    columns["note"] = [note(each, winner) for each in tried]
+    rows, timed = list(zip(*columns.values(), strict=True)), sum(each.latency is not None for each in tried)
+    shown = [tuple(columns), *rows[:timed][:limit], *rows[timed:]]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
-    if limit is not None and len(working) > limit:
-        lines.insert(1 + limit, f"... and {len(working) - limit} more")
+    if limit is not None and timed > limit:
+        lines.insert(1 + limit, f"... and {timed - limit} more")
     return "\n".join(lines)
 
 
-def _plot(parameter: str, trials: Sequence[Trial]) -> str:
-    """One column for each value of the parameter; latency rises on a logarithmic scale."""
-    values = [plain(trial.config.get(parameter)) for trial in trials]
-    are_numbers = all(isinstance(value, int | float) for value in values)
-    labels = list(dict.fromkeys(map(str, sorted(values, key=float if are_numbers else str))))  # type: ignore[arg-type]
-    logs = [math.log(trial.latency or 1e-9) for trial in trials]
-    low, spread = min(logs), max(max(logs) - min(logs), 0.05)
-
-    def x(label: str) -> float:
-        return _LEFT + (labels.index(label) + 0.5) * (_WIDTH - _LEFT) / len(labels)
-
-    def y(log: float) -> float:
-        return _HEIGHT - _BOTTOM - (log - low) / spread * (_HEIGHT - _BOTTOM - _PAD)
-
-    parts = []
-    for level in (low + spread * step / 4 for step in range(5)):
-        parts.append(f'<line x1="{_LEFT}" x2="{_WIDTH}" y1="{y(level):.1f}" y2="{y(level):.1f}"/>')
-        parts.append(f'<text x="{_LEFT - 4}" y="{y(level) + 4:.1f}" text-anchor="end">{math.exp(level):.3g}</text>')
-    for label in labels:
-        parts.append(
-            f'<text x="{x(label):.1f}" y="{_HEIGHT - 8}" text-anchor="middle">{html.escape(label[:24])}</text>'
-        )
-    for rank in reversed(range(len(trials))):
-        tip = html.escape(f"{trials[rank].latency:.4g} ms: {config_text(trials[rank].config)}")
-        place = f'cx="{x(str(values[rank])):.1f}" cy="{y(logs[rank]):.1f}"'
-        parts.append(f'<circle class="{"other" if rank else "best"}" {place} r="4"><title>{tip}</title></circle>')
-    caption = f"<figcaption>ms by {html.escape(parameter)}</figcaption>"
-    return f'<figure>{caption}<svg width="{_WIDTH}" height="{_HEIGHT}" role="img">{"".join(parts)}</svg></figure>'
+def text(result: AutotuneResult, limit: int | None) -> str:
+    lines = [f"{name + ':':<16}{value}" for name, value in facts(result).items()]
+    return "\n".join([*lines, table(result.trials, result.trials[0], limit)] if result.trials else lines)
 
 
-def page(name: str, trials: Sequence[Trial]) -> str:
-    timed = [trial for trial in trials if trial.latency is not None]
-    plots = "\n".join(
-        _plot(parameter, timed) for parameter in dict.fromkeys(key for trial in timed for key in trial.config)
-    )
-    rows = "\n".join(
-        "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for tag, row in zip(["th", *["td"] * len(trials)], _rows(trials), strict=True)
-    )
-    title = f"Tuning of {html.escape(name)}"
-    return (
-        f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>\n'
-        f"<h1>{title}</h1>\n{plots}\n<table>\n{rows}\n</table></html>\n"
-    )
+def summary(result: AutotuneResult) -> str:
+    """One line."""
+    if result.latency is None:
+        return "<AutotuneResult with no winner>"
+    config = " ".join(config_text(result.config or {}).split()) or "the defaults"
+    config = config if len(config) <= _LONGEST_CONFIG else config[: _LONGEST_CONFIG - 3] + "..."
+    reference = f"; the reference takes {result.ref_latency:.4g} ms" if result.ref_latency else ""
+    return f"<AutotuneResult of {result.name}: {result.latency:.4g} ms with {config}{reference}>"

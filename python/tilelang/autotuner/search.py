@@ -1,113 +1,109 @@
 """Finds the fastest candidate that is right.
 
-Threads lower and compile all candidates, while workers give each finished one a first, short timing. A second round
-gives more calls to those within `margin` of the best. The few still close to it are then timed in turns on one device,
-so that a drift in clock speed treats all alike. A candidate sets the pace for others, or wins, only once it has agreed
-with the reference.
+Threads compile the candidates, while workers give each finished one a first, short timing. A second round gives more
+calls to those within `margin` of the best. The few still close to it are then timed in turns on one device, so that a
+drift in clock speed treats all alike; and so is any other whose earlier time is lower than theirs. A candidate sets the
+pace for others, or wins, only once it has agreed with the reference.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import itertools
 import logging
 import math
-import queue
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tilelang.autotuner.candidates import Candidate
-from tilelang.autotuner.inputs import SMALL_BYTES, Inputs
+from tilelang.autotuner.budget import Budget
+from tilelang.autotuner.builds import Builds, build
+from tilelang.autotuner.candidates import Candidate, Space, cause
+from tilelang.autotuner.inputs import SMALL_BYTES, Inputs, can_be_made_up
 from tilelang.autotuner.journal import Journal
 from tilelang.autotuner.param import ProfileArgs
-from tilelang.autotuner.report import config_text
+from tilelang.autotuner.sizes import sizes_of
 from tilelang.autotuner.timeouts import time_limit
+from tilelang.autotuner.trial import Timing, config_text
 from tilelang.autotuner.workers import Failure, Worker
-from tilelang.engine.instrumented import compile_if_instrumented
-from tilelang.errors import CompileError, ToolchainError
 from tilelang.jit.compiling import compile_threads
 from tilelang.log import progress_bars
 
 _FIRST_CALLS = 3
+_SECOND_ROUND_SHARE = 0.88  # of the budget, by which that round ends
+_FINAL_SHARE = 0.96
+_FINAL_ROUND = 3
 _FINAL_MARGIN = 1.08
 _FINALISTS = 6
 _TURNS = 5
+_FLUSH_MS = 0.1  # about what clearing a GPU's cache adds to each timed call
 
 
-def cause(error: BaseException) -> str:
-    """One line on a failure. The log has the rest."""
-    text = error.message if isinstance(error, CompileError) else str(error)
-    lines = text.strip().splitlines() or [type(error).__name__]
-    return (
-        next((line for line in lines if "error" in line), lines[0]) if isinstance(error, ToolchainError) else lines[0]
-    )
+def _timing(candidate: Candidate) -> Timing:
+    assert candidate.timing is not None
+    return candidate.timing
 
 
 def _speed(candidate: Candidate) -> float:
     """In the early rounds, the best call is the estimate that noise harms least."""
-    return min(candidate.times)
+    return _timing(candidate).least
 
 
 class Search:
     def __init__(
-        self,
-        candidates: Sequence[Candidate],
-        profile: ProfileArgs,
-        inputs: Inputs,
-        journal: Journal,
-        log: logging.Logger,
-        margin: float,
+        self, space: Space, profile: ProfileArgs, inputs: Inputs, budget: Budget, log: logging.Logger, margin: float
     ) -> None:
-        self._candidates = candidates
+        self._space = space
+        self._candidates = space.candidates
         self._profile = profile
         self._timeout = time_limit(profile.timeout)
         self._inputs = inputs
-        self._journal = journal
+        self._budget = budget
         self._log = log
         self._margin = margin
-        self._checks = profile.ref_prog is not None and not profile.skip_check
-        self._kept = {index for each in candidates if self._checks for index in each.read_only_inputs()}
-        self._by_code: dict[str, Candidate] = {}
+        self.checks = profile.ref_prog is not None and not profile.skip_check
         self._reference_lock = threading.Lock()
         self._progress: Any = None
         self._stopping = False
 
-    def run(self, workers: Sequence[Worker], threads: int, overlap: bool) -> Candidate | None:
+    def run(self, workers: Sequence[Worker], threads: int, overlap: bool, journal: Journal) -> Candidate | None:
         """The winner, if any candidate works. Without `overlap`, timing waits for the compilers to finish."""
         with contextlib.ExitStack() as cleanup:
-            compilers = cleanup.enter_context(compile_threads(threads))
-            bar = progress_bars()(desc="Tuning", total=len(self._candidates), unit="config")
+            settled = sum(each.is_settled for each in self._candidates)
+            bar = progress_bars()(desc="Tuning", total=len(self._candidates), initial=settled, unit="config")
             self._progress = cleanup.enter_context(bar)
-            cleanup.callback(setattr, self, "_stopping", True)  # compiles not yet begun then return at once
-            compiled: queue.SimpleQueue[Candidate] = queue.SimpleQueue()
-
-            def compile_one(candidate: Candidate) -> None:
-                try:
-                    self._compile(candidate)
-                finally:
-                    compiled.put(candidate)
-
-            for candidate in self._candidates:
-                compilers.submit(compile_one, candidate)
-            workers = self._comparable(workers)
-            compilers.shutdown(wait=not overlap)
-            self._spread(workers, (compiled.get() for _ in self._candidates), self._first_round)
-            self._spread(workers, self._close_to_best(workers[0], self._margin), self._second_round)
-            return self._final(workers[0])
+            cleanup.callback(setattr, self, "_stopping", True)
+            while True:  # past the budget, for as long as all that were tried fail
+                workers = self._first_round(workers, threads, overlap, journal)
+                self._spread(workers, self._close_to_best(workers[0], self._margin), self._time_again, journal)
+                if (winner := self._final(workers[0])) or all(each.is_settled for each in self._candidates):
+                    return winner
 
     def first_that_works(self, worker: Worker) -> Candidate | None:
         """For the simulator, whose times mean nothing."""
         for candidate in self._candidates:
-            self._compile(candidate)
-            if self._is_live(candidate) and self._time(worker, candidate, 0, 1, 1) and self.check(worker, candidate):
+            if self.compiles(candidate) and self._time(worker, candidate, 0, 1, 1) and self.check(worker, candidate):
                 return candidate
         return None
 
+    def compiles(self, candidate: Candidate) -> bool:
+        if self._space.trace(candidate) and not candidate.failure:
+            try:
+                build(candidate, {})
+            except Exception as error:
+                self._fail(candidate, "does not compile: ", error)
+        return not candidate.failure
+
+    def best_call(self, worker: Worker, candidate: Candidate) -> float | None:
+        """The least time of a few calls, which the candidate does not keep; `None` if it fails."""
+        times = self.compiles(candidate) and self._request(worker, candidate, "time", 2, 10)
+        return min(times) if times else None
+
     def check(self, worker: Worker, candidate: Candidate) -> bool:
         """Whether the candidate may be trusted. A reference that raises ends the search."""
-        if not self._checks or candidate.checked or candidate.failure:
+        if not self.checks or candidate.checked or candidate.failure:
             return not candidate.failure
         first = self._request(worker, candidate, "run", False)
         if first is None:
@@ -122,39 +118,49 @@ class Search:
         with self._reference_lock:
             _ = candidate.inputs.expected
             try:
-                candidate.inputs.check(candidate.params(), candidate.params(outputs=True), self._kept, run)
+                candidate.inputs.check(candidate.params(), candidate.params(True), self._space.kept_inputs, run)
                 candidate.checked = True
             except Exception as error:
                 self._fail(candidate, "wrong result: ", error)
         return candidate.checked
 
-    # ---- Compiling ----
-
-    def _compile(self, candidate: Candidate) -> None:
-        if candidate.failure or self._stopping:
-            return
-        try:
-            assert candidate.program is not None
-            compile_if_instrumented(candidate.program)
-            first = self._by_code.setdefault(candidate.code_identity(), candidate)
-            if first is not candidate:
-                candidate.twin = first
-            elif not candidate.times:
-                candidate.package()
-        except Exception as error:
-            self._fail(candidate, "does not compile: ", error)
-
     # ---- Rounds ----
 
-    def _comparable(self, workers: Sequence[Worker]) -> list[Worker]:
-        with ThreadPoolExecutor(len(workers)) as pool:
-            kinds = list(pool.map(Worker.start, workers))
-        if others := set(kinds) - {kinds[0]}:
-            self._log.warning("Timing on %s alone: times from %s would not compare", kinds[0], ", ".join(others))
-        return [worker for worker, kind in zip(workers, kinds, strict=True) if kind == kinds[0]]
+    def _first_round(self, workers: Sequence[Worker], threads: int, overlap: bool, journal: Journal) -> list[Worker]:
+        """Gives the workers whose times compare."""
+        with compile_threads(threads) as compilers, contextlib.ExitStack() as cleanup:
+            builds = Builds(self._space, compilers, threads, overlap, self._budget, self._sizes, self._log)
+            cleanup.callback(builds.close)
+            with ThreadPoolExecutor(len(workers)) as pool:
+                starting = pool.map(Worker.start, workers)
+                builds.start()
+                kinds = list(starting)
+            if others := set(kinds) - {kinds[0]}:
+                self._log.warning("Timing on %s alone: times from %s would not compare", kinds[0], ", ".join(others))
+            workers = [worker for worker, kind in zip(workers, kinds, strict=True) if kind == kinds[0]]
+
+            def step(worker: Worker, candidate: Candidate) -> None:
+                self._time_first(worker, candidate)
+                builds.note(candidate)
+
+            self._spread(workers, builds, step, journal)
+            return workers
+
+    def _sizes(self) -> dict[str, int]:
+        """What the inputs give to the symbolic extents."""
+        first = self._space.first()
+        if first is None or can_be_made_up(params := first.params()):
+            return {}
+        with contextlib.suppress(IndexError, AttributeError):  # inputs that do not fit, as running will tell
+            return sizes_of(first.named_inputs(), params, self._inputs.for_params(params).values)
+        return {}
 
     def _spread(
-        self, workers: Sequence[Worker], todo: Iterable[Candidate], step: Callable[[Worker, Candidate], None]
+        self,
+        workers: Sequence[Worker],
+        todo: Iterable[Candidate],
+        step: Callable[[Worker, Candidate], None],
+        journal: Journal,
     ) -> None:
         """Each worker takes the next candidate when it is free. The first is served by this thread."""
         remaining, lock = iter(todo), threading.Lock()
@@ -166,7 +172,7 @@ class Search:
                 if candidate is None:
                     return
                 step(worker, candidate)
-                self._journal.note_progress()
+                journal.note_progress()
 
         pool = ThreadPoolExecutor(len(workers))
         others = [pool.submit(contextvars.copy_context().run, serve, worker) for worker in workers[1:]]
@@ -175,44 +181,61 @@ class Search:
         for other in others:
             other.result()
 
-    def _first_round(self, worker: Worker, candidate: Candidate) -> None:
+    def _time_first(self, worker: Worker, candidate: Candidate) -> None:
         if self._is_live(candidate):
             # Large outputs are slow to bring here, so they are checked only if they come to matter.
-            if (not self._has_small_outputs(candidate) or self.check(worker, candidate)) and not candidate.times:
+            if not self._has_small_outputs(candidate) or self.check(worker, candidate):
                 self._time(worker, candidate, 1, min(_FIRST_CALLS, self._profile.rep), 1)
         if candidate.inputs and candidate.inputs.is_small:
             candidate.inputs = None  # there may be a set for each of thousands of candidates
         self._show_best()
         self._progress.update()
 
-    def _second_round(self, worker: Worker, candidate: Candidate) -> None:
-        if candidate.round < 2 and self._profile.rep > _FIRST_CALLS:
-            self._time(
-                worker, candidate, min(self._profile.warmup, 2), max(self._profile.rep // 10, _FIRST_CALLS + 1), 2
-            )
+    def _time_again(self, worker: Worker, candidate: Candidate) -> None:
+        warmup, rep = self._profile.warmup, self._profile.rep
+        if _timing(candidate).round < 2 and rep > _FIRST_CALLS and self._budget.left(_SECOND_ROUND_SHARE):
+            self._time(worker, candidate, min(warmup, 2), max(rep // 10, _FIRST_CALLS + 1), 2)
             self._show_best()
 
     def _final(self, worker: Worker) -> Candidate | None:
-        while close := self._close_to_best(worker, min(_FINAL_MARGIN, self._margin))[:_FINALISTS]:
-            finalists = {candidate: list[float]() for candidate in close}
-            turns = min(_TURNS, max(self._profile.rep, 1))
-            for turn in range(turns):
-                for candidate in close[::-1] if turn % 2 else close:
-                    calls = max(self._profile.rep, 1) // turns + (turn < self._profile.rep % turns)
-                    warmup = self._profile.warmup if turn == 0 else 0
-                    finalists[candidate] += self._request(worker, candidate, "time", warmup, calls) or []
-            for candidate, times in finalists.items():
-                candidate.times, candidate.round = times, 3
-            ranked = sorted(filter(self._is_live, close), key=lambda candidate: candidate.latency)
-            if ranked and self.check(worker, ranked[0]):
-                self._show_best(ranked[0])
+        """Ends when the lowest time of all is one of the final round, so that no loser shows a better time."""
+
+        def is_early(candidate: Candidate) -> bool:
+            return _timing(candidate).round < _FINAL_ROUND
+
+        while ranked := sorted(self._timed(), key=lambda each: (each.latency, is_early(each))):
+            if all(map(is_early, ranked)):
+                self._time_in_turns(worker, self._close_to_best(worker, min(_FINAL_MARGIN, self._margin))[:_FINALISTS])
+            elif is_early(ranked[0]):
+                self._time_in_turns(worker, list(itertools.takewhile(is_early, ranked))[:_FINALISTS])
+            elif self.check(worker, ranked[0]):
+                self._show_best()
                 return ranked[0]
         return None
 
+    def _time_in_turns(self, worker: Worker, finalists: Sequence[Candidate]) -> None:
+        """With fewer calls than the profile asks for, if those would take more than half of the time left."""
+        warmup, rep = self._profile.warmup, max(self._profile.rep, 1)
+        wanted_ms = (warmup + rep) * sum(each.latency + _FLUSH_MS for each in finalists)
+        if (allowed_ms := self._budget.left(_FINAL_SHARE) * 1e3 / 2) < wanted_ms:
+            share = allowed_ms / wanted_ms
+            warmup, rep = math.ceil(warmup * share), max(int(rep * share), min(rep, _FIRST_CALLS))
+        times = {candidate: list[float]() for candidate in finalists}
+        turns = min(_TURNS, rep)
+        for turn in range(turns):
+            for candidate in finalists[::-1] if turn % 2 else finalists:
+                calls = rep // turns + (turn < rep % turns)
+                times[candidate] += self._request(worker, candidate, "time", 0 if turn else warmup, calls) or []
+        for candidate in filter(times.get, finalists):
+            candidate.timing = Timing.of(times[candidate], _FINAL_ROUND)
+
     def _close_to_best(self, worker: Worker, margin: float) -> list[Candidate]:
-        ranked = sorted((each for each in self._candidates if self._is_live(each) and each.times), key=_speed)
+        ranked = sorted(self._timed(), key=_speed)
         best = next((_speed(each) for each in ranked if self.check(worker, each)), 0)
         return [each for each in ranked if self._is_live(each) and _speed(each) <= best * margin]
+
+    def _timed(self) -> Iterator[Candidate]:
+        return (each for each in self._candidates if self._is_live(each) and each.timing)
 
     # ---- One candidate ----
 
@@ -230,7 +253,7 @@ class Search:
     def _time(self, worker: Worker, candidate: Candidate, warmup: int, calls: int, round: int) -> bool:
         times = self._request(worker, candidate, "time", warmup, max(calls, 1))
         if times:
-            candidate.times, candidate.round = times, round
+            candidate.timing = Timing.of(times, round)
             self._log.debug("%.5f ms in round %d: %s", candidate.latency, round, config_text(candidate.config))
         return bool(times)
 
@@ -248,7 +271,7 @@ class Search:
 
         try:
             return worker.request(
-                method, candidate.identity, package, inputs.number, inputs.arrays, *args, timeout=self._timeout
+                method, candidate.identity or "", package, inputs.number, inputs.arrays, *args, timeout=self._timeout
             )
         except Failure as error:
             if not self._stopping:
@@ -259,7 +282,6 @@ class Search:
         candidate.failure = stage + cause(error)
         self._log.debug("%s: %s%s", config_text(candidate.config), stage, error)
 
-    def _show_best(self, best: Candidate | None = None) -> None:
-        timed = [each for each in self._candidates if self._is_live(each) and each.times]
-        if best := best or min(timed, key=lambda each: each.latency, default=None):
+    def _show_best(self) -> None:
+        if best := min(self._timed(), key=lambda each: each.latency, default=None):
             self._progress.set_postfix_str(f"best {best.latency:.4g} ms: {config_text(best.config)}", refresh=False)

@@ -19,7 +19,7 @@ from tilelang.autotuner.bench import KEPT_INPUT_SETS, Package
 from tilelang.autotuner.server import Server
 from tilelang.autotuner.timeouts import TimeoutException, run_abandoning
 from tilelang.errors import ToolchainError
-from tilelang.utils.device import Gpu
+from tilelang.utils.device import Gpu, current_device, device_count
 
 _START_SECONDS = 300
 _ANSWER_SECONDS = 10
@@ -57,11 +57,14 @@ class Worker(abc.ABC):
         if self._is_closed:
             raise ToolchainError("the search has ended")
         if not self._is_running:
-            self._inputs, self._kernels, self._is_running = [], set(), True
-            self._start()
             try:
+                self._start()
+                self._inputs, self._kernels, self._is_running = [], set(), True
+                if self._is_closed:  # by another thread, which found nothing to stop
+                    self._discard()
+                    raise Failure("the search has ended")
                 kind = self._ask(("kind",), _START_SECONDS)[1]
-            except Failure as error:
+            except (Failure, OSError) as error:
                 raise ToolchainError(f"the worker that times kernels does not start: {error}") from None
             if getattr(self, "kind", kind) != kind:
                 raise ToolchainError(
@@ -135,28 +138,28 @@ class ProcessWorker(Worker):
     """A fresh interpreter, which never imports the caller's script."""
 
     def _start(self) -> None:
-        (requests, to_child), (from_child, replies), (lifeline, alive) = os.pipe(), os.pipe(), os.pipe()
-        theirs = (requests, replies, lifeline)
-        script = f"from tilelang.autotuner.server import Gpu, serve; serve(*{theirs}, {self.gpu!r})"
-        package_root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-        start = f"import sys; sys.path[:1] = [sys.argv[1]]; {script}"
-        self._files: list[Any] = [open(to_child, "wb"), open(from_child, "rb"), open(alive, "wb")]  # noqa: SIM115
-        try:
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+            descriptors, self._files = [], list[Any]()
+            for mode in ("wb", "rb", "wb"):  # requests, replies, and the lifeline
+                source, sink = os.pipe()
+                own, other = (sink, source) if mode == "wb" else (source, sink)
+                theirs.callback(os.close, other)
+                descriptors.append(other)
+                self._files.append(ours.enter_context(open(own, mode)))
+            script = f"from tilelang.autotuner.server import Gpu, serve; serve(*{descriptors}, {self.gpu!r})"
+            package_root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
             # In a session of its own, so that Ctrl-C reaches only the caller, which then stops it.
             self._process = subprocess.Popen(
-                [sys.executable, "-c", start, package_root],
-                pass_fds=theirs,
+                [sys.executable, "-c", f"import sys; sys.path[:1] = [sys.argv[1]]; {script}", package_root],
+                pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
+            ours.pop_all()
 
     def _stop(self) -> None:
-        if process := getattr(self, "_process", None):
-            process.kill()
-            process.wait()
+        self._process.kill()
+        self._process.wait()
         for file in self._files:
             with contextlib.suppress(OSError):
                 file.close()
@@ -205,8 +208,7 @@ class RayWorker(Worker):
         self.actor = remote(Server).remote(self.gpu, threads)
 
     def _stop(self) -> None:
-        if actor := getattr(self, "actor", None):
-            self._ray.kill(actor)
+        self._ray.kill(self.actor)
 
     def _exchange(self, request: tuple[Any, ...], timeout: float) -> tuple[str, Any]:
         try:
@@ -215,3 +217,19 @@ class RayWorker(Worker):
             raise TimeoutException from None
         except self._ray.exceptions.RayError as error:
             raise WorkerLost(f"crashed: {str(error).splitlines()[0]}") from None
+
+
+def choose_workers(
+    kind: str | None, follows_addresses: bool, devices: Sequence[int] | None, all_devices: bool, actors: int
+) -> list[Worker]:
+    """For GPUs of this kind or, with `None`, the CPU. None of them is started yet."""
+    if actors > 0:
+        return [RayWorker(Gpu(kind, 0) if kind else None) for _ in range(actors)]
+    own = Gpu(kind, current_device(kind)) if kind else None
+    # Metal is reached through torch, which a child would take seconds to import.
+    if kind == "metal" or follows_addresses:
+        return [LocalWorker(own)]
+    if own is None:
+        return [ProcessWorker(None)]
+    everywhere = range(device_count(own.kind)) if all_devices else ()
+    return [ProcessWorker(Gpu(own.kind, index)) for index in dict.fromkeys(devices or [own.number, *everywhere])]

@@ -1,8 +1,11 @@
 """Searches on the CPU. Candidates really run, hang and crash, but no outcome depends on how busy the machine is."""
 
+import contextlib
+import inspect
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 import threading
@@ -18,6 +21,7 @@ from tilelang.autotuner.bench import Array, Bench
 from tilelang.autotuner.candidates import Candidate, expand_configs
 from tilelang.autotuner.param import AutotuneResult, CompileArgs
 from tilelang.autotuner.tuner import TimeoutException, run_with_timeout
+from tilelang.errors import ToolchainError
 from tilelang.utils import frameworks
 
 HELPERS = """
@@ -168,12 +172,7 @@ def test_a_result_is_recalled_until_something_that_decides_it_changes(requests, 
     assert [search(), search()] == [(1, True), (1, False)]
     (path,) = tmp_path.glob("results/double-*.tuning.json")
     saved = json.loads(path.read_text())
-    assert (saved["format"], saved["winner"]) == (1, 1) and saved["device"].startswith("CPU")
-    rows = [[{**row, **edit} for row in saved["candidates"]] for edit in ({"calls": 10**15}, {"latency": "nan"})]
-    edits = [{"format": 2}, {"winner": 9}, *({"candidates": each} for each in rows)]
-    for damaged in (path.read_text()[:90], "[" * 10**5, *(json.dumps(saved | edit) for edit in edits)):
-        path.write_text(damaged)
-        assert search() == (1, True)
+    assert (saved["format"], saved["winner"]) == (2, 1) and saved["device"].startswith("CPU")
     delays.reverse()
     assert search() == (0, True) == search(rep=5)
 
@@ -292,9 +291,8 @@ def test_the_decorator_on_an_eager_function(on):
 
     a = np.arange(101, dtype=np.float32)
     with pytest.raises(ValueError, match="set_autotune_inputs"):
-        on.run(shift, a, 1)
-    with set_autotune_inputs([a, 1.0]):
-        np.testing.assert_array_equal(on.run(shift, a, 2), a + 2)
+        shift.compile()
+    np.testing.assert_array_equal(on.run(shift, a, 2), a + 2)
     np.testing.assert_array_equal(on.run(shift, a, 3), a + 3)
     assert get_autotune_inputs() is None and on.run(shift, a, 3, __return_kernel=True).config["threads"] == 32
 
@@ -336,9 +334,70 @@ def test_results_can_be_saved_and_loaded(tmp_path):
     assert loaded.kernel.get_tuner_result() == result.kernel.get_tuner_result()
     assert loaded.kernel(np.ones(4, np.float32)).tolist() == [2] * 4
     assert AutotuneResult.load_from_disk(tmp_path / "absent", CompileArgs()) is None
-    result.save_report(tmp_path / "page.html")
-    page = (tmp_path / "page.html").read_text()
-    assert page.count("<svg") == 2 and "&lt;script&gt;" in page and "<script" not in page and "http" not in page
+    for damaged in ("{", '{"format": 9}', '{"format": 1, "ir": "func"}'):
+        (tmp_path / "best/function.json").write_text(damaged)
+        with pytest.raises(ValueError, match="best/function.json cannot be read"):
+            AutotuneResult.load_from_disk(tmp_path / "best", CompileArgs())
+
+
+def test_a_tuner_shows_its_inputs_and_compiles_any_configuration():
+    search = tuner({"delay": [FAST]})
+    assert search.jit_compile is search.jit_input_tensors is search.ref_input_tensors is AutoTuner.jit_compile is None
+    result = search.run()
+    (a,) = search.jit_input_tensors
+    assert a.shape == (64,) and search.ref_input_tensors[0] is a and search.ref_latency_cache == result.ref_latency
+    np.testing.assert_array_equal(search.jit_compile(delay=SLOW)(a.copy()), a * 2)
+
+
+def test_a_tuner_uses_the_compiler_and_the_inputs_that_are_assigned():
+    seen, made = set(), {}
+
+    def compile_config(steps):
+        return made.setdefault(steps, tilelang.compile(doubling(steps), out_idx=1, target="cpu"))
+
+    search = tuner({"steps": [SLOW, FAST]}, None, ref_prog=lambda a: seen.add(a[1]) or a * 2)
+    search.jit_compile = compile_config
+    search.jit_input_tensors, search.ref_input_tensors = ([np.full(64, value, np.float32)] for value in (3, 7))
+    assert search.run().kernel is made[FAST] and seen == {3, 7}
+    search.jit_compile = lambda steps: doubling(steps)
+    with pytest.raises(RuntimeError, match="jit_compile must return a compiled kernel, not PrimFunc"):
+        search.run()
+
+
+def test_the_parameters_of_the_call_reach_the_function_and_the_cache_key():
+    search = tuner(lambda n, label: {"delay": [FAST], "fault": label}, ref_prog=None)
+    search.set_kernel_parameters(("n", "label"), {"n": 4, "label": None})
+    assert search.run().shapes == {"A": ["float32", [4]]}
+    parameters = inspect.signature(doubling).parameters
+    given = [(parameters, {}), (parameters, {"scale": 2}), (parameters, {"scale": 3}), ({"n": 1}, {}), ({}, {"n": 1})]
+    keys = [search.generate_cache_key(*each) for each in given]
+    search.set_kernel_parameters(("n", "label"), {"n": parameters["n"], "label": None})
+    keys.append(search.generate_cache_key(parameters, {}))
+    assert len(set(keys)) == len(keys) and keys[-1] == search.generate_cache_key(dict(parameters), {})
+    with pytest.raises(ValueError, match="names m, but f_parameters gives it no value"):
+        search.set_kernel_parameters(("m",), parameters)
+
+
+def test_a_worker_that_lacks_file_descriptors_says_so_and_leaks_none():
+    search, limits = tuner({"delay": [FAST]}), resource.getrlimit(resource.RLIMIT_NOFILE)
+    search.run()
+    before = sorted(os.listdir("/proc/self/fd"))
+    for spare in range(1, 8):
+        held = []
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(map(int, before)) + 16, limits[1]))
+            with contextlib.suppress(OSError):
+                while True:
+                    held.append(os.open(os.devnull, os.O_RDONLY))
+            for _ in range(spare):
+                os.close(held.pop())
+            with pytest.raises(ToolchainError, match="does not start.*Too many open files"):
+                search.run()
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+            for descriptor in held:
+                os.close(descriptor)
+    assert len(os.listdir("/proc/self/fd")) <= len(before)
 
 
 def test_forms_of_configs_and_their_mistakes():

@@ -1,0 +1,69 @@
+"""The sizes that tensors give to a function's symbolic extents."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tilelang.engine.param import KernelParam
+from tilelang.language.expr import Var
+from tilelang.utils.frameworks import is_tensor
+
+
+def _unwrapped(value: Any) -> Any:
+    """While torch traces, a tensor with symbolic sizes comes in a wrapper that turns each size read into a constant."""
+    return getattr(value, "tensor", value)
+
+
+def concrete(number: Any) -> Any:
+    """The value that one of torch's symbolic numbers has in this call, without making it a constant of the graph."""
+    return number.node.hint if hasattr(number, "node") else getattr(number, "value", number)
+
+
+def has_values(value: Any) -> bool:
+    """False for a `T.Tensor`, and for torch's fake and meta tensors."""
+    value = _unwrapped(value)
+    if not hasattr(value, "is_meta"):
+        return is_tensor(value)
+    return not value.is_meta and not sys.modules["torch"]._subclasses.fake_tensor.is_fake(value)
+
+
+def extents(param: KernelParam, tensor: Any) -> list[Any]:
+    """The tensor's shape in elements of the parameter, of which a byte may hold several."""
+    shape, bits = list(_unwrapped(tensor).shape), param.tilelang_dtype().bits
+    if shape and bits < 8 and not param.is_boolean() and is_tensor(tensor):
+        shape[-1] = shape[-1] * tensor.itemsize * 8 // bits
+    return shape
+
+
+def symbolic_axes(params: Sequence[KernelParam]) -> dict[tuple[int, int], str]:
+    """A name for each (parameter, axis) that tells a size. Beside `n` itself, an extent such as `n + 1` tells none."""
+    sizes = {(at, axis): size for at, param in enumerate(params) for axis, size in enumerate(param.shape)}
+    symbols = {size.name: 1 for size in sizes.values() if isinstance(size, Var)}
+
+    def tells(size: Any) -> bool:
+        with contextlib.suppress(ValueError):
+            KernelParam("int32", [size]).with_sizes(symbols)
+            return isinstance(size, Var)
+        return True
+
+    return {place: getattr(size, "name", str(size)) for place, size in sizes.items() if tells(size)}
+
+
+def sizes_of(names: Iterable[str], params: Sequence[KernelParam], values: Sequence[Any]) -> dict[str, int]:
+    """The symbolic extents and the integer scalars of a function's inputs, which have these names and values."""
+    sizes = {name: value for name, value in zip(names, map(concrete, values), strict=False) if type(value) is int}
+    for (at, axis), name in symbolic_axes(params).items():
+        sizes[name] = concrete(extents(params[at], values[at])[axis])
+    return sizes
+
+
+def bucket_of(size: Any) -> int:
+    """The least power of two that is at least `size`. A graph of torch's is guarded on the bucket, not on the size."""
+    number = concrete(size)
+    top = number and 1 << (number - 1).bit_length()
+    if hasattr(size, "node"):
+        bool(size <= top), bool(size > top // 2)
+    return top
