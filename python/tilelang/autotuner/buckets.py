@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilelang.autotuner.problem import Call, TensorDescription, described
-from tilelang.autotuner.sizes import bucket_of, extents, symbolic_axes
+from tilelang.autotuner.sizes import bucket_of, concrete, extents, symbolic_axes
 from tilelang.autotuner.trial import digest, plain
 from tilelang.engine.param import KernelParam, extract_params
 from tilelang.errors import KernelValueError
@@ -48,8 +48,13 @@ class Axes:
                     raise KernelValueError(
                         f"{name} must be a tensor with {rank} axes, but has the shape {tuple(shape)}"
                     )
-                sizes.setdefault(size, shape[axis])
+                if isinstance(concrete(shape[axis]), int):  # a `T.Tensor` may leave it symbolic
+                    sizes.setdefault(size, shape[axis])
         return sizes
+
+
+def _defaults_of(signature: inspect.Signature) -> dict[str, Any]:
+    return {name: each.default for name, each in signature.parameters.items() if each.default is not each.empty}
 
 
 class Choice(NamedTuple):
@@ -67,12 +72,12 @@ class Buckets:
         if unknown := set(ignored) - set(signature.parameters):
             raise ValueError(f"do_not_specialize names {sorted(unknown)}, which the function does not take")
         self._ignored = frozenset(ignored)
-        parameters = signature.parameters.values()
-        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self._defaults = _defaults_of(signature)
         self._key: Callable[..., Any] | None = None
         self.key_names: list[str] = []
         if callable(key):
             self._key, self.key_names = key, list(inspect.signature(key).parameters)
+            self._defaults = _defaults_of(inspect.signature(key)) | self._defaults
         elif key is not None:
             self._key, self.key_names = dict, list(key) if isinstance(key, list | tuple) else [key]  # type: ignore[list-item]
             if not all(isinstance(name, str) for name in self.key_names):
@@ -120,7 +125,7 @@ class Buckets:
         chosen = {
             name: values[name] if name in given or name not in sizes else int(sizes[name]) for name in self.key_names
         }
-        return plain(described(self._key(**chosen)))
+        return plain(self._key(**chosen))
 
 
 def keys_of(values: Mapping[str, Any]) -> Hashable:

@@ -14,7 +14,7 @@ from tilelang.autotuner.trial import Trial, config_text, plain
 if TYPE_CHECKING:
     from tilelang.autotuner.param import AutotuneResult
 
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _PAD = 380, 220, 56, 28, 12
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _BOTTOM, _PAD = 380, 220, 56, 356, 28, 12
 _LETTER_WIDTH = 7
 _PAGE_STYLE = ":root { color-scheme: light dark } body { margin: 2em auto; max-width: 1240px; padding: 0 1em }"
 # Every rule is under `.tw-tuning`, so that a notebook's own styles stay as they are.
@@ -28,7 +28,7 @@ _STYLE = """
 .tw-tuning svg text { font-size: 11px; fill: currentColor } .tw-tuning line { stroke: #8884 }
 .tw-tuning line.reference { stroke: #16a34a; stroke-dasharray: 5 3 } .tw-tuning svg text.reference { fill: #16a34a }
 .tw-tuning circle { fill: #3b82f6; fill-opacity: .45 } .tw-tuning circle.winner { fill: #f97316; fill-opacity: 1 }
-.tw-tuning .rows { max-height: 32em; overflow: auto }
+.tw-tuning .rows { max-height: 24em; overflow: auto; margin-bottom: 1.5em }
 .tw-tuning table { border-collapse: collapse; table-layout: auto; margin: 0; font-variant-numeric: tabular-nums }
 .tw-tuning td, .tw-tuning th { padding: .2em .7em; text-align: right; border-bottom: 1px solid #8884 }
 .tw-tuning td:last-child, .tw-tuning th:last-child { text-align: left; min-width: 16em }
@@ -72,19 +72,19 @@ def _plot(parameter: str, trials: Sequence[Trial], winner: Trial, reference: flo
     if reference and not min(times) / 3 < reference < max(times) * 3:
         reference = None  # it would squeeze the points together
     logs = [math.log(time) for time in (*times, reference) if time]
-    low, spread, width = min(logs), max(max(logs) - min(logs), 0.05), (_WIDTH - _LEFT) / len(cells)
+    low, spread, width = min(logs), max(max(logs) - min(logs), 0.05), (_RIGHT - _LEFT) / len(cells)
     columns = {cell: f"{_LEFT + (index + 0.5) * width:.1f}" for index, cell in enumerate(cells)}
 
     def y(time: float) -> float:
         return round(_HEIGHT - _BOTTOM - (math.log(time) - low) / spread * (_HEIGHT - _BOTTOM - _PAD), 1)
 
-    def rule(time: float, kind: str, label: str, x: int, below: int) -> str:
-        line = f'<line class="{kind}" x1="{_LEFT}" x2="{_WIDTH}" y1="{y(time)}" y2="{y(time)}"/>'
-        return f'{line}<text class="{kind}" x="{x}" y="{y(time) + below}" text-anchor="end">{label}</text>'
+    def rule(time: float, kind: str, label: str, x: int) -> str:
+        line = f'<line class="{kind}" x1="{_LEFT}" x2="{_RIGHT}" y1="{y(time)}" y2="{y(time)}"/>'
+        return f'{line}<text class="{kind}" x="{x}" y="{y(time) + 4}" text-anchor="end">{label}</text>'
 
     levels = [math.exp(low + spread * step / 4) for step in range(5)]
-    parts = [rule(level, "grid", f"{level:.3g}", _LEFT - 4, 4) for level in levels]
-    parts += [rule(reference, "reference", "reference", _WIDTH, -3)] if reference else []
+    parts = [rule(level, "grid", f"{level:.3g}", _LEFT - 4) for level in levels]
+    parts += [rule(reference, "reference", "ref", _WIDTH - 4)] if reference else []
     letters = max(int(width / _LETTER_WIDTH), 4)
     for cell in cells[:: math.ceil(min(max(len(cell.text) for cell in cells), letters) * _LETTER_WIDTH / width) or 1]:
         label = cell.text if len(cell.text) <= letters else cell.text[: letters - 1] + "\u2026"
@@ -130,8 +130,8 @@ def _section(result: AutotuneResult) -> str:
     if trials := [each for each in report.by_time(result.trials) if each.latency is not None or each.failure]:
         parameters = list(dict.fromkeys(key for trial in trials for key in trial.config))
         timed = [trial for trial in trials if trial.latency is not None]
-        parts += [_plot(name, timed, result.trials[0], result.ref_latency) for name in parameters]
         parts.append(_table(trials, parameters, result.trials[0]))
+        parts += [_plot(name, timed, result.trials[0], result.ref_latency) for name in parameters]
     # The two other classes keep a notebook from reading dollar signs as mathematics.
     return '<section class="tw-tuning tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</section>"
 

@@ -6,6 +6,7 @@ import enum
 import functools
 import inspect
 import math
+import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
@@ -121,7 +122,7 @@ def source_of(function: Any) -> str | None:
     function = unwrapped(function)
     try:
         return inspect.getsource(function)
-    except (OSError, TypeError):
+    except (OSError, TypeError, SyntaxError, tokenize.TokenError):  # the last two, if its file was edited
         return None if function is None else name_of(function)
 
 

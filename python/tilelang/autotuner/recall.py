@@ -70,14 +70,7 @@ class Shelf:
 
     def nearest(self, stopwatch: Stopwatch) -> Iterator[Record]:
         """The finished records of this function whose winner is among its configurations, the nearest first."""
-        ours = self.problem.function, self.problem.target
-        records = [
-            each
-            for each in self._records
-            if each.problem and (each.problem.function, each.problem.target) == ours
-            if each.winner is not None and self._space.find(each.best.trial.config)
-        ]
-        records.sort(key=self._distance)
+        records = sorted(filter(self._may_serve, self._records), key=self._distance)
         if records and self.is_for_this_call(records[0]):
             yield records.pop(0)
         older = self.unlabelled(stopwatch)
@@ -90,6 +83,14 @@ class Shelf:
             return False
         unlike, is_other_bucket, doublings = record.problem.distance(self.problem)
         return not unlike and not is_other_bucket and (not doublings or bool(self.problem.bucket))
+
+    def _may_serve(self, record: Record) -> bool:
+        """Many kernels share a name such as `main`, so the function's name or the winner's IR must agree too."""
+        if record.problem is None or record.winner is None or record.problem.target != self.problem.target:
+            return False
+        winner = self._space.find(record.best.trial.config)
+        is_namesake = record.problem.function == self.problem.function
+        return winner is not None and (is_namesake or self._is_same(winner, record.best))
 
     def _distance(self, record: Record) -> tuple[float, ...]:
         theirs, winner = record.problem, self._space.find(record.best.trial.config)

@@ -1,4 +1,4 @@
-"""A fixture that makes searches quick and their outcomes certain. Kernels really run, but a test says what each takes."""
+"""Makes searches quick and their outcomes certain: kernels really run, but the test says how long each takes."""
 
 import logging
 from types import SimpleNamespace

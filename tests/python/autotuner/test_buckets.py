@@ -64,7 +64,7 @@ def test_a_search_keeps_no_tensor_of_the_call():
 @pytest.mark.parametrize(
     ("key", "searches"),
     [
-        (lambda m: m > 32, 2),
+        (lambda m, limit=32: m > limit, 2),
         (lambda A: len(A) > 32, 2),
         (["m"], 4),
         ("m", 4),
@@ -79,7 +79,7 @@ def test_a_key_replaces_the_buckets(lab, key, searches):
 
 
 def test_a_key_may_read_scalars_and_the_contents_of_tensors(lab):
-    function, a = tuned(key=lambda A, by: (A[0, 0] > 0, by > 0)), rows(4)
+    function, a = tuned(key=lambda A, by: (np.asarray(A[0, 0] > 0), by > 0)), rows(4)
     for a[0, 0], by in [(0, 1), (0, 1), (0, 1), (0, -1), (1, 1), (2, 5)]:
         function(a, by)
     assert lab.searches == 3
@@ -107,7 +107,8 @@ def test_compile_time_values_that_a_key_names_share_a_configuration(lab):
 def test_inputs_that_the_user_gives_come_first_and_need_one_search(lab):
     function = tuned()
     with set_autotune_inputs(rows(100), 1.0):
-        assert [tile_for(function, m) for m in (2, 20)] == [64, 64] and lab.searches == 1
+        assert [tile_for(function, m) for m in (2, 20)] == [64, 64]
+        assert function.compile(T.Tensor((T.dynamic("m"), 2), "float32")).config == {"tile": 64} and lab.searches == 1
 
 
 def test_a_shape_alone_tunes_ahead_of_time(lab):

@@ -90,6 +90,20 @@ def test_an_upgrade_does_not_hide_another_size_or_an_edit(lab, upgrade, monkeypa
     assert tune(ref_prog=None).kernel(np.ones((64, 64), np.float32))[0] == 32 and lab.searches == 3
 
 
+def test_with_no_searching_a_kernel_of_the_same_name_does_not_serve():
+    def other(tile):
+        return summing(65536, tile)
+
+    def renamed(tile):
+        return summing(64, tile)
+
+    tune(ref_prog=None)
+    strange, same = (AutoTuner(each, {"tile": [16, 64]}).set_compile_args(-1, "cpu") for each in (other, renamed))
+    assert same.run(search=False).config == {"tile": 64}
+    with pytest.raises(RuntimeError, match="`other` has no stored result"):
+        strange.run(search=False)
+
+
 def test_a_file_of_format_2_is_recalled(lab, upgrade, monkeypatch):
     """It holds a hash of the text of `summing`, `row_sums` and the lambda in `tune`, which must stay as they are."""
     shutil.copytree(SAVED.with_name("format_2"), lab.folder)
