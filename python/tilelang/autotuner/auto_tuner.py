@@ -13,22 +13,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tilelang import cache, installation
+from tilelang import cache
 from tilelang.autotuner.bench import device_kind
 from tilelang.autotuner.budget import Budget
 from tilelang.autotuner.candidates import Candidate, Space, arguments_of, check_keys, expand_configs
 from tilelang.autotuner.capture import get_autotune_inputs
-from tilelang.autotuner.inputs import Inputs, InputSet, can_be_made_up, describe_inputs
+from tilelang.autotuner.inputs import Inputs, InputSet, can_be_made_up
 from tilelang.autotuner.param import AutotuneResult, CompileArgs, ProfileArgs, save_page
-from tilelang.autotuner.problem import Call, Problem, arguments_text, definition_of, name_of, shapes_of, source_of
+from tilelang.autotuner.problem import Call
 from tilelang.autotuner.recall import Shelf
 from tilelang.autotuner.report import reference_wins
 from tilelang.autotuner.search import Search
+from tilelang.autotuner.search_key import problem_of, settings_of
 from tilelang.autotuner.session import Outcome, Session, all_failed
-from tilelang.autotuner.trial import digest, plain
+from tilelang.autotuner.trial import digest
 from tilelang.autotuner.workers import choose_workers
-from tilelang.backend.target import Target, TargetLike, native_target, resolve_backend
-from tilelang.engine.callback import registered_callbacks
+from tilelang.backend.target import Target, TargetLike, resolve_backend
 from tilelang.engine.param import legalize_outputs
 from tilelang.engine.program import Program, Settings
 from tilelang.env import env, is_truthy
@@ -43,11 +43,6 @@ from tilelang.utils.tensor import TensorSupplyType
 _SECOND_ROUND_MARGIN = 1.3
 _COMPILE_SECONDS = 600  # some sources keep a device compiler busy for ever
 _TABLE_ROWS = 10
-# These choose a stored result, so a change of this list loses every one.
-_STORED_SETTINGS = (
-    *("warmup", "rep", "timeout", "supply_type", "rtol", "atol", "max_mismatched_ratio"),
-    *("skip_check", "cache_input_tensors", "backend"),
-)
 
 logger = logging.getLogger("tilelang.autotuner.tuner")
 
@@ -240,7 +235,8 @@ class AutoTuner:
             for each in (parameters, extra_parameters)
         ]
         arguments = self._served.arguments, given
-        return digest([self._settings(space, profile, target), self._device_kind(target, backend), code, arguments])
+        settings = settings_of(space, self.compile_args, profile, target)
+        return digest([settings, self._device_kind(target, backend), code, arguments])
 
     def __call__(self) -> AutotuneResult:
         return self.run()
@@ -310,6 +306,9 @@ class AutoTuner:
                 "inputs cannot be made up for scalar parameters or symbolic shapes; "
                 "tune inside `with set_autotune_inputs(...)`, or pass supply_prog"
             )
+        settings = settings_of(space, self.compile_args, profile, target)
+        place = "simulator" if backend == "simulator" else target.kind.name
+        problem = problem_of(self._function, self._served, first, inputs, place, settings)
         actors = env.get_number("TILELANG_AUTO_TUNING_RAY_WORKERS", int) if ray_workers is None else ray_workers
         actors = actors if may_search else 0
         workers = choose_workers(
@@ -324,7 +323,6 @@ class AutoTuner:
                 cleanup.callback(worker.close)
             kind = workers[0].start() if actors else self._device_kind(target, backend, workers[0].gpu)
             folder = None if env.is_autotune_cache_disabled() else Path(self.cache_dir)
-            problem = self._problem(space, first, inputs, profile, target, backend)
             shelf = Shelf(folder, first.traced.func.name, kind, problem, space)
             margin = min(_SECOND_ROUND_MARGIN, early_stop_factor) if early_stop else _SECOND_ROUND_MARGIN
             rounds = Search(space, profile, inputs, budget, logger, margin)
@@ -384,10 +382,8 @@ class AutoTuner:
             kernel = self.jit_compile(**candidate.config)
             if not isinstance(kernel, JITKernel):
                 raise TypeError(f"jit_compile must return a compiled kernel, not {type(kernel).__name__}")
-            if (kernel.target.kind.name, kernel._program.settings.simulate) != (
-                target.kind.name,
-                backend == "simulator",
-            ):
+            is_simulated = kernel.execution_backend == "simulator"
+            if kernel.target.kind.name != target.kind.name or is_simulated != (backend == "simulator"):
                 raise ValueError(f"jit_compile gave a kernel for {kernel.target}, but the search is for {target}")
             candidate.kernel, candidate.program, candidate.outputs = kernel, kernel._program, kernel.out_idx
 
@@ -398,50 +394,6 @@ class AutoTuner:
         if target.kind.name not in device.GPU_KINDS or backend == "simulator":
             return "simulator" if backend == "simulator" else device_kind(None)
         return device_kind(gpu or device.Gpu(target.kind.name, device.current_device(target.kind.name)))
-
-    def _settings(self, space: Space, profile: ProfileArgs, target: Target) -> str:
-        options = self.compile_args
-        functions = profile.ref_prog, profile.supply_prog, profile.manual_check_prog
-        callbacks = {kind: source_of(callback) for kind, callback in registered_callbacks().items()}
-        compiling = (
-            native_target(target).arch,
-            options.out_idx,
-            options.for_config({}).pass_configs,
-            options.compile_flags,
-        )
-        timing = [getattr(profile, name) for name in _STORED_SETTINGS]
-        return digest([space.configs_hash, compiling, callbacks, timing, list(map(source_of, functions))])
-
-    def _problem(
-        self,
-        space: Space,
-        first: Candidate,
-        inputs: Inputs,
-        profile: ProfileArgs,
-        target: Target,
-        backend: str,
-    ) -> Problem:
-        """Buckets choose a search only if it runs on the call's tensors; on other inputs, all would give one result."""
-        call, captured, function = self._served, self._captured_inputs(), self._function
-        bucket: dict[str, Any] = {}
-        if call.key:
-            bucket = {"key": plain(call.key[0])}
-        elif captured is not None:
-            bucket = {"inputs": digest(describe_inputs(captured))}
-        elif call.buckets and profile.supply_prog is None:
-            bucket = {"sizes": dict(call.buckets)}
-        return Problem(
-            function=name_of(function),
-            target="simulator" if backend == "simulator" else target.kind.name,
-            version=installation.version(),
-            settings=self._settings(space, profile, target),
-            definition=definition_of(function),
-            arguments=arguments_text(function, call.arguments),
-            unspecialized=arguments_text(function, call.unspecialized),
-            bucket=bucket,
-            signature=shapes_of(first.named_inputs()),
-            inputs=shapes_of(first.named_inputs(), call.inputs or inputs.given),
-        )
 
     def _result(self, outcome: Outcome, target: Target, backend: str) -> AutotuneResult:
         winner, program = outcome.winner, outcome.winner.traced

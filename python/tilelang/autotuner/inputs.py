@@ -156,7 +156,7 @@ class Inputs:
         self, profile: ProfileArgs, captured: Sequence[Any] | None, own: Sequence[Any] | None, device: Any
     ) -> None:
         self._profile = profile
-        self._captured = captured
+        self.captured = captured
         self._own = None if captured is not None or profile.supply_prog else own
         self._make_up = get_tensor_supply(profile.supply_type, device)
         self._sets: dict[str, InputSet] = {}
@@ -165,7 +165,7 @@ class Inputs:
     @property
     def given(self) -> Sequence[Any] | None:
         """The values that serve all candidates, if there are such."""
-        return self._own if self._captured is None else self._captured
+        return self._own if self.captured is None else self.captured
 
     def are_possible(self, params: Sequence[KernelParam]) -> bool:
         return self.given is not None or self._profile.supply_prog is not None or can_be_made_up(params)
@@ -180,8 +180,8 @@ class Inputs:
             return known
 
     def _values(self, params: Sequence[KernelParam]) -> Sequence[Any]:
-        if self._captured is not None:
-            return self._captured
+        if self.captured is not None:
+            return self.captured
         if self._profile.supply_prog is not None:
             return list(self._profile.supply_prog(list(params)))
         if self._own is None:

@@ -381,7 +381,7 @@ def test_the_parameters_of_the_call_reach_the_function_and_the_cache_key():
 def test_a_worker_that_lacks_file_descriptors_says_so_and_leaks_none():
     search, limits = tuner({"delay": [FAST]}), resource.getrlimit(resource.RLIMIT_NOFILE)
     search.run()
-    before = sorted(os.listdir("/proc/self/fd"))
+    before = sorted(os.listdir("/dev/fd"))
     for spare in range(1, 8):
         held = []
         try:
@@ -397,7 +397,7 @@ def test_a_worker_that_lacks_file_descriptors_says_so_and_leaks_none():
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
             for descriptor in held:
                 os.close(descriptor)
-    assert len(os.listdir("/proc/self/fd")) <= len(before)
+    assert len(os.listdir("/dev/fd")) <= len(before)
 
 
 def test_forms_of_configs_and_their_mistakes():

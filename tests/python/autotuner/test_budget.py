@@ -11,6 +11,7 @@ from tilelang.autotuner import AutoTuner, budget, builds
 from tilelang.autotuner.candidates import expand_configs
 from tilelang.autotuner.model import predicted_cycles
 from tilelang.autotuner.order import Order
+from tilelang.autotuner.search import Search
 from tilelang.backend.target import resolve_target
 from tilelang.engine.program import Program, Settings
 
@@ -96,6 +97,15 @@ def test_a_budget_ends_the_search_and_a_larger_one_continues_it(lab, search, mon
     whole, _ = search(4, time_budget=0)
     assert timed(whole) == [0, 1, 2, 3] and whole.trials[0].calls == 100 and {"amount": 0} not in lab.timed
     assert search(4, time_budget=0)[0].trials == whole.trials and lab.searches == 2
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(2000, 2), (10**6, 6)])
+def test_a_budget_holds_while_compiling_overlaps_timing(search, monkeypatch, seconds, count):
+    run = Search.run
+    monkeypatch.setattr(Search, "run", lambda self, workers, threads, _, journal: run(self, workers, 2, True, journal))
+    result, _ = search(6, time_budget=seconds)
+    assert len(timed(result)) == count and result.config == {"amount": timed(result)[-1]}
+    assert not any(trial.failure for trial in result.trials)  # as a compile that was cut off would be
 
 
 def test_a_budget_spares_the_tracing_of_most_configurations(search, monkeypatch):

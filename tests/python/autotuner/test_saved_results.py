@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tilelang.language as T
 from tilelang import _core, installation
-from tilelang.autotuner import AutoTuner, auto_tuner
+from tilelang.autotuner import AutoTuner, auto_tuner, search_key
 from tilelang.autotuner.param import AutotuneResult, CompileArgs
 
 SAVED = Path(__file__).with_name("format_1")
@@ -108,7 +108,7 @@ def test_a_file_of_format_2_is_recalled(lab, upgrade, monkeypatch):
     """It holds a hash of the text of `summing`, `row_sums` and the lambda in `tune`, which must stay as they are."""
     shutil.copytree(SAVED.with_name("format_2"), lab.folder)
     (saved,) = map(json.loads, contents(lab.folder).values())
-    monkeypatch.setattr(auto_tuner, "native_target", lambda target: SimpleNamespace(arch="avx2"))
+    monkeypatch.setattr(search_key, "native_target", lambda target: SimpleNamespace(arch="avx2"))
     upgrade()
     result = tune()
     assert not lab.searches and (result.config, result.ref_latency) == ({"tile": 16}, saved["ref_latency"])
