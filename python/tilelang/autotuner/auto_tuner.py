@@ -24,7 +24,7 @@ from tilelang.autotuner.problem import Call
 from tilelang.autotuner.recall import Shelf
 from tilelang.autotuner.report import reference_wins
 from tilelang.autotuner.search import Search
-from tilelang.autotuner.search_key import problem_of, settings_of
+from tilelang.autotuner.search_key import format_1_keys, problem_of, settings_of
 from tilelang.autotuner.session import Outcome, Session, all_failed
 from tilelang.autotuner.trial import digest
 from tilelang.autotuner.workers import choose_workers
@@ -323,7 +323,8 @@ class AutoTuner:
                 cleanup.callback(worker.close)
             kind = workers[0].start() if actors else self._device_kind(target, backend, workers[0].gpu)
             folder = None if env.is_autotune_cache_disabled() else Path(self.cache_dir)
-            shelf = Shelf(folder, first.traced.func.name, kind, problem, space)
+            old_keys = functools.partial(format_1_keys, space, self.compile_args, profile, target, kind, inputs)
+            shelf = Shelf(folder, first.traced.func.name, kind, problem, space, old_keys)
             margin = min(_SECOND_ROUND_MARGIN, early_stop_factor) if early_stop else _SECOND_ROUND_MARGIN
             rounds = Search(space, profile, inputs, budget, logger, margin)
             session = Session(space, inputs, rounds, shelf, workers, budget, logger)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilelang.autotuner.problem import Call, TensorDescription, described
-from tilelang.autotuner.sizes import bucket_of, concrete, extents, symbolic_axes
+from tilelang.autotuner.sizes import bucket_of, concrete, extents, guarded, is_symbolic, symbolic_axes
 from tilelang.autotuner.trial import digest, plain
 from tilelang.engine.param import KernelParam, extract_params
 from tilelang.errors import KernelValueError
@@ -30,11 +31,12 @@ class Axes:
     @classmethod
     def traced(cls, function: JITImpl, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Axes:
         params, everything = extract_params(function.get_tir(*args, **kwargs)), list(function.signature.parameters)
-        plan = function.func.parse_args(*args, **kwargs)[0].version.plan
-        names = [everything[position] for position in plan.positions]
+        key, passed = function.func.parse_args(*args, **kwargs)
+        plan = key.version.plan
+        inputs = dict(zip((everything[at] for at in plan.positions), params, strict=False))  # the outputs come last
         return cls(
-            dict(zip(names, params, strict=False)),  # the outputs come last
-            {(names[at], axis): name for (at, axis), name in symbolic_axes(params[: len(names)]).items()},
+            inputs,
+            symbolic_axes({name: each for name, each in inputs.items() if passed.get(name, each) is not None}),
             {(everything[size.position], size.axis): size.name for size in plan.sizes if not size.is_stride},
         )
 
@@ -49,7 +51,7 @@ class Axes:
                         f"{name} must be a tensor with {rank} axes, but has the shape {tuple(shape)}"
                     )
                 if isinstance(concrete(shape[axis]), int):  # a `T.Tensor` may leave it symbolic
-                    sizes.setdefault(size, shape[axis])
+                    sizes.setdefault(size, getattr(shape[axis], "value", shape[axis]))
         return sizes
 
 
@@ -108,9 +110,10 @@ class Buckets:
             static = {name: value for name, value in exact.items() if name not in runtime or value is None}
             fixed = {place: name for place, name in axes.constant.items() if place not in keyed}
             static |= {name: int(size) for name, size in axes.read(fixed, counted).items()}
-            inputs = [given.get(name, self._defaults.get(name)) for name in axes.params]
-            is_whole = bool(inputs) and all(value is not None for value in inputs)
-            return Call(static, unspecialized, buckets, key, inputs if is_whole else None)
+            values = {**self._defaults, **given}
+            is_whole = bool(axes.params) and axes.params.keys() <= values.keys()
+            inputs = [values[name] for name in axes.params] if is_whole else None
+            return Call(static, unspecialized, buckets, key, inputs)
 
         return Choice((keys_of(exact), tuple(buckets.items()), key and digest(key)), keys_of(unspecialized), call)
 
@@ -122,10 +125,12 @@ class Buckets:
             raise ValueError(
                 f"key takes {missing[0]}, which is none of the call's arguments and sizes: {', '.join(values)}"
             )
-        chosen = {
-            name: values[name] if name in given or name not in sizes else int(sizes[name]) for name in self.key_names
-        }
-        return plain(self._key(**chosen))
+        chosen = {name: values[name] for name in self.key_names}
+        if any(map(is_symbolic, chosen.values())):
+            # On torch's symbolic sizes, the graph is guarded only on what the key asks. They lack some methods of int.
+            with contextlib.suppress(TypeError, AttributeError):
+                return plain(guarded(self._key(**chosen)))
+        return plain(self._key(**guarded(chosen)))
 
 
 def keys_of(values: Mapping[str, Any]) -> Hashable:

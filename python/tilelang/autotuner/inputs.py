@@ -192,6 +192,6 @@ class Inputs:
         """A tensor that has a shape but no values, as while torch traces, is replaced by a made-up one."""
         if param.is_scalar():
             return concrete(value)
-        if has_values(value):
+        if value is None or has_values(value):
             return value
         return self._make_up(KernelParam(param.dtype, list(map(concrete, extents(param, value))), param.strides))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +23,17 @@ Stopwatch = Callable[[Candidate], float | None]
 class Shelf:
     """The records in a folder, as seen from one problem on one device. With no folder, there are none."""
 
-    def __init__(self, folder: Path | None, kernel: str, device: str, problem: Problem, space: Space) -> None:
-        self.folder, self._kernel, self.device, self.problem, self._space = folder, kernel, device, problem, space
+    def __init__(
+        self,
+        folder: Path | None,
+        kernel: str,
+        device: str,
+        problem: Problem,
+        space: Space,
+        format_1_keys: Callable[[], Collection[str]],
+    ) -> None:
+        self.folder, self.device, self.problem = folder, device, problem
+        self._kernel, self._space, self._format_1_keys = kernel, space, format_1_keys
         self._records, self.unreadable = read_folder(folder, kernel) if folder else ([], {})
 
     def same_code(self) -> Record | None:
@@ -38,19 +48,20 @@ class Shelf:
     def unlabelled(self, stopwatch: Stopwatch) -> list[tuple[bool, Record]]:
         """The results of format 1 for these configurations, the likeliest first, each with whether it fits this call.
 
-        Such a file does not name its call. It fits if its winner takes about the time that it recorded. One that a
-        newer record has taken over is left out.
+        Such a file has only a hash of its call and its IR. If none has this call's, perhaps since the IR has changed,
+        one fits if its winner takes about the time that it recorded and no newer record has taken it over.
         """
         finished = [each for each in self._records if each.winner is not None and each.device == self.device]
+        older = [each for each in finished if not each.problem and self._has_same_configs(each)]
+        keys = self._format_1_keys() if older else ()
+        if own := [(True, each) for each in older if each.key in keys]:
+            return own
         taken = {each.best.trial.latency for each in finished if each.problem}
-        found, times = [], dict[Candidate, float | None]()
-        for record in finished:
-            if not record.problem and record.best.trial.latency not in taken and self._has_same_configs(record):
-                winner = self._space.candidates[record.winner or 0]
-                now = times[winner] = times[winner] if winner in times else stopwatch(winner)
-                ratio = (
-                    math.inf if now is None else (now + _LAUNCH_MS) / ((record.best.trial.latency or 0) + _LAUNCH_MS)
-                )
+        found, timed = [], functools.cache(stopwatch)
+        for record in older:
+            if (recorded := record.best.trial.latency or 0) not in taken:
+                now = timed(self._space.candidates[record.winner or 0])
+                ratio = math.inf if now is None else (now + _LAUNCH_MS) / (recorded + _LAUNCH_MS)
                 found.append((max(ratio, 1 / ratio), record))
         return [(ratio <= _SAME_TIME_RATIO, record) for ratio, record in sorted(found, key=lambda pair: pair[0])]
 

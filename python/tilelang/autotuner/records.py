@@ -43,6 +43,7 @@ class Record:
     winner: int | None = None
     ref_latency: float | None = None
     time_budget: float | None = None
+    key: str | None = None  # of format 1
 
     @property
     def best(self) -> Row:
@@ -101,7 +102,8 @@ def _read(path: Path, *_status: int) -> Record:
         raise ValueError(f"its winner, {winner}, is not among the candidates that were timed")
     problem = None if saved["format"] == 1 else _problem(saved["problem"])
     names = _typed(saved["kernel"], str), _typed(saved["device"], str)
-    return Record(path, *names, problem, rows, winner, _amount(saved["ref_latency"]), _amount(saved.get("time_budget")))
+    figures = _amount(saved["ref_latency"]), _amount(saved.get("time_budget"))
+    return Record(path, *names, problem, rows, winner, *figures, _typed(saved.get("key"), str | None))
 
 
 def _problem(saved: Any) -> Problem:

@@ -152,7 +152,7 @@ class Search:
         if first is None or can_be_made_up(params := first.params()):
             return {}
         with contextlib.suppress(IndexError, AttributeError):  # inputs that do not fit, as running will tell
-            return sizes_of(first.named_inputs(), params, self._inputs.for_params(params).values)
+            return sizes_of(first.named_inputs(), self._inputs.for_params(params).values)
         return {}
 
     def _spread(

@@ -14,6 +14,9 @@ from tilelang.autotuner.trial import digest, plain
 from tilelang.backend.target import Target, native_target
 from tilelang.engine.callback import registered_callbacks
 
+# What the first release called itself, depending on how it was built.
+_FORMAT_1_VERSIONS = ("0.1.dev231+gba8c9ed4b", "0.1.dev231+gba8c9ed", "0.1.dev0", "0.1.0")
+
 
 def settings_of(space: Space, options: CompileArgs, profile: ProfileArgs, target: Target) -> str:
     """A hash of the configurations, and of the options for compiling, checking and timing them."""
@@ -52,3 +55,15 @@ def problem_of(
         signature=shapes_of(first.named_inputs()),
         inputs=shapes_of(first.named_inputs(), call.inputs or inputs.given),
     )
+
+
+def format_1_keys(
+    space: Space, options: CompileArgs, profile: ProfileArgs, target: Target, device: str, inputs: Inputs
+) -> set[str]:
+    """The hashes under which a file of format 1 would hold this search, if its IR was the same as today."""
+    settings = {name: source_of(value) if name.endswith("_prog") else value for name, value in vars(profile).items()}
+    callbacks = {kind: source_of(callback) for kind, callback in registered_callbacks().items()}
+    code = [[each.config, each.identity if space.trace(each) else ""] for each in space.candidates]
+    given = inputs.captured and describe_inputs(inputs.captured)
+    rest = device, str(target), device == "simulator", options.out_idx, settings, callbacks, code, given
+    return {digest([version, *rest]) for version in (installation.version(), *_FORMAT_1_VERSIONS)}

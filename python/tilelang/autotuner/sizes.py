@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilelang.engine.param import KernelParam
@@ -17,9 +17,23 @@ def _unwrapped(value: Any) -> Any:
     return getattr(value, "tensor", value)
 
 
+def is_symbolic(value: Any) -> bool:
+    """Whether it is one of torch's symbolic numbers."""
+    return type(value).__name__ in ("SymInt", "SymFloat", "SymBool")
+
+
 def concrete(number: Any) -> Any:
     """The value that one of torch's symbolic numbers has in this call, without making it a constant of the graph."""
-    return number.node.hint if hasattr(number, "node") else getattr(number, "value", number)
+    return number.node.hint if is_symbolic(number) else getattr(number, "value", number)
+
+
+def guarded(value: Any) -> Any:
+    """With plain numbers for torch's symbolic ones, on whose values the graph is then guarded."""
+    if type(value) is dict:
+        return {name: guarded(item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(guarded, value))
+    return value.node.pytype(value) if is_symbolic(value) else value
 
 
 def has_values(value: Any) -> bool:
@@ -38,9 +52,9 @@ def extents(param: KernelParam, tensor: Any) -> list[Any]:
     return shape
 
 
-def symbolic_axes(params: Sequence[KernelParam]) -> dict[tuple[int, int], str]:
+def symbolic_axes(params: Mapping[str, KernelParam]) -> dict[tuple[str, int], str]:
     """A name for each (parameter, axis) that tells a size. Beside `n` itself, an extent such as `n + 1` tells none."""
-    sizes = {(at, axis): size for at, param in enumerate(params) for axis, size in enumerate(param.shape)}
+    sizes = {(name, axis): size for name, param in params.items() for axis, size in enumerate(param.shape)}
     symbols = {size.name: 1 for size in sizes.values() if isinstance(size, Var)}
 
     def tells(size: Any) -> bool:
@@ -52,11 +66,12 @@ def symbolic_axes(params: Sequence[KernelParam]) -> dict[tuple[int, int], str]:
     return {place: getattr(size, "name", str(size)) for place, size in sizes.items() if tells(size)}
 
 
-def sizes_of(names: Iterable[str], params: Sequence[KernelParam], values: Sequence[Any]) -> dict[str, int]:
-    """The symbolic extents and the integer scalars of a function's inputs, which have these names and values."""
-    sizes = {name: value for name, value in zip(names, map(concrete, values), strict=False) if type(value) is int}
-    for (at, axis), name in symbolic_axes(params).items():
-        sizes[name] = concrete(extents(params[at], values[at])[axis])
+def sizes_of(params: Mapping[str, KernelParam], values: Sequence[Any]) -> dict[str, int]:
+    """The symbolic extents and the integer scalars among a function's inputs."""
+    given = {name: value for name, value in zip(params, values, strict=False) if value is not None}
+    sizes = {name: value for name, value in given.items() if type(value) is int}
+    for (name, axis), size in symbolic_axes({name: params[name] for name in given}).items():
+        sizes[size] = extents(params[name], given[name])[axis]
     return sizes
 
 
@@ -64,6 +79,6 @@ def bucket_of(size: Any) -> int:
     """The least power of two that is at least `size`. A graph of torch's is guarded on the bucket, not on the size."""
     number = concrete(size)
     top = number and 1 << (number - 1).bit_length()
-    if hasattr(size, "node"):
+    if is_symbolic(size):
         bool(size <= top), bool(size > top // 2)
     return top

@@ -111,6 +111,23 @@ def test_inputs_that_the_user_gives_come_first_and_need_one_search(lab):
         assert function.compile(T.Tensor((T.dynamic("m"), 2), "float32")).config == {"tile": 64} and lab.searches == 1
 
 
+def test_an_extent_that_is_an_expression_and_a_tensor_that_is_left_out(lab):
+    def lengths(Offsets, Unused=None, tile=4):
+        count = T.dynamic("count")
+        Offsets: T.Tensor((count + 1,), "int32")
+        Unused: T.Tensor((count,), "int32")
+        Lengths = T.empty((count,), "int32")
+        with T.Kernel(1, threads=1):
+            for i in T.serial(count):
+                Lengths[i] = Offsets[i + 1] - Offsets[i]
+        return Lengths
+
+    function = tuned(lengths, ref_prog=lambda offsets, unused: np.diff(offsets), time_budget=10**6)
+    for size in (5, 8, 40):
+        assert function(np.arange(size, dtype=np.int32) * 2).tolist() == [2] * (size - 1)
+    assert lab.searches == 2
+
+
 def test_a_shape_alone_tunes_ahead_of_time(lab):
     assert tuned().compile(T.Tensor((100, 2), "float32"), 1.0).config == {"tile": 64}
     assert tile_for(tuned(), 128) == 64 and lab.searches == 1
@@ -155,9 +172,11 @@ def test_with_no_searching_a_winner_that_is_wrong_for_the_size_is_passed_over(la
 
 
 @pytest.mark.slow
-def test_torch_compile_makes_a_graph_for_each_bucket(lab):
+@pytest.mark.parametrize(("key", "count"), [(None, 2), (lambda m: (m > 32,), 2), (lambda m: m in {100, 120}, 6)])
+def test_torch_compile_makes_a_graph_for_each_bucket(lab, key, count):
     torch = pytest.importorskip("torch")
-    function, graphs = tuned(), []
+    function, graphs = tuned(key=key), []
+    torch.compiler.reset()
 
     def backend(graph, inputs):
         graphs.append(graph)
@@ -166,4 +185,7 @@ def test_torch_compile_makes_a_graph_for_each_bucket(lab):
     compiled = torch.compile(lambda x: function(x * 2, 3.0), fullgraph=True, dynamic=True, backend=backend)
     for m in (9, 12, 16, 100, 120, 10):
         torch.testing.assert_close(compiled(torch.ones(m, 2)), torch.full((m, 2), 5.0))
-    assert len(graphs) == lab.searches == 2 and [result.config["tile"] for result in function.results] == [4, 64]
+    assert (len(graphs), lab.searches) == (count, 2) and [result.config["tile"] for result in function.results] == [
+        4,
+        64,
+    ]

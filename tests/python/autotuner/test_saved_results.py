@@ -24,6 +24,10 @@ def saved_function(tile):
     return T.PrimFunc.from_ir(_core.Function.parse((SAVED / f"tile_{tile}.tw").read_text()))
 
 
+def reference(x):
+    return x * 2 + 1
+
+
 def summing(n, tile):
     @T.prim_func
     def sums(X: T.Tensor((n, 64), "float32"), Y: T.Tensor((n,), "float32")):
@@ -68,17 +72,17 @@ def upgrade(monkeypatch):
 def test_a_winner_is_checked_and_kept_after_an_upgrade(lab, upgrade):
     factor = [1]
 
-    def reference(x):
+    def scaled(x):
         return x.sum(1) * factor[0]
 
-    before, shipped = tune(ref_prog=reference), contents(lab.folder)
+    before, shipped = tune(ref_prog=scaled), contents(lab.folder)
     upgrade()
     lab.timed.clear()
-    after = tune(ref_prog=reference)
+    after = tune(ref_prog=scaled)
     assert after.trials == before.trials and not lab.timed and contents(lab.folder) == shipped
     factor[0] = 2
     with pytest.raises(RuntimeError, match="no configuration works"):
-        tune(ref_prog=reference)
+        tune(ref_prog=scaled)
     assert "tile=64, is not kept: wrong result" in lab.log[-1] and contents(lab.folder) == shipped
 
 
@@ -126,15 +130,15 @@ def test_a_search_of_format_1_is_recalled_whole(lab):
     lab.folder.mkdir()
     shutil.copy(path, lab.folder)
     tuner = AutoTuner(saved_function, {"tile": [32, 64]}).set_compile_args(out_idx=-1, target="cpu")
-    result, saved = tuner.set_profile_args(ref_prog=lambda x: x * 2 + 1).run(), json.loads(path.read_text())
+    result, saved = tuner.set_profile_args(ref_prog=reference, warmup=1, rep=3).run(), json.loads(path.read_text())
     rows = [(row["config"], row["latency"], row["calls"]) for row in reversed(saved["candidates"])]
     assert [(trial.config, trial.latency, trial.calls) for trial in result.trials] == rows
-    assert result.ref_latency == saved["ref_latency"] and not lab.searches
+    assert result.ref_latency == saved["ref_latency"] and not lab.timed
     assert [line.split()[0] for line in result.table().splitlines() if "winner," in line] == ["2"]
 
 
 @pytest.mark.parametrize("search", [True, False])
-def test_files_of_format_1_are_told_apart_by_their_times(lab, monkeypatch, search):
+def test_files_of_format_1_whose_hash_is_unknown_are_told_apart_by_their_times(lab, monkeypatch, search):
     shutil.copytree(SAVED / "sums", lab.folder)
     shipped, tiles = contents(lab.folder), (16, 64, 1024, 0)
     monkeypatch.setattr(auto_tuner, "device_kind", lambda gpu: json.loads(max(shipped.values()))["device"])
