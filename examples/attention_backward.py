@@ -118,7 +118,7 @@ def problem(q, k, v, d_out, causal):
 def main():
     shape = (1, 4, 1000, 128) if has_gpu() else (1, 2, 300, 64)
     for causal in (False, True):
-        inputs, gradients = problem(*(random(*shape) for _ in range(4)), causal)
+        inputs, gradients = problem(*(random(*shape) for _ in range(4)), causal=causal)
         check(attention_backward(*shape, causal=causal), inputs, *gradients)
 
 

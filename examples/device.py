@@ -36,7 +36,7 @@ def to_device(array):
 def check(kernel, inputs, *expected, dtype=None):
     """Run a kernel whose last parameters are its results, compare those, and return its arguments on the device."""
     blanks = [np.full(want.shape, np.nan, dtype or inputs[0].dtype) for want in expected]
-    arguments = [to_device(array) for array in (*inputs, *blanks)]
+    arguments: list = [to_device(array) for array in (*inputs, *blanks)]
     kernel(*arguments)
     results = [result.cpu().numpy() if has_gpu() else result for result in arguments[len(inputs) :]]
     error = np.max(

@@ -7,7 +7,7 @@ To have it loaded by every `import tilelang`, install it with this in its pyproj
 """
 
 import time
-from collections import Counter
+from collections import defaultdict
 
 import tilelang
 import tilelang.language as T
@@ -24,7 +24,7 @@ class PassTimer(PassInstrumentationTool, PassEventObserver):
     """One is made for each compile."""
 
     def __init__(self):
-        self.seconds = Counter()
+        self.seconds = defaultdict(float)
 
     def create_pass_instrument(self):
         return StackedPassInstrument(self, capture_nested=False)
@@ -42,8 +42,10 @@ class PassTimer(PassInstrumentationTool, PassEventObserver):
         return result
 
     def finish(self, error):
-        print(f"{current_compile_pass_instrumentation().name}: {self.seconds.total() * 1e3:.2f} ms")
-        for name, seconds in self.seconds.most_common():
+        session = current_compile_pass_instrumentation()
+        assert session is not None
+        print(f"{session.name}: {sum(self.seconds.values()) * 1e3:.2f} ms")
+        for name, seconds in sorted(self.seconds.items(), key=lambda item: -item[1]):
             print(f"{seconds * 1e3:8.2f} ms  {name}")
 
 

@@ -43,6 +43,7 @@ def matmul(
 
 
 def main():
+    tiles: dict
     if has_gpu():
         size, dtype, tiles = 4096, "float16", {}
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # First, since it warns of another package's files in this folder, on which the next import may fail.
 from tilelang import installation
@@ -24,6 +24,24 @@ from tilelang.math import cdiv, next_power_of_2
 from tilelang.transform import PassConfigKey
 from tilelang.utils import deprecated
 from tilelang.utils.tensor import TensorSupplyType
+
+if TYPE_CHECKING:  # `__getattr__` imports these on first use
+    from tilelang import analysis as analysis
+    from tilelang import autotuner as autotuner
+    from tilelang import backend as backend
+    from tilelang import carver as carver
+    from tilelang import contrib as contrib
+    from tilelang import cuda as cuda
+    from tilelang import intrinsics as intrinsics
+    from tilelang import ir as ir
+    from tilelang import profiler as profiler
+    from tilelang import quantize as quantize
+    from tilelang import simulator as simulator
+    from tilelang import testing as testing
+    from tilelang import tools as tools
+    from tilelang.autotuner import autotune
+    from tilelang.installation import build_date as build_date
+    from tilelang.profiler import Profiler
 
 __version__ = "0.1.16+tilewright"  # the release of the language, which programs test for
 lazy_jit = jit
@@ -73,7 +91,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _import_later(name: str) -> Any:
     """The rest of the public names, and the subpackages."""
     module = f"{__name__}.{_LATER.get(name, name)}"
     try:
@@ -93,7 +111,10 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *_LATER, *(module.name for module in pkgutil.iter_modules(__path__))})
 
 
+if not TYPE_CHECKING:  # a type checker that saw it would accept any name
+    __getattr__ = _import_later
+
 moved.install()
 load_instrumentation_plugins()
 if env.TILELANG_SIMULATE_TORCH == "1":  # a process that a simulated program started
-    __getattr__("simulator").stand_in_for_gpu()
+    _import_later("simulator").stand_in_for_gpu()

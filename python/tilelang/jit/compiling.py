@@ -16,9 +16,11 @@ from tilelang.env import env
 from tilelang.forks import holding_forks_off
 from tilelang.jit.kernel import JITKernel
 from tilelang.language import PrimFunc
+from tilelang.language.tracebacks import showing_user_frames
 from tilelang.log import logger, progress_bars
 
 
+@showing_user_frames
 def compile(
     func: PrimFunc | None = None,
     out_idx: int | Sequence[int] | None = None,
@@ -31,14 +33,17 @@ def compile(
 ) -> JITKernel:
     """Compile a PrimFunc, or find it in the cache.
 
-    Args:
-        out_idx: the parameters that each call allocates and returns, in place of taking them.
-        execution_backend: "simulator" runs CUDA code on CPU tensors. All other names mean the native launcher.
-        target: "auto", "cuda", "hip", "metal", "cpu", or a dict such as `{"kind": "cuda", "arch": "sm_90a"}`.
-        pass_configs: options, keyed by `PassConfigKey`.
-        compile_flags: more flags for the device compiler.
-
     `None` for the backend, the target or `verbose` defers to the environment.
+
+    Args:
+        func: What `@T.prim_func` made.
+        out_idx: The positions of the parameters that each call allocates and returns, in place of taking them.
+        execution_backend: "simulator" runs GPU code on CPU tensors. All other names mean the native launcher.
+        target: "auto", "cuda", "hip", "metal", "cpu", or a dict such as `{"kind": "cuda", "arch": "sm_90a"}`.
+        target_host: It is only recorded, since the host is always this machine.
+        verbose: Whether to log the time of each stage and what the device compiler says.
+        pass_configs: Options of the compiler, keyed by `PassConfigKey`.
+        compile_flags: More flags for the device compiler.
     """
     kernel, is_old = cached_kernel(
         func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags
@@ -111,6 +116,7 @@ def compile_threads(count: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=False)
 
 
+@showing_user_frames
 def par_compile(
     funcs: Iterable[PrimFunc],
     out_idx: int | Sequence[int] | None = None,
@@ -124,9 +130,20 @@ def par_compile(
     ignore_error: bool = False,
     executor: str = "thread",
 ) -> list[Any]:
-    """`compile` for each function, on several threads. With `ignore_error`, a failure is logged and gives `None`.
+    """`compile` for each of several functions, on several threads.
 
-    Compiling releases the GIL, so threads use every core, and also serve `executor="process"`.
+    Args:
+        funcs: What `@T.prim_func` made.
+        out_idx: The positions of the parameters that each call allocates and returns, in place of taking them.
+        execution_backend: "simulator" runs GPU code on CPU tensors. All other names mean the native launcher.
+        target: "auto", "cuda", "hip", "metal", "cpu", or a dict such as `{"kind": "cuda", "arch": "sm_90a"}`.
+        target_host: It is only recorded, since the host is always this machine.
+        verbose: Whether to log the time of each stage and what the device compiler says.
+        pass_configs: Options of the compiler, keyed by `PassConfigKey`.
+        compile_flags: More flags for the device compiler.
+        num_workers: The number of threads. By default there is one for each usable core.
+        ignore_error: Whether a function that fails to compile is logged and gives `None`, instead of raising.
+        executor: "thread" or "process". Compiling releases the GIL, so threads use every core and serve both.
     """
     if executor not in ("thread", "process"):
         raise ValueError(f'executor is "thread" or "process", not {executor!r}')
@@ -148,6 +165,7 @@ def par_compile(
     is_over = False
     with compile_threads(max(min(num_workers or usable_cores(), len(todo)), 1)) as pool:
         try:
-            return list(progress_bars()(pool.map(compile_one, range(len(todo))), "Compiling", len(todo)))
+            results = pool.map(compile_one, range(len(todo)))
+            return list(progress_bars()(results, "Compiling", len(todo), disable=None))  # shown only on a terminal
         finally:
             is_over = True

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import pickle
+import sys
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -15,11 +18,13 @@ from tilelang.jit.dynamo import is_tracing, trace_jit
 from tilelang.jit.function import JITFunction, Key
 from tilelang.jit.handles import handle_for
 from tilelang.jit.kernel import JITKernel
+from tilelang.jit.pickling import SharedByCopies
+from tilelang.language.tracebacks import showing_user_frames
 
 _CALL_FORMS = 16384  # each size of a dynamic tensor is a form
 
 
-class Dispatcher:
+class Dispatcher(SharedByCopies):
     """A wrapper whose call gives a kernel (lazy) or launches one (eager). A subclass says which kernel."""
 
     func: JITFunction
@@ -53,6 +58,21 @@ class Dispatcher:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """As any function is, it is pickled by name."""
+        function = self.func.orig_func
+        name, module = getattr(function, "__qualname__", ""), sys.modules.get(function.__module__)
+        with contextlib.suppress(AttributeError):
+            named = functools.reduce(getattr, name.split("."), module)
+            if named is self:
+                return name
+            if getattr(named, "jit_impl", None) is self:  # under @autotune
+                return getattr, (named, "jit_impl")
+        return self._reduce_unnamed()
+
+    def _reduce_unnamed(self) -> tuple[Any, ...]:
+        raise pickle.PicklingError(f"cannot pickle {self.func.orig_func!r}: its name does not lead to this wrapper")
+
     @property
     def __code__(self) -> types.CodeType:
         """Torch asks for this of a module's `forward`."""
@@ -63,6 +83,7 @@ class Dispatcher:
         names = list(self.signature.parameters)
         return [names[position] for position in self.func._runtime_positions] if self.mode == "eager" else []
 
+    @showing_user_frames
     def _call_unseen(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if has_dispatch_mode():
             with forks_held_off:

@@ -80,14 +80,16 @@ class KernelInspection:
 
     @property
     def kernel_source(self) -> str:
+        """The same as `get_kernel_source()`."""
         return self.get_kernel_source()
 
     @property
     def host_source(self) -> str:
+        """The same as `get_host_source()`."""
         return self.get_host_source()
 
     def export_library(self, kernel_file: PathLike) -> None:
-        """Write a shared library with `init`, `call` and `get_last_error`, and beside it a C header (`.h`).
+        """Write the shared library `kernel_file`, with `init`, `call` and `get_last_error`, and a C header beside it.
 
         It needs neither Python nor Tilewright; for a GPU, only the driver. `JITKernel.from_database` loads it.
         """
@@ -98,7 +100,7 @@ class KernelInspection:
         write_whole(header, _core.launcher_header(self._program.ir, self._program.native_target).encode())
 
     def show_source(self, which: str = "kernel") -> None:
-        """Print the "kernel" source, the "host" source, or "both"."""
+        """Print the source. `which` is "kernel", "host" or "both"."""
         with _logging_failure("show the source"):
             if which not in ("kernel", "host", "both"):
                 raise ValueError(f'`which` is "kernel", "host" or "both", not {which!r}')
@@ -108,26 +110,28 @@ class KernelInspection:
                 print(self.get_host_source())
 
     def export_sources(self, kernel_path: PathLike | None = None, host_path: PathLike | None = None) -> None:
-        """Write the device source, the launcher's source, or both."""
+        """Write the device source to `kernel_path`, the launcher's source to `host_path`, or both."""
         if not kernel_path and not host_path:
             raise ValueError("give kernel_path, host_path or both")
         for path, source in ((kernel_path, self.get_kernel_source), (host_path, self.get_host_source)):
-            with _logging_failure(f"write {path}"):
-                if path:
-                    write_whole(path, source().encode())
+            if path:
+                write_whole(path, source().encode())
 
     @deprecated("print_source_code", "show_source or export_sources")
     def print_source_code(self, which: str = "kernel", file: PathLike | None = None) -> None:
+        """An older spelling of `show_source(which)`, or with `file` of `export_sources`."""
         if file is None:
             self.show_source(which)
         else:
             self.export_sources(*((None, file) if which == "host" else (file, None)))
 
     def show_ptx(self) -> None:
+        """Print the PTX of a CUDA kernel."""
         with _logging_failure("show the PTX"):
             print(self._cuda_binary().ptx)
 
     def export_ptx(self, path: PathLike) -> None:
+        """Write the PTX of a CUDA kernel to `path`."""
         self._export(path, lambda: self._cuda_binary().ptx)
 
     def show_sass(self) -> None:
@@ -136,6 +140,7 @@ class KernelInspection:
             print(_disassemble(self._cuda_binary().image))
 
     def export_sass(self, path: PathLike) -> None:
+        """Write the machine code of a CUDA kernel to `path`. Without `nvdisasm`, it raises `ToolchainError`."""
         self._export(path, lambda: _disassemble(self._cuda_binary().image))
 
     @property
@@ -162,6 +167,7 @@ class KernelInspection:
 
     @property
     def n_regs(self) -> int | None:
+        """The most registers that a thread of any GPU kernel of the function uses."""
         return max((usage["registers"] for usage in self.resource_usage.values()), default=None)
 
     @property
@@ -185,5 +191,4 @@ class KernelInspection:
     def _export(path: PathLike, text: Any) -> None:
         if not path:
             raise ValueError("give the path of the file to write")
-        with _logging_failure(f"write {path}"):
-            write_whole(path, text().encode())
+        write_whole(path, text().encode())

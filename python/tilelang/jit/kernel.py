@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilelang import _core
-from tilelang.backend.target import TargetLike, resolve_backend
+from tilelang.backend.target import Target, TargetLike, resolve_backend
 from tilelang.engine.explain import Explanation
 from tilelang.engine.instrumented import compile_if_instrumented
 from tilelang.engine.library import LibraryProgram
@@ -16,10 +16,13 @@ from tilelang.engine.lower import host_target, make_artifact
 from tilelang.engine.param import CompiledArtifact, KernelParam, extract_params
 from tilelang.engine.program import Program, Settings
 from tilelang.forks import cached_property, holding_forks_off
+from tilelang.jit import display
 from tilelang.jit.adapter import CtypesKernelAdapter, CythonKernelAdapter, TorchDLPackKernelAdapter, TVMFFIKernelAdapter
 from tilelang.jit.adapter.base import CachedTextSource
 from tilelang.jit.inspection import KernelInspection
+from tilelang.jit.pickling import SharedByCopies
 from tilelang.language import PrimFunc
+from tilelang.language.tracebacks import showing_user_frames
 from tilelang.utils.tensor import TensorSupplyType
 
 if TYPE_CHECKING:
@@ -27,12 +30,14 @@ if TYPE_CHECKING:
 
 
 _ADAPTERS = {"cython": CythonKernelAdapter, "ctypes": CtypesKernelAdapter, "dlpack": TorchDLPackKernelAdapter}
+_DERIVED = ("target", "artifact", "torch_function", "_program", "_native_call", "_identity")  # left out of a pickle
 
 
-class JITKernel(KernelInspection):
+class JITKernel(KernelInspection, SharedByCopies):
     """A compiled function. Call it with a tensor or scalar for each parameter that is not an output.
 
-    Constructing one compiles at once, without the cache; `tilelang.compile` is the usual way.
+    `tilelang.compile` is the usual way to get one. The constructor takes the same arguments, but compiles without the
+    cache. With `from_database` it compiles nothing, and `backend_context` has no effect.
     """
 
     adapter: Any = None
@@ -44,6 +49,7 @@ class JITKernel(KernelInspection):
 
     __class_getitem__: Any = classmethod(types.GenericAlias)  # type: ignore[arg-type]
 
+    @showing_user_frames
     @holding_forks_off
     def __init__(
         self,
@@ -90,7 +96,10 @@ class JITKernel(KernelInspection):
 
     def _adopt(self, params: Sequence[KernelParam], out_idx: Any) -> None:
         adapter: Any = _ADAPTERS.get(self.execution_backend, TVMFFIKernelAdapter)
-        self.adapter = adapter.from_program(self._program, params, out_idx)
+        self._use(adapter.from_program(self._program, params, out_idx))
+
+    def _use(self, adapter: Any) -> None:
+        self.adapter = adapter
         self.torch_function = self.adapter.func
         self._native_call = self.adapter._native_call
 
@@ -98,9 +107,9 @@ class JITKernel(KernelInspection):
     def from_database(cls, *args: Any, **kwargs: Any) -> JITKernel:
         """A kernel from a library that `export_library` or `LibraryGenerator` built. Nothing is compiled.
 
-        The arguments are `func, host_kernel_source, device_kernel_source, kernel_lib_path, params, target, target_host,
-        out_idx, execution_backend, pass_configs=None, compile_flags=None`. The sources are only for display, and may be
-        `None`. The older form has one `kernel_global_source` in place of the two.
+        `args` and `kwargs` are `func, host_kernel_source, device_kernel_source, kernel_lib_path, params, target,
+        target_host, out_idx, execution_backend, pass_configs=None, compile_flags=None`. The sources are only for
+        display, and may be `None`. The older form has one `kernel_global_source` in place of the two.
         """
         if "kernel_global_source" in kwargs:
             kwargs |= {"host_kernel_source": None, "device_kernel_source": kwargs.pop("kernel_global_source")}
@@ -143,27 +152,52 @@ class JITKernel(KernelInspection):
 
     @classmethod
     def from_tilelang_function(cls, tilelang_func: PrimFunc, **kwargs: Any) -> JITKernel:
-        """The same as the constructor."""
+        """The same as `JITKernel(tilelang_func, **kwargs)`."""
         return cls(tilelang_func, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Launch on the current stream, or on `stream=`. Returns no output as `[]`, one as it is, several as a list."""
+        """Launch the kernel. It returns no output as `[]`, one as it is, and several as a list.
+
+        Args:
+            *args: A tensor or a scalar for each parameter that is not an output.
+            **kwargs: `stream=` is the handle of a stream to use in place of the current one.
+                `skip_tensor_validation=True` skips the checks of dtype, shape and strides.
+        """
         return self.torch_function(*args, **kwargs)
 
-    def __deepcopy__(self, memo: Any) -> JITKernel:
-        """Compiled code never changes, so the copy of a model that holds a kernel shares it."""
-        return self
+    def __getstate__(self) -> dict[str, Any]:
+        """The adapter carries the code. The rest is what the kernel was made with, and its tuning result."""
+        state = {name: value for name, value in vars(self).items() if name not in _DERIVED}
+        return state | {"target_host": str(self.target_host)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._program, self.target, self.target_host = (
+            self.adapter.mod,
+            self.adapter.target,
+            Target(state["target_host"]),
+        )
+        self._use(self.adapter)
+
+    def __repr__(self) -> str:
+        return f"<JITKernel {display.as_text(self.adapter)}>" if self.adapter else super().__repr__()
+
+    def _repr_html_(self) -> str | None:
+        return display.as_html(self.adapter, self.config, self.latency) if self.adapter else None
 
     @cached_property
     def artifact(self) -> CompiledArtifact:
+        """The IR and the source, as `tilelang.lower` gives them."""
         return make_artifact(self._program, self.target_host, runnable=True)
 
     @property
     def out_idx(self) -> list[int]:
+        """The positions of the parameters that a call returns."""
         return self.adapter.result_idx
 
     @property
     def params(self) -> Sequence[KernelParam]:
+        """The dtype and shape of each parameter, outputs included."""
         return self.adapter.params
 
     def explain(self) -> Explanation:
@@ -173,7 +207,7 @@ class JITKernel(KernelInspection):
         return self._program.explain()
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
-        """A `Profiler` that checks and times this kernel."""
+        """A `Profiler` that checks and times this kernel. `tensor_supply_type` says how it fills the inputs."""
         from tilelang.profiler import Profiler
 
         return Profiler(list(self.params), self.out_idx, tensor_supply_type).with_default_adapter(self.adapter)
@@ -183,10 +217,12 @@ class JITKernel(KernelInspection):
         return self.get_profiler().run_once(func)
 
     def update_tuner_result(self, latency: float, config: dict[str, Any], ref_latency: float | None) -> JITKernel:
+        """Record the winning `config` of a search, its `latency` and the reference's `ref_latency`, in milliseconds."""
         self.latency, self.config, self.ref_latency = latency, config, ref_latency
         return self
 
     def get_tuner_result(self) -> dict[str, Any]:
+        """The "latency", "config" and "ref_latency" of the search that chose this kernel."""
         if self.latency is None:
             raise ValueError("this kernel was not tuned, so it has no tuner result")
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}

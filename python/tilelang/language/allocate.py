@@ -13,6 +13,11 @@ from tilelang.language.dtypes import dtype as DType
 from tilelang.language.expr import as_tuple, irs, is_static, static_int, to_ir, typed, wrap
 from tilelang.language.hints import Hints, annotated
 
+__all__ = [
+    "alloc_shared", "alloc_fragment", "alloc_local", "alloc_global", "alloc_buffer", "alloc_var", "alloc_barrier",
+    "alloc_cluster_barrier", "alloc_reducer", "view", "reshape", "make_tensor_from_addr", "make_tensor",
+]  # fmt: skip
+
 _SCOPES = {
     "global": "global",
     "shared": "shared",
@@ -39,35 +44,70 @@ def _allocate(shape: Any, dtype: Any, scope: str, **attrs: Any) -> Buffer:
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
-    """An uninitialised tile in the block's shared memory."""
+    """An uninitialised tile in shared memory, which all threads of the block see.
+
+    Args:
+        shape: The size of each axis, or one size.
+        dtype: The type of the elements.
+        scope: Another place for the buffer, as in `alloc_buffer`.
+    """
     return _allocate(shape, dtype, scope)
 
 
 def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
-    """An uninitialised tile, spread over the registers of the block's threads."""
+    """An uninitialised tile, spread over the registers of the block's threads as its uses require.
+
+    Args:
+        shape: The size of each axis, or one size.
+        dtype: The type of the elements.
+        scope: Another place for the buffer, as in `alloc_buffer`.
+    """
     return _allocate(shape, dtype, scope)
 
 
 def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
-    """An uninitialised array in each thread."""
+    """An uninitialised array, of which each thread has its own.
+
+    Args:
+        shape: The size of each axis, or one size.
+        dtype: The type of the elements.
+        scope: Another place for the buffer, as in `alloc_buffer`.
+    """
     return _allocate(shape, dtype, scope)
 
 
 def alloc_global(shape: Any, dtype: Any, scope: str = "global") -> Buffer:
-    """Scratch in global memory for one call, shared by the function's kernels."""
+    """Scratch in global memory for one call, shared by the function's kernels. It stands outside `T.Kernel`.
+
+    Args:
+        shape: The size of each axis, or one size.
+        dtype: The type of the elements.
+        scope: Another place for the buffer, as in `alloc_buffer`.
+    """
     return _allocate(shape, dtype, scope)
 
 
 def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global", annotations: Hints = None) -> Buffer:
-    """An uninitialised buffer in any scope."""
+    """An uninitialised buffer in any scope.
+
+    Args:
+        shape: The size of each axis, or one size.
+        dtype: The type of the elements.
+        scope: Where the buffer lives: "global", "shared" (or "shared.dyn"), "local.fragment" or "local".
+        annotations: Labels for other tools. They have no effect.
+    """
     annotated(annotations)
     return _allocate(shape, dtype, scope)
 
 
 def alloc_var(dtype: Any, *args: Any, scope: str = "local.var", init: Any = None) -> Variable:
-    """A mutable scalar in each thread, set to `init` or 0 each time this statement runs.
+    """A mutable scalar in each thread. Assigning to its name stores a value.
 
-    `args` are `init`, the scope, or both in that order.
+    Args:
+        dtype: The type of the value.
+        *args: `init`, `scope`, or both in that order.
+        scope: Another place for the variable, as in `alloc_buffer`.
+        init: The value that it is given each time this statement runs. The default is 0.
     """
     if args and isinstance(args[-1], str):
         *values, scope = args
@@ -88,17 +128,28 @@ def _barriers(arrive_count: Any, scope: str) -> Buffer:
 
 
 def alloc_barrier(arrive_count: Any) -> Buffer:
-    """Initialised mbarriers: one for an int, or one for each entry of a list."""
+    """Initialised mbarriers in shared memory, for `mbarrier_arrive` and `mbarrier_wait_parity`.
+
+    Args:
+        arrive_count: The number of arrivals that ends a phase. A list gives one barrier for each entry.
+    """
     return _barriers(arrive_count, "shared.barrier")
 
 
 def alloc_cluster_barrier(arrive_count: Any) -> Buffer:
-    """`alloc_barrier` for barriers that other blocks of the cluster arrive at."""
+    """`alloc_barrier(arrive_count)` for barriers that other blocks of the cluster arrive at."""
     return _barriers(arrive_count, "shared.cluster_barrier")
 
 
 def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | None = None) -> Buffer:
-    """An accumulator whose partial results are combined across threads once, by `finalize_reducer`."""
+    """An accumulator whose partial results are combined across threads once, by `finalize_reducer`.
+
+    Args:
+        shape: The shape of the result.
+        dtype: The type of the elements.
+        op: How values are combined: "sum", "max", "min", "bitand", "bitor" or "bitxor".
+        replication: It has no effect: the layout follows from the reducer's uses.
+    """
     if replication not in (None, "all", "none"):
         raise KernelValueError(f'replication is "all" or "none", not {replication!r}')
     tracer, dtype = current(), DType(dtype)
@@ -107,7 +158,14 @@ def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | No
 
 
 def view(src: Buffer, shape: Any = None, dtype: Any = None, strides: Any = None) -> Buffer:
-    """The bits of a whole buffer, in row-major order, with another shape or dtype, or with `strides` of their own."""
+    """The same memory as a whole buffer, read in row-major order with another shape or dtype.
+
+    Args:
+        src: The buffer.
+        shape: The new shape. By default it is that of `src`.
+        dtype: The new type of the elements. By default it is that of `src`.
+        strides: The distance between neighbours on each axis, in elements. By default the view is contiguous.
+    """
     if not isinstance(src, Buffer):
         raise KernelTypeError(f"a view needs a whole buffer, but got {src!r}")
     tracer, dtype = current(), DType(src.dtype if dtype is None else dtype)
@@ -121,14 +179,22 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None, strides: Any = None)
 
 
 def reshape(src: Buffer, shape: Any) -> Buffer:
-    """The elements of a whole buffer, in row-major order, with another shape."""
+    """The elements of the whole buffer `src`, in row-major order, with another `shape`. Nothing is copied."""
     return view(src, shape)
 
 
 def make_tensor_from_addr(
     addr: Any, shape: Any, dtype: Any = "float32", strides: Any = None, storage_scope: str = "global"
 ) -> Buffer:
-    """A tensor at an address, which is a pointer or an integer."""
+    """A tensor at an address.
+
+    Args:
+        addr: A pointer or an integer.
+        shape: The size of each axis, or one size.
+        dtype: The type of the elements.
+        strides: The distance between neighbours on each axis, in elements. By default the tensor is contiguous.
+        storage_scope: The memory that the address is in, unless it was taken from a buffer.
+    """
     tracer, dtype = current(), DType(dtype)
     if isinstance(addr, Pointer):
         storage_scope = addr.target.buffer.scope()
@@ -140,7 +206,14 @@ def make_tensor_from_addr(
 
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = None) -> Buffer:
-    """A global tensor over a pointer parameter, or over an address loaded from a table."""
+    """A global tensor at an address.
+
+    Args:
+        ptr: A `T.ptr` parameter, or an address loaded from a table.
+        shape: The size of each axis, or one size.
+        dtype: The type of the elements.
+        strides: The distance between neighbours on each axis, in elements. By default the tensor is contiguous.
+    """
     return make_tensor_from_addr(ptr, shape, dtype, strides)
 
 

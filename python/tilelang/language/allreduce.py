@@ -17,15 +17,22 @@ from tilelang.language.layouts import row_major_position
 from tilelang.language.loops import serial
 from tilelang.language.warps import sync_threads
 
+__all__ = ["comm_reducer", "tvm_thread_allreduce"]
+
 
 class comm_reducer:
-    """How `tvm_thread_allreduce` combines values. `combiner` takes those of one thread, then those of another."""
+    """How `tvm_thread_allreduce` combines values.
+
+    Args:
+        combiner: A function that takes the values of one thread, then those of another, and gives the combined ones.
+        identity: For each value, the one that leaves any other unchanged.
+    """
 
     def __init__(self, combiner: Callable[..., Any], identity: Any) -> None:
         self.combiner, self.identity = combiner, as_tuple(identity)
 
     def combine(self, left: Sequence[PrimExpr], right: Sequence[PrimExpr]) -> list[PrimExpr]:
-        """The combined values, in the types of the operands."""
+        """The values `left` combined with the values `right`, in the types of the operands."""
         results = as_tuple(self.combiner(*left, *right))
         if len(results) != len(left):
             raise KernelValueError(f"the combiner gives {len(results)} values, but {len(left)} are reduced")
@@ -35,8 +42,11 @@ class comm_reducer:
 def tvm_thread_allreduce(count: Any, *operands: Any, dtype: Any = None) -> None:
     """Combines values across threads, as the enclosing `T.attr(T.comm_reducer(...), ...)` says.
 
-    `operands` are `count` values, a condition, `count` elements for the results, and the thread indices to reduce over.
-    A thread in which the condition does not hold gives the reducer's identity.
+    Args:
+        count: The number of values that each thread gives.
+        *operands: The values, a condition, an element for each result, and the thread indices to reduce over. A thread
+            in which the condition does not hold gives the reducer's identity.
+        dtype: It has no effect.
     """
     reducers = [frame.node for frame in current().frames if isinstance(getattr(frame, "node", None), comm_reducer)]
     if not reducers:

@@ -11,20 +11,38 @@ from tilelang.language.expr import is_static, static_int, to_ir, typed
 from tilelang.language.hints import one_of
 from tilelang.language.layouts import Fragment, Layout
 
+__all__ = [
+    "use_swizzle", "annotate_layout", "annotate_safe_value", "annotate_restrict_buffers",
+    "annotate_host_mapped_buffers", "annotate_min_blocks_per_sm", "annotate_l2_hit_ratio",
+    "annotate_producer_reg_dealloc", "annotate_consumer_reg_alloc", "no_set_max_nreg", "annotate_pass_configs",
+    "annotate_compile_flags", "func_attr", "assume",
+]  # fmt: skip
+
 
 def _set(**attrs: Any) -> None:
     current().builder.set_kernel_attrs(attrs)
 
 
 def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
-    """Walks the grid in panels of `panel_size`, so that neighbouring blocks share operands in the L2 cache."""
+    """Reorders the blocks of the grid into panels, so that blocks which run together share operands in the L2 cache.
+
+    Args:
+        panel_size: The width of a panel, in blocks.
+        order: Whether a panel is made of rows ("row") or of columns ("column" or "col").
+        enable: If false, the call does nothing.
+    """
     by_column = one_of(order, ("row", "column", "col"), "order") != "row"
     if enable and static_int(panel_size, "panel_size") > 0:
         _set(swizzle_panel=panel_size, swizzle_by_column=by_column)
 
 
 def annotate_layout(layout_map: dict[Any, Any]) -> None:
-    """Fixes the layout of each buffer for the whole kernel. A plain function stands for a `T.Layout`."""
+    """Fixes where the elements of buffers lie, for the whole kernel.
+
+    Args:
+        layout_map: A `T.Layout` for each buffer, or a `T.Fragment` for a fragment. A plain function of the indices
+            stands for a `T.Layout`.
+    """
     for key, layout in layout_map.items():
         buffer = as_buffer(key, "what has a layout")
         if not isinstance(layout, Layout):
@@ -46,19 +64,23 @@ def annotate_layout(layout_map: dict[Any, Any]) -> None:
 
 
 def annotate_safe_value(safe_value_map: dict[Any, Any]) -> None:
-    """Gives each tensor the value that loads outside it yield in this kernel, in place of zero."""
+    """Sets what a load outside a tensor gives in this kernel, in place of zero.
+
+    Args:
+        safe_value_map: The value for each tensor.
+    """
     for key, value in safe_value_map.items():
         buffer = as_buffer(key, "what has a safe value")
         current().call("annotate_safe_value", buffer.whole().bounds, typed(value, buffer.dtype))
 
 
 def annotate_restrict_buffers(*buffers: Any) -> None:
-    """Declares that these parameters may overlap."""
+    """Declares that the parameters `buffers` may overlap, so that calls in which they do need no other variant."""
     current().may_alias += [as_buffer(buffer, "what may overlap") for buffer in buffers]
 
 
 def annotate_host_mapped_buffers(*buffers: Any) -> None:
-    """Declares that these parameters are CPU tensors in pinned memory, which the GPU reads and writes in place."""
+    """Declares that the parameters `buffers` are CPU tensors in pinned memory, which the GPU uses in place."""
     tracer = current()
     for buffer in buffers:
         if not isinstance(buffer, Buffer) or not any(buffer is param for param in tracer.params.values()):
@@ -74,19 +96,23 @@ def annotate_min_blocks_per_sm(n: int) -> None:
 
 
 def annotate_l2_hit_ratio(l2_hit_ratio_map: dict[Any, float]) -> None:
-    """A hint to keep tensors in the L2 cache. It is checked, and has no effect."""
+    """A hint to keep tensors in the L2 cache. It is checked, and has no effect.
+
+    Args:
+        l2_hit_ratio_map: For each global tensor, the share of it to keep, from 0 to 1.
+    """
     for key, ratio in l2_hit_ratio_map.items():
         if as_buffer(key, "what is cached").scope() != "global" or not 0 <= ratio <= 1:
             raise KernelValueError(f"an L2 hit ratio needs a global tensor and a value from 0 to 1, not {key}: {ratio}")
 
 
 def annotate_producer_reg_dealloc(reg_count: int = 24) -> None:
-    """A hint for the registers of the producer warps. It has no effect: the compiler divides the registers."""
+    """A hint to give producer threads `reg_count` registers. It has no effect: the compiler divides them."""
     _set(producer_registers=reg_count)
 
 
 def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
-    """A hint for the registers of the kernel's own threads. It has no effect: the compiler divides the registers."""
+    """A hint to give the kernel's own threads `reg_count` registers. It has no effect: the compiler divides them."""
     _set(consumer_registers=reg_count)
 
 
@@ -96,17 +122,17 @@ def no_set_max_nreg() -> None:
 
 
 def annotate_pass_configs(configs: dict[Any, Any]) -> None:
-    """Compiler options for this function. Those given to `jit` or `compile` win."""
+    """Sets options for this function: `configs` is keyed by `PassConfigKey`. Those given to `jit` or `compile` win."""
     current().pass_configs.update({getattr(key, "value", key): value for key, value in configs.items()})
 
 
 def annotate_compile_flags(flags: str | list[str]) -> None:
-    """Flags for the device compiler, put before those given to `jit` or `compile`."""
+    """Gives `flags` to the device compiler, before those given to `jit` or `compile`."""
     current().compile_flags += [flags] if isinstance(flags, str) else flags
 
 
 def func_attr(attrs: dict[str, Any]) -> None:
-    """Adds entries to the function's `attrs`."""
+    """Adds the entries of the dict `attrs` to those of the function."""
     current().attrs.update(attrs)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from tilelang.errors import KernelTypeError, KernelValueError
@@ -15,16 +14,16 @@ from tilelang.language.kernel import current_launch
 from tilelang.language.script_forms import Branch
 from tilelang.language.tiles import GemmWarpPolicy, copy_tile, multiply, thread_map
 
+__all__ = [
+    "async_copy", "ptx_cp_async", "ptx_commit_group", "ptx_wait_group", "get_mbarrier", "cp_async_barrier_noinc",
+    "mbarrier_arrive", "mbarrier_wait_parity", "mbarrier_expect_tx", "mbarrier_arrive_expect_tx", "fence_proxy_async",
+    "ptx_fence_barrier_init", "tma_copy", "copy_cluster", "tma_store_arrive", "tma_store_wait", "wgmma_gemm",
+    "wgmma_gemm_sp", "wait_wgmma", "warpgroup_wait", "warpgroup_arrive", "warpgroup_commit_batch",
+    "warpgroup_fence_operand", "ws", "set_max_nreg", "inc_max_nreg", "dec_max_nreg", "cluster_arrive",
+    "cluster_arrive_relaxed", "cluster_wait", "pdl_trigger", "pdl_sync", "cluster_sync", "block_rank_in_cluster",
+]  # fmt: skip
+
 WARP_GROUP_THREADS = 128
-
-
-def _instruction(name: str, op: str, doc: str, **attrs: Any) -> Callable[[], None]:
-    def function() -> None:
-        current().call(op, **attrs)
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function
 
 
 def _pending(count: Any) -> int:
@@ -39,7 +38,15 @@ def _pending(count: Any) -> int:
 def async_copy(
     src: Any, dst: Any, *, coalesced_width: int | None = None, annotations: Hints = None, loop_layout: Any = None
 ) -> None:
-    """Starts a copy from global to shared memory as one group, for `ptx_wait_group` to await."""
+    """Starts a copy from global to shared memory as one group, for `ptx_wait_group` to await.
+
+    Args:
+        src: The tile in global memory, as for `copy`.
+        dst: The tile in shared memory.
+        coalesced_width: How many neighbouring elements each thread takes. By default the compiler chooses.
+        annotations: Options by name, which override the arguments.
+        loop_layout: A `T.Fragment` that says which thread copies each element.
+    """
     threads = thread_map(loop_layout, annotations, src, dst)
     copy_tile("copy", src, dst, threads, annotations, coalesced_width=coalesced_width, unawaited=True)
 
@@ -54,9 +61,14 @@ def _stated_bits(pointer: Any) -> int | None:
 def ptx_cp_async(
     dst_access_ptr: Any, src_access_ptr: Any, num_elems: Any = None, predicate: Any = None, *, bytes: Any = None
 ) -> None:
-    """Starts this thread's copy of `num_elems` elements, or of `bytes` bytes. A false `predicate` fills zeros.
+    """Starts this thread's copy of 4, 8 or 16 bytes from global to shared memory. A smaller copy is done at once.
 
-    The size must be 4, 8 or 16 bytes. A smaller copy is done at once.
+    Args:
+        dst_access_ptr: The first element in shared memory, or its address.
+        src_access_ptr: The first element in global memory, or its address.
+        num_elems: The number of elements to copy.
+        predicate: Where this is false, zeros are written and nothing is read.
+        bytes: The number of bytes to copy, in place of `num_elems`.
     """
     dst, src = as_element(dst_access_ptr, "the destination"), as_element(src_access_ptr, "the source")
     if (num_elems is None) == (bytes is None):
@@ -85,7 +97,9 @@ def ptx_cp_async(
     current().call("cp_async", source.bounds, dst.span(count).bounds, condition, bytes=bits // 8)
 
 
-ptx_commit_group = _instruction("ptx_commit_group", "cp_async_commit", "Ends a group of `ptx_cp_async` copies.")
+def ptx_commit_group() -> None:
+    """Ends a group of `ptx_cp_async` copies."""
+    current().call("cp_async_commit")
 
 
 def ptx_wait_group(num: int) -> None:
@@ -97,7 +111,7 @@ def ptx_wait_group(num: int) -> None:
 
 
 def get_mbarrier(number: Any) -> Any:
-    """One of the barriers of `create_list_of_mbarrier`."""
+    """The barrier of `create_list_of_mbarrier` that has this `number`."""
     barriers = current_launch().numbered_barriers
     if barriers is None:
         raise KernelTypeError(f"{number} is not a barrier", hint="allocate it with T.alloc_barrier")
@@ -119,32 +133,34 @@ def cp_async_barrier_noinc(barrier: Any) -> None:
 
 
 def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
-    """One arrival for each thread that runs this, at the barrier of this block or of block `cta_id` of the cluster."""
+    """Makes one arrival at `mbarrier` for each thread that runs this. `cta_id` names another block of the cluster."""
     current().call("mbarrier_arrive", _barrier(mbarrier), *([] if cta_id is None else [typed(cta_id, "int32")]))
 
 
 def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
-    """Waits for the end of the phase with this parity: 0 for the first."""
+    """Waits for the end of the phase of `mbarrier` that has this `parity`: 0 for the first phase, then 1, then 0."""
     current().call("mbarrier_wait", _barrier(mbarrier), typed(parity, "int32"))
 
 
 def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> None:
-    """Adds `tx` bytes to what the phase awaits."""
+    """Adds `tx` bytes of TMA transfers to what the current phase of `mbarrier` awaits."""
     current().call("mbarrier_expect", _barrier(mbarrier), typed(tx, "int32"))
 
 
 def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Any) -> None:
-    """`mbarrier_expect_tx`, then an arrival."""
+    """`mbarrier_expect_tx(mbarrier, tx)`, then an arrival."""
     current().call("mbarrier_expect", _barrier(mbarrier), typed(tx, "int32"), arrive=True)
 
 
-fence_proxy_async = _instruction(
-    "fence_proxy_async", "fence_proxy_async", "Orders ordinary writes to shared memory before TMA or WGMMA reads."
-)
+def fence_proxy_async() -> None:
+    """Orders ordinary writes to shared memory before TMA or WGMMA reads."""
+    current().call("fence_proxy_async")
 
-ptx_fence_barrier_init = _instruction(
-    "ptx_fence_barrier_init", "fence_barrier_init", "Makes initialised barriers visible to the cluster."
-)
+
+def ptx_fence_barrier_init() -> None:
+    """Makes initialised barriers visible to the cluster."""
+    current().call("fence_barrier_init")
+
 
 # ---- TMA ----
 
@@ -159,7 +175,20 @@ def tma_copy(
     eviction_policy: str | None = None,
     annotations: Hints = None,
 ) -> None:
-    """Starts a TMA copy. A load adds its bytes to `barrier`, but neither arrives nor waits. A store is committed."""
+    """Starts a copy between global and shared memory with the Tensor Memory Accelerator (TMA).
+
+    A load adds its bytes to what `barrier` awaits, but neither arrives nor waits. A store is committed, for
+    `tma_store_wait` to await.
+
+    Args:
+        src: The tile to read, as for `copy`.
+        dst: The tile to write.
+        barrier: The mbarrier that a load completes on. A store does not use it.
+        cluster_mask: A bit for each block of the cluster that receives a load.
+        leader_scope_threads: One thread of each group of this many starts the copy. It is a multiple of 32.
+        eviction_policy: A hint for the L2 cache: "evict_normal", "evict_first" or "evict_last".
+        annotations: Options by name, which override the arguments.
+    """
     annotations = dict(annotations or {})
     barrier = annotations.pop("barrier", barrier)
     is_load = as_region(src, "the source").buffer.scope() == "global"
@@ -183,7 +212,19 @@ def copy_cluster(
     annotations: Hints = None,
     loop_layout: Any = None,
 ) -> None:
-    """Copies shared memory to block `dst_block` of the cluster, or a global tile to the blocks in `cluster_mask`."""
+    """Copies shared memory to another block of the cluster, or a global tile to several of its blocks.
+
+    Args:
+        src: The tile to read, as for `copy`.
+        dst: The tile in shared memory to write.
+        dst_block: The rank of the block whose `dst` is written. With it, the three hints below have no effect.
+        cluster_mask: In place of `dst_block`, a bit for each block that receives a global tile. Each loads it itself.
+        remote_barrier: An mbarrier of block `dst_block`, which gets one arrival when the copy is done.
+        eviction_policy: A hint for the L2 cache: "evict_normal", "evict_first" or "evict_last".
+        coalesced_width: How many neighbouring elements each thread takes. By default the compiler chooses.
+        loop_layout: A `T.Fragment` that says which thread copies each element.
+        annotations: Options by name, which override the arguments.
+    """
     options = {"cluster_mask": cluster_mask, "eviction_policy": eviction_policy, "coalesced_width": coalesced_width}
     options = annotated(annotations, dst_block=dst_block, barrier=remote_barrier, **options)
     dst_block, remote_barrier = options.pop("dst_block"), options.pop("barrier")
@@ -198,7 +239,9 @@ def copy_cluster(
     copy_tile("cluster_copy", src, dst, more, None)
 
 
-tma_store_arrive = _instruction("tma_store_arrive", "bulk_commit", "Ends a group of TMA stores.")
+def tma_store_arrive() -> None:
+    """Ends a group of TMA stores."""
+    current().call("bulk_commit")
 
 
 def tma_store_wait(count: int = 0, read: bool = True) -> None:
@@ -219,7 +262,18 @@ def wgmma_gemm(
     clear_accum: Any = False,
     annotations: Hints = None,
 ) -> None:
-    """Starts `gemm`. `C` is not ready, nor are `A` and `B` free, until `wait_wgmma`."""
+    """Starts `gemm` with Hopper's WGMMA instructions. `C` is not ready, nor are `A` and `B` free, until `wait_wgmma`.
+
+    Args:
+        A: The left tile, (M, K), in shared memory or a fragment.
+        B: The right tile, (K, N).
+        C: The accumulator, (M, N), usually a float32 fragment.
+        transpose_A: Whether `A` is stored as (K, M).
+        transpose_B: Whether `B` is stored as (N, K).
+        policy: How the warps divide `C` among them.
+        clear_accum: Whether to overwrite `C` instead of adding to it. It may be a run-time condition.
+        annotations: Options by name, which override the arguments.
+    """
     multiply(
         A,
         B,
@@ -246,27 +300,49 @@ def wgmma_gemm_sp(
     clear_accum: Any = False,
     annotations: Hints = None,
 ) -> None:
-    """Starts `gemm_sp`, for `wait_wgmma` to await."""
+    """Starts `gemm_sp`, for `wait_wgmma` to await.
+
+    Args:
+        A_sparse: The two kept elements of each four of the left tile, (M, K / 2).
+        E: Their positions, in 4 bits for each group of four.
+        B: The right tile, (K, N).
+        C: The accumulator, (M, N).
+        transpose_A: Whether `A_sparse` is stored transposed.
+        transpose_E: Whether `E` is stored transposed.
+        transpose_B: Whether `B` is stored as (N, K).
+        policy: How the warps divide `C` among them.
+        clear_accum: Whether to overwrite `C` instead of adding to it. It may be a run-time condition.
+        annotations: Options by name, which override the arguments.
+    """
     flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
     multiply(A_sparse, B, C, clear_accum, E, policy, annotations, unawaited=True, **flags)
 
 
 def wait_wgmma(id: int) -> None:
-    """Waits until at most `id` batches of matrix products remain."""
+    """Waits until at most `id` batches of WGMMA instructions are pending."""
     current().call("wgmma_wait", _pending(id))
 
 
 def warpgroup_wait(num_mma: int) -> None:
-    """The same as `wait_wgmma`."""
+    """The same as `wait_wgmma(num_mma)`."""
     wait_wgmma(num_mma)
 
 
-warpgroup_arrive = _instruction("warpgroup_arrive", "wgmma_fence", "Orders register writes before matrix products.")
-warpgroup_commit_batch = _instruction("warpgroup_commit_batch", "wgmma_commit", "Ends a batch of matrix products.")
+def warpgroup_arrive() -> None:
+    """Orders earlier writes to registers before the WGMMA instructions that follow."""
+    current().call("wgmma_fence")
+
+
+def warpgroup_commit_batch() -> None:
+    """Ends a batch of WGMMA instructions."""
+    current().call("wgmma_commit")
 
 
 def warpgroup_fence_operand(buffer_or_ptr: Any, offset: Any = 0, num_regs: Any = None, dtype: Any = None) -> None:
-    """Keeps arithmetic on a buffer's registers, all of them, from moving across this point."""
+    """Keeps arithmetic on the registers of the buffer `buffer_or_ptr` from moving across this point.
+
+    The fence covers the whole buffer, so `offset`, `num_regs` and `dtype` have no effect.
+    """
     current().call("pin_registers", as_region(buffer_or_ptr, "the operand").buffer.whole().bounds)
 
 
@@ -274,7 +350,11 @@ def warpgroup_fence_operand(buffer_or_ptr: Any, offset: Any = 0, num_regs: Any =
 
 
 def ws(*warp_group_idx: int) -> Branch:
-    """`with T.ws(1):` runs its body in these groups of 128 threads, which are counted along x, then y, then z."""
+    """`with T.ws(1):` runs its body in some warp groups only, which gives them a role of their own.
+
+    Args:
+        *warp_group_idx: The numbers of the groups. Each has 128 threads, counted along x, then y, then z.
+    """
     groups = sorted({static_int(group, "a warp group") for group in warp_group_idx})
     launch = current_launch()
     (x, y, z), (width, height, depth) = launch.threads, launch.thread_extents
@@ -299,31 +379,53 @@ def ws(*warp_group_idx: int) -> Branch:
 
 
 def set_max_nreg(reg_count: int, is_inc: int) -> None:
-    """Raises or lowers the number of registers of each thread of the warp group."""
+    """Gives each thread of the warp group another number of registers.
+
+    Args:
+        reg_count: The new number: a multiple of 8 from 24 to 256.
+        is_inc: 1 if that is more than before, and 0 if it is fewer.
+    """
     if static_int(reg_count, "reg_count") not in range(24, 257, 8):
         raise KernelValueError(f"reg_count must be a multiple of 8 from 24 to 256, not {reg_count}")
     current().call("set_max_registers", reg_count, increase=bool(is_inc))
 
 
 def inc_max_nreg(reg_count: int) -> None:
-    """Raises the number of registers of each thread of the warp group."""
+    """Raises the number of registers of each thread of the warp group to `reg_count`."""
     set_max_nreg(reg_count, 1)
 
 
 def dec_max_nreg(reg_count: int) -> None:
-    """Lowers the number of registers of each thread of the warp group."""
+    """Lowers the number of registers of each thread of the warp group to `reg_count`."""
     set_max_nreg(reg_count, 0)
 
 
 # ---- Clusters and dependent launches ----
 
-cluster_arrive = _instruction("cluster_arrive", "cluster_arrive", "Arrives at the cluster's barrier.")
-cluster_arrive_relaxed = _instruction(
-    "cluster_arrive_relaxed", "cluster_arrive", "Arrives at the cluster's barrier, ordering no memory.", relaxed=True
-)
-cluster_wait = _instruction("cluster_wait", "cluster_wait", "Waits at the cluster's barrier.")
-pdl_trigger = _instruction("pdl_trigger", "pdl_trigger", "Lets the next kernel start before this one ends.")
-pdl_sync = _instruction("pdl_sync", "pdl_sync", "Waits for the previous kernel.")
+
+def cluster_arrive() -> None:
+    """Arrives at the cluster's barrier."""
+    current().call("cluster_arrive")
+
+
+def cluster_arrive_relaxed() -> None:
+    """Arrives at the cluster's barrier, ordering no memory."""
+    current().call("cluster_arrive", relaxed=True)
+
+
+def cluster_wait() -> None:
+    """Waits at the cluster's barrier."""
+    current().call("cluster_wait")
+
+
+def pdl_trigger() -> None:
+    """Lets the next kernel start before this one ends."""
+    current().call("pdl_trigger")
+
+
+def pdl_sync() -> None:
+    """Waits for the previous kernel."""
+    current().call("pdl_sync")
 
 
 def cluster_sync() -> None:

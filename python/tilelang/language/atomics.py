@@ -10,6 +10,11 @@ from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr, operation, typed
 from tilelang.language.hints import Hints, annotated, one_of
 
+__all__ = [
+    "atomic_add", "atomic_max", "atomic_min", "atomic_or", "atomic_addx2", "atomic_addx4", "atomic_load",
+    "atomic_store",
+]  # fmt: skip
+
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 
 
@@ -53,26 +58,58 @@ def atomic_add(
     use_tma: bool = False,
     annotations: Hints = None,
 ) -> Any:
-    """Adds `value` to `dst`. With a buffer or a region on either side, the threads share the work."""
+    """Adds atomically. With a buffer or a region on either side, the threads share the work.
+
+    Args:
+        dst: The element or the tile to update.
+        value: A value, or a tile.
+        memory_order: "relaxed" (the default), "consume", "acquire", "release", "acq_rel" or "seq_cst", as in C++.
+        return_prev: Whether to return the value that the element had before.
+        use_tma: Whether to prefer TMA for adding a shared tile to a global one.
+        annotations: Options by name, which override the arguments.
+    """
     return _atomic("add", dst, value, memory_order, return_prev, annotations, bool(use_tma))
 
 
 def atomic_max(
     dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Hints = None
 ) -> Any:
-    """Raises `dst` to `value`, as `atomic_add` adds."""
+    """Sets `dst` to the larger of itself and `value`, atomically. On a tile, the threads share the work.
+
+    Args:
+        dst: The element or the tile to update.
+        value: A value, or a tile.
+        memory_order: "relaxed" (the default), "consume", "acquire", "release", "acq_rel" or "seq_cst", as in C++.
+        return_prev: Whether to return the value that the element had before.
+        annotations: Options by name, which override the arguments.
+    """
     return _atomic("max", dst, value, memory_order, return_prev, annotations)
 
 
 def atomic_min(
     dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Hints = None
 ) -> Any:
-    """Lowers `dst` to `value`, as `atomic_add` adds."""
+    """Sets `dst` to the smaller of itself and `value`, atomically. On a tile, the threads share the work.
+
+    Args:
+        dst: The element or the tile to update.
+        value: A value, or a tile.
+        memory_order: "relaxed" (the default), "consume", "acquire", "release", "acq_rel" or "seq_cst", as in C++.
+        return_prev: Whether to return the value that the element had before.
+        annotations: Options by name, which override the arguments.
+    """
     return _atomic("min", dst, value, memory_order, return_prev, annotations)
 
 
 def atomic_or(dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False) -> Any:
-    """Sets the bits of `value` in one element."""
+    """Sets bits of one integer element atomically.
+
+    Args:
+        dst: The element to update.
+        value: The bits to set.
+        memory_order: "relaxed" (the default), "consume", "acquire", "release", "acq_rel" or "seq_cst", as in C++.
+        return_prev: Whether to return the value that the element had before.
+    """
     element = as_element(dst, "the destination")
     if element.dtype.is_float():
         raise KernelValueError(f"atomic_or needs an integer dtype, but {element.buffer.name} is {element.dtype}")
@@ -87,12 +124,24 @@ def _add_vector(lanes: int, dst: Any, value: Any, return_prev: bool) -> Any:
 
 
 def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Any:
-    """Adds two neighbours to two neighbours. Both arguments name the first."""
+    """Adds to two neighbouring elements, each atomically.
+
+    Args:
+        dst: The first of the elements to update.
+        value: A vector of two lanes, or the first of two elements.
+        return_prev: Whether to return the values that the elements had before.
+    """
     return _add_vector(2, dst, value, return_prev)
 
 
 def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Any:
-    """Adds four neighbours to four neighbours. Both arguments name the first."""
+    """Adds to four neighbouring elements, each atomically.
+
+    Args:
+        dst: The first of the elements to update.
+        value: A vector of four lanes, or the first of four elements.
+        return_prev: Whether to return the values that the elements had before.
+    """
     return _add_vector(4, dst, value, return_prev)
 
 
@@ -103,14 +152,14 @@ def _check_order(name: str, order: str, refused: tuple[str, ...]) -> None:
 
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> PrimExpr:
-    """Reads one element atomically."""
+    """Reads the element `src` atomically. `memory_order` is "relaxed", "consume", "acquire" or "seq_cst"."""
     _check_order("atomic_load", memory_order, ("release", "acq_rel"))
     element = as_element(src, "the source")
     return operation("atomic_load", element.dtype, element.span().bounds, order=memory_order)
 
 
 def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
-    """Writes one element atomically."""
+    """Writes the value `src` to the element `dst` atomically. `memory_order` is "relaxed", "release" or "seq_cst"."""
     _check_order("atomic_store", memory_order, ("consume", "acquire", "acq_rel"))
     element = as_element(dst, "the destination")
     current().call("atomic_store", element.span().bounds, typed(src, element.dtype), order=memory_order)

@@ -27,6 +27,8 @@ from tilelang.language.expr import (
     wrap,
 )
 
+__all__ = ["BufferLoad", "Range", "BufferRegion", "Ramp", "index_to_coordinates"]
+
 _ACCESS = {"r": 1, "w": 2, "rw": 3, "wr": 3, 1: 1, 2: 2, 3: 3}
 
 
@@ -73,7 +75,15 @@ class Buffer:
     def access_ptr(
         self, access_mask: Any, ptr_type: str = "handle", content_lanes: int = 1, offset: Any = 0, extent: Any = None
     ) -> Pointer:
-        """The address of the element at a row-major `offset`, for reading ("r"), writing ("w") or both."""
+        """The address of an element.
+
+        Args:
+            access_mask: Whether it is for reading ("r"), writing ("w") or both ("rw"), which decides where barriers go.
+            ptr_type: It must be "handle".
+            content_lanes: The number of elements in each unit of `offset`.
+            offset: The row-major position of the element.
+            extent: How many elements of a buffer with one axis are accessed. By default, all that follow.
+        """
         if ptr_type != "handle":
             raise KernelValueError(f'ptr_type must be "handle", not {ptr_type!r}', hint="cast the address with astype")
         if is_static(offset) and offset == 0:
@@ -125,7 +135,7 @@ class Buffer:
 
 
 class BufferLoad(Computed):
-    """An element of a buffer. Tile operations read it as the point where a tile starts."""
+    """The element of `buffer` at `indices`, as `A[i, j]` gives. A tile operation reads it as where a tile starts."""
 
     __slots__ = ("buffer",)
     buffer: Buffer
@@ -198,14 +208,17 @@ class Variable(BufferLoad):
 
 
 class Range:
-    """One axis of a region."""
+    """One axis of a region: `extent` elements from `start` on. The start is its attribute `min`."""
 
     def __init__(self, start: PrimExpr, extent: PrimExpr) -> None:
         self.min, self.extent = start, extent
 
 
 class BufferRegion(Operators):
-    """A box of elements. A short run along the last axis also serves as a vector value."""
+    """A box of the elements of `buffer`, as `A[i:i + 8, :]` gives. `bounds` is the IR of its starts and extents.
+
+    A short run along the last axis also serves as a vector value.
+    """
 
     __slots__ = ("_bounds", "_mark", "buffer")
 
@@ -247,7 +260,7 @@ class BufferRegion(Operators):
         return BufferLoad.of(self.buffer, current().builder.load(self.buffer.handle, [a.min.ir for a in self.region]))
 
     def assign(self, value: Any) -> None:
-        """Stores a vector, or a scalar in every lane."""
+        """Stores `value`: a vector, or a scalar in every lane."""
         current().builder.store(self.bounds, typed(value, self.dtype) if isinstance(value, float) else to_ir(value))
 
 
@@ -269,7 +282,7 @@ class Pointer(PrimExpr):
 
 
 class Ramp:
-    """The indices `base`, `base + stride`, ... of a vector on the last axis. Each is read as any other index is."""
+    """The indices `base`, `base + stride`, ... of a vector of `lanes` elements on the last axis."""
 
     def __init__(self, base: Any, stride: Any, lanes: Any, span: Any = None) -> None:
         self.base, self.stride, self.lanes = base, stride, static_int(lanes, "a lane count")
@@ -296,7 +309,7 @@ class Lanes(Computed):
 
 
 def index_to_coordinates(index: Any, shape: Any) -> list[Any]:
-    """The indices of the element at a row-major position."""
+    """The indices of the element at the row-major position `index` in `shape`."""
     shape, coordinates = tuple(shape), []
     index = shared_value(index) if isinstance(index, PrimExpr) and not is_static(index) and len(shape) > 1 else index
     for size in reversed(shape[1:]):

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 from tilelang.errors import KernelTypeError, KernelValueError
 
+__all__ = ["dtype", "is_float4", "is_float4_e2m1fn", "is_float4_e2m1_unpacked"]
+
 # name: (DLPack type code, bits of one lane)
 _SCALARS = {
     **{f"int{bits}": (0, bits) for bits in (4, 8, 16, 32, 64)},
@@ -61,7 +63,8 @@ _known: dict[Any, dtype] = {}
 class dtype(str):
     """An element type. It is also its own name: `T.float16 == "float16"`.
 
-    Made from a name, a torch or NumPy dtype, or Python's `int`, `float` or `bool`.
+    Args:
+        value: A name, a torch or NumPy dtype, or Python's `int`, `float` or `bool`.
     """
 
     bits: int
@@ -95,7 +98,7 @@ class dtype(str):
         return dtype, (str(self),)
 
     def __call__(self, *values: Any) -> Any:
-        """A constant or a cast; with no value, a new symbol; with one for each lane, a vector."""
+        """A constant or a cast. With no `values` it is a new symbol, and with one for each lane a vector."""
         if self.type_code in _UNSUPPORTED_CODES:
             raise KernelTypeError(f"the dtype {self} is unsupported")
         return dtype.make_value(self, values)
@@ -108,7 +111,7 @@ class dtype(str):
     itemsize = bytes
 
     def with_lanes(self, lanes: int) -> dtype:
-        """The vector type of this element type."""
+        """The vector type with this element type and this many `lanes`."""
         return dtype(f"{self._scalar}x{lanes}")
 
     def as_torch(self) -> Any:

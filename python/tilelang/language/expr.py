@@ -14,6 +14,8 @@ from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.context import active, instruction_at, is_ours
 from tilelang.language.dtypes import dtype as DType
 
+__all__ = ["PrimExpr", "Call", "Var", "IntImm", "FloatImm"]
+
 Ir = Any  # a _core.Expr
 NO_EXPR = _core.Expr()
 _BITWISE = frozenset(("bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"))
@@ -213,7 +215,10 @@ class Call(Computed):
 
 
 class Var(PrimExpr):
-    """A named, immutable value. `source` is the element it was read from, which tile operations take as a point."""
+    """An immutable value with a `name` and a `dtype`.
+
+    One that was read from a buffer keeps the element as `source`, which tile operations take as where a tile starts.
+    """
 
     __slots__ = ("source",)
 
@@ -269,7 +274,7 @@ class Constant(PrimExpr):
 
 
 class IntImm(Constant):
-    """An integer or bool constant."""
+    """An integer or bool constant of this `dtype` and `value`."""
 
     __slots__ = ()
 
@@ -278,7 +283,7 @@ class IntImm(Constant):
 
 
 class FloatImm(Constant):
-    """A floating-point constant."""
+    """A floating-point constant of this `dtype` and `value`."""
 
     __slots__ = ()
 

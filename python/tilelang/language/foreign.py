@@ -16,6 +16,11 @@ from tilelang.language.hints import one_of
 from tilelang.language.kernel import Kernel, current_launch
 from tilelang.language.tiles import copy
 
+__all__ = [
+    "call_extern", "call_pure_extern", "import_source", "CUDASourceCodeKernel", "print", "device_assert", "rng_init",
+    "rng_rand", "rng_rand_float",
+]  # fmt: skip
+
 _GENERATORS = ("curandStatePhilox4_32_10_t", "curandStateMRG32k3a_t", "curandStateXORWOW_t")
 
 
@@ -32,17 +37,22 @@ def _call(op: str, args: tuple[Any, ...], dtype: Any) -> PrimExpr:
 
 
 def call_extern(*args: Any, dtype: Any = None, span: Any = None) -> PrimExpr:
-    """`call_extern(dtype, name, *arguments)` calls a device function. A buffer is passed as its address."""
+    """Calls a C++ device function, as in `T.call_extern("float32", "my_function", x, y)`.
+
+    Args:
+        *args: The dtype of the result, the function's name, and its arguments. A buffer is passed as its address.
+        dtype: The dtype of the result, if it is not the first of `args`.
+    """
     return _call("call_extern", args, dtype)
 
 
 def call_pure_extern(*args: Any, dtype: Any = None, span: Any = None) -> PrimExpr:
-    """`call_extern` for a function without effects."""
+    """`call_extern(*args, dtype=dtype)` for a function without effects."""
     return _call("call_pure_extern", args, dtype)
 
 
 def import_source(source: str | None = None) -> None:
-    """Puts C++ before the kernel."""
+    """Puts the C++ text `source` before the kernel, so that `call_extern` can call what it defines."""
     if source:
         current().import_source(source)
 
@@ -55,7 +65,16 @@ def CUDASourceCodeKernel(
     cluster_dims: Any = None,
     prelude: str | None = None,
 ) -> None:
-    """Launches the `__global__` function `entry_name` of CUDA source, given as text or as a file."""
+    """Launches a kernel that is written in CUDA C++.
+
+    Args:
+        *blocks: The number of blocks along x, y and z: up to three sizes, which may be run-time values.
+        threads: The number of threads in a block, or a tuple of them along x, y and z. The default is 128.
+        source_code_or_path: The source, or the path of a file that holds it.
+        entry_name: The `__global__` function to launch.
+        cluster_dims: The number of blocks in a cluster, or a tuple of them along x, y and z.
+        prelude: C++ to put before the source.
+    """
     source = os.fspath(source_code_or_path)
     if "__global__" not in source:
         try:
@@ -74,9 +93,15 @@ def CUDASourceCodeKernel(
 
 
 def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int = 0) -> None:
-    """Prints a line for a value, or for each element of a buffer.
+    """Prints a line for a value, or for each element of a buffer, when the kernel runs.
 
     A shared buffer or a fragment is printed by the first thread of the chosen warp, anything else by every thread.
+
+    Args:
+        obj: A buffer, a region or a run-time value. Without it, only `msg` is printed.
+        msg: Text to put in each line.
+        warp_group_id: The group of four warps that prints.
+        warp_id: The warp of that group.
     """
     tracer = current()
     attrs = {"message": str(msg), "warp": warp_group_id * 4 + warp_id}
@@ -95,12 +120,19 @@ def print(obj: Any = None, msg: str = "", warp_group_id: int = 0, warp_id: int =
 
 
 def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) -> None:
-    """Stops the kernel, with `msg` and this line, if `condition` does not hold."""
+    """Stops the kernel, with `msg` and this line, if `condition` does not hold. `no_stack_info` has no effect."""
     current().call("check", _core.truth(to_ir(condition)), message=str(msg))
 
 
 def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = _GENERATORS[0]) -> None:
-    """Seeds this thread's generator, whose streams are cuRAND's. By default no two threads of a grid share one."""
+    """Seeds this thread's random generator, whose streams are cuRAND's.
+
+    Args:
+        seed: A 64-bit seed.
+        seq: The number of the stream. By default it is the thread's number in the grid, so no two threads share one.
+        off: How far into the stream to start.
+        generator: "curandStatePhilox4_32_10_t", "curandStateMRG32k3a_t" or "curandStateXORWOW_t".
+    """
     launch = current_launch()
     if seq is None:
         seq = 0  # the thread's number in the grid
@@ -113,11 +145,11 @@ def rng_init(seed: Any, seq: Any = None, off: Any = 0, generator: str = _GENERAT
 
 
 def rng_rand() -> PrimExpr:
-    """The next random uint32."""
+    """The next random uint32, after `rng_init`."""
     return operation("rng_next", "uint32")
 
 
 def rng_rand_float(bit: int = 32, dist: str = "uniform") -> PrimExpr:
-    """The next random float of 32 or 64 bits: "uniform" in (0, 1], or "normal"."""
+    """The next random float, of `bit` 32 or 64. `dist` is "uniform", in (0, 1], or "normal"."""
     is_normal = one_of(dist, ("uniform", "normal"), "dist") == "normal"
     return operation("rng_next", f"float{one_of(bit, (32, 64), 'bit')}", normal=is_normal)

@@ -9,7 +9,7 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from tilelang import _core
 from tilelang.errors import CompileError, KernelTypeError
@@ -33,8 +33,13 @@ from tilelang.language.source import (
 )
 from tilelang.language.source_text import NoSourceError, file_name, keep_text
 from tilelang.language.statements import Stmt, block_of, node_of
+from tilelang.language.tracebacks import showing_user_frames
 from tilelang.language.tracer import Tracer
 
+__all__ = ["PrimFunc", "prim_func", "macro", "meta_class"]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Class = TypeVar("_Class", bound=type)
 _POSTPONED_ANNOTATIONS = __import__("__future__").annotations.compiler_flag
 _STATIC_ANNOTATIONS = ("int", "float", "bool", "str", "dtype", "tuple", "list", "dict")
 
@@ -57,7 +62,15 @@ class PrimFunc:
         attrs: Mapping[str, Any] | None = None,
         span: Any = None,
     ) -> None:
-        """Puts a function together from the parts of another, as a program does after it has rewritten `body`."""
+        """Puts a function together from the parts of another, as a program does after it has rewritten `body`.
+
+        Args:
+            params: A variable for each parameter.
+            body: The statements.
+            ret_type: It must be `None`.
+            buffer_map: The buffer behind each of `params` that is a tensor.
+            attrs: The function's attributes. "global_symbol" is its name.
+        """
         if ret_type is not None:
             raise KernelTypeError("a kernel returns no value, so `ret_type` must be None")
         values = [(buffer_map or {}).get(param, param) for param in params]
@@ -66,7 +79,7 @@ class PrimFunc:
 
     @classmethod
     def from_trace(cls, name: str, tracer: Tracer, names: list[str], result: Any) -> PrimFunc:
-        """The function that `tracer` has collected, with its parameters in the order of `names`."""
+        """The function `name` that `tracer` has collected. It takes the parameters `names`, and returns `result`."""
         values = [*(tracer.params[each] for each in names if each in tracer.params), *tracer.outputs]
         positions = {id(value): position for position, value in enumerate(values)}
         stated = {
@@ -98,18 +111,18 @@ class PrimFunc:
         return node_of(self.ir.body)
 
     def script(self, **printer_options: Any) -> str:
-        """The function as text."""
+        """The function's IR as text. TVM's `printer_options` have no effect."""
         return self.ir.script()
 
     __str__ = __repr__ = script
 
     def show(self, **printer_options: Any) -> None:
-        """Prints the function."""
+        """Prints `script(**printer_options)`."""
         print(self.script(**printer_options))
 
     @classmethod
     def from_ir(cls, ir: Any) -> PrimFunc:
-        """The function for IR that was not traced here, such as `_core.Function.parse` gives."""
+        """The function for `ir` that was not traced here, such as `_core.Function.parse` gives."""
         self = cls.__new__(cls)
         self.ir, self.name, self.outputs = ir, ir.name, ir.outputs or None
         self.pass_configs, self.compile_flags, self.attrs = {}, [], {"global_symbol": ir.name}
@@ -132,7 +145,7 @@ class PrimFunc:
         self.buffer_map = {var: value for var, value in zip(self.params, values, strict=True) if var is not value}
 
     def with_ir(self, ir: Any) -> PrimFunc:
-        """A copy that holds other IR with the same parameters, such as a pass gives."""
+        """A copy that holds another `ir` with the same parameters, such as a pass gives."""
         result = copy.copy(self)
         result.ir = ir
         return result
@@ -147,7 +160,7 @@ class PrimFunc:
         return result
 
     def with_attr(self, key: Any, value: Any = None) -> PrimFunc:
-        """A copy with one attribute set, or with those of a dict. "global_symbol" renames it."""
+        """A copy whose attribute `key` is `value`. A dict as `key` sets several. "global_symbol" renames it."""
         result = copy.copy(self)
         result.attrs = {**self.attrs, **(key if isinstance(key, dict) else {key: value})}
         if result.attrs["global_symbol"] != self.name:
@@ -268,8 +281,19 @@ def _as_part_of_macro(wrapper: Any, tracer: Tracer) -> Callable[..., Any]:
     return functools.partial(Traceable(wrapper, unwraps=False).run, tracer, None)
 
 
+@overload
+def prim_func(func: Callable[..., Any], *, private: bool = False, check_well_formed: bool = True) -> PrimFunc: ...
+@overload
+def prim_func(*, private: bool = False, check_well_formed: bool = True) -> Callable[[Callable[..., Any]], PrimFunc]: ...
+@showing_user_frames
 def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False, check_well_formed: bool = True) -> Any:
-    """Traces a function whose parameters are all annotated, in its signature or its body, and gives a `PrimFunc`."""
+    """A decorator that traces a function and gives a `PrimFunc`, for `tilelang.compile`.
+
+    Args:
+        func: A function whose parameters are all annotated, in its signature or its body.
+        private: It has no effect.
+        check_well_formed: It has no effect: a function is always checked.
+    """
     if func is None:
         return prim_func
     source = Traceable(func)
@@ -319,13 +343,20 @@ class Macro:
         return self if instance is None else MethodType(self, instance)
 
 
+@overload
+def macro(func: _Function) -> _Function: ...
+@overload
+def macro() -> Callable[[_Function], _Function]: ...
 def macro(func: Callable[..., Any] | None = None) -> Any:
-    """Makes a function or a method part of the kernels that call it. Scalars are passed by value."""
+    """A decorator that makes the function or method `func` part of the kernels that call it.
+
+    Scalars are passed by value, buffers and regions as aliases, and a parameter annotated `T.Ref` by reference.
+    """
     return macro if func is None else Macro(func)
 
 
-def meta_class(cls: type) -> type:
-    """Makes a macro of each method that assigns to a subscript."""
+def meta_class(cls: _Class) -> _Class:
+    """A decorator that makes a macro of each method of the class `cls` that assigns to a subscript."""
     for name, member in list(vars(cls).items()):
         if isinstance(member, FunctionType) and not name.startswith("__"):
             parts = ast.walk(find_definition(member)[0])

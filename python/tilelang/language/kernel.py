@@ -13,6 +13,13 @@ from tilelang.language.hints import annotated
 from tilelang.language.loops import Loop
 from tilelang.language.tracer import Launch, Tracer
 
+__all__ = [
+    "Kernel", "ClusterKernel", "get_thread_binding", "get_thread_bindings", "get_block_binding", "get_block_bindings",
+    "get_thread_extent", "get_thread_extents", "get_block_extent", "get_block_extents", "get_cluster_dims",
+    "get_cluster_size", "get_cluster_id", "get_cluster_ids", "get_cluster_extent", "get_cluster_extents",
+    "thread_binding", "launch_thread", "thread_return",
+]  # fmt: skip
+
 
 def _three(sizes: Any, role: str) -> list[int]:
     values = [static_int(size, role) for size in as_tuple(sizes)]
@@ -30,7 +37,15 @@ def _normalize_threads(threads: Any) -> list[int]:
 class Kernel:
     """`with T.Kernel(*blocks, threads=128) as (bx, by)` runs its body in each block of a grid.
 
-    `prelude` is C++ to put before the kernel. `name` names the device function, and gets a suffix if it is taken.
+    It gives the block's index on each axis of `blocks`.
+
+    Args:
+        *blocks: The number of blocks along x, y and z: up to three sizes, which may be run-time values.
+        threads: The number of threads in a block, or a tuple of them along x, y and z. The default is 128.
+        prelude: C++ to put before the kernel.
+        cluster_dims: The number of blocks in a cluster, or a tuple of them along x, y and z.
+        name: The name of the device function. It gets a suffix if it is taken.
+        is_cpu: Makes one thread the default. The target decides where the kernel runs.
     """
 
     def __init__(
@@ -74,7 +89,15 @@ class Kernel:
 def ClusterKernel(
     *blocks: Any, cluster_dims: Any, threads: Any = None, prelude: str | None = None, name: str | None = None
 ) -> Kernel:
-    """`Kernel` with its blocks grouped into clusters. `blocks` still counts blocks."""
+    """`Kernel` with its blocks grouped into clusters, which can reach each other's shared memory.
+
+    Args:
+        *blocks: The number of blocks, not of clusters, along x, y and z.
+        cluster_dims: The number of blocks in a cluster, or a tuple of them along x, y and z.
+        threads: The number of threads in a block, or a tuple of them along x, y and z. The default is 128.
+        prelude: C++ to put before the kernel.
+        name: The name of the device function. It gets a suffix if it is taken.
+    """
     return Kernel(*blocks, threads=threads, prelude=prelude, cluster_dims=cluster_dims, name=name)
 
 
@@ -87,7 +110,7 @@ def current_launch() -> Launch:
 
 
 def get_thread_binding(dim: int = 0) -> PrimExpr:
-    """The thread's index in its block."""
+    """The thread's index in its block, as CUDA's `threadIdx`. `dim` is 0, 1 or 2 for x, y or z."""
     return current_launch().threads[dim]
 
 
@@ -97,7 +120,7 @@ def get_thread_bindings() -> list[PrimExpr]:
 
 
 def get_block_binding(dim: int = 0) -> PrimExpr:
-    """The block's index in the grid."""
+    """The block's index in the grid, as CUDA's `blockIdx`. `dim` is 0, 1 or 2 for x, y or z."""
     return current_launch().blocks[dim]
 
 
@@ -107,7 +130,7 @@ def get_block_bindings() -> list[PrimExpr]:
 
 
 def get_thread_extent(dim: int = 0) -> int:
-    """The number of threads along an axis of the block."""
+    """The number of threads in the block, as CUDA's `blockDim`. `dim` is 0, 1 or 2 for x, y or z."""
     return current_launch().thread_extents[dim]
 
 
@@ -117,7 +140,7 @@ def get_thread_extents() -> list[int]:
 
 
 def get_block_extent(dim: int = 0) -> Any:
-    """The number of blocks along an axis of the grid: an int, if it is static."""
+    """The number of blocks in the grid, as an int if it is static. `dim` is 0, 1 or 2 for x, y or z."""
     size = current_launch().grid[dim]
     return getattr(size, "value", size)
 
@@ -138,7 +161,7 @@ def get_cluster_size() -> int:
 
 
 def get_cluster_id(dim: int = 0) -> PrimExpr:
-    """The cluster's index in the grid."""
+    """The cluster's index in the grid. `dim` is 0, 1 or 2 for x, y or z."""
     return get_block_binding(dim) // get_cluster_dims()[dim]
 
 
@@ -148,7 +171,7 @@ def get_cluster_ids() -> list[PrimExpr]:
 
 
 def get_cluster_extent(dim: int = 0) -> Any:
-    """The number of clusters along an axis of the grid."""
+    """The number of clusters in the grid. `dim` is 0, 1 or 2 for x, y or z."""
     return get_block_extent(dim) // get_cluster_dims()[dim]
 
 
@@ -186,7 +209,14 @@ class ThreadBinding(Loop, PrimExpr):
 
 
 def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None) -> PrimExpr:
-    """The index called `thread`, such as "threadIdx.x", in a `for` or as a value."""
+    """A thread or block index, for use in a `for` or as a value.
+
+    Args:
+        start: The value in the first thread or block. Given alone, it is their number, and the values start at 0.
+        stop: One more than the value in the last.
+        thread: CUDA's name for the index, such as "threadIdx.x" or "blockIdx.y".
+        annotations: Labels for other tools. They have no effect.
+    """
     annotated(annotations)
     start, stop = (0, start) if stop is None else (start, stop)
     if thread is None or not re.fullmatch(r"(thread|block)Idx\.[xyz]", thread):
@@ -195,7 +225,7 @@ def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, a
 
 
 def launch_thread(thread: str, extent: Any) -> PrimExpr:
-    """`thread_binding` with the name first."""
+    """The same as `thread_binding(extent, thread=thread)`."""
     return thread_binding(extent, thread=thread)
 
 

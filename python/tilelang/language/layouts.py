@@ -12,6 +12,8 @@ from tilelang.errors import KernelValueError, UnsupportedError
 from tilelang.language.buffer import Buffer, index_to_coordinates
 from tilelang.language.expr import Ir, PrimExpr, Var, as_tuple, irs, is_static, operation, static_int, wrap
 
+__all__ = ["Layout", "Fragment"]
+
 _MOST_CHECKED = 1 << 16  # elements
 
 
@@ -40,9 +42,11 @@ def row_major_position(indices: Sequence[Any], shape: Sequence[Any]) -> Any:
 
 
 class Layout:
-    """Maps the indices of `shape` to physical ones, which are laid out row-major over their ranges.
+    """Maps the indices of a buffer to physical ones, which are laid out row-major over their ranges.
 
-    `forward_fn` takes one index for each axis, and gives an expression or a list of them.
+    Args:
+        shape: The shape of the buffer.
+        forward_fn: A function that takes one index for each axis, and gives a physical index or a list of them.
     """
 
     swizzle_bytes: int | None = None  # set where the layout is one of the hardware's swizzles
@@ -69,7 +73,7 @@ class Layout:
         return [wrap(ir) for ir in _core.extents_of(irs(exprs), irs(self._vars), irs(self._extents))]
 
     def over_axes(self, exprs: Sequence[PrimExpr]) -> list[Ir]:
-        """Expressions of this layout as the IR's annotations want them."""
+        """`exprs`, which are in this layout's variables, as the IR's annotations want them."""
         return irs(self._at(exprs, [operation("axis", "int32", axis) for axis in range(len(self._vars))]))
 
     def fitted_to(self, buffer: Buffer) -> Layout:
@@ -88,7 +92,7 @@ class Layout:
         return self.map_forward_index(indices)
 
     def map_forward_index(self, indices: Any) -> list[PrimExpr]:
-        """The physical indices of an element."""
+        """The physical indices of the element at `indices`."""
         return self._at(self.index, as_tuple(indices))
 
     def get_forward_vars(self) -> list[Var]:
@@ -138,7 +142,7 @@ class Layout:
                 )
 
     def is_equal(self, other: Layout) -> bool:
-        """Whether both put every element in the same place."""
+        """Whether this and `other` put every element in the same place."""
         if type(self) is not type(other) or self._extents != other._extents:
             return False
         return self._table(self._outputs()) == other._table(other._outputs())
@@ -174,13 +178,16 @@ class Layout:
         return self if factor == 1 else Layout([*self.shape[:dim], size * factor, *self.shape[dim + 1 :]], forward)
 
     def expand(self, leading_shape: Any) -> Layout:
-        """One copy for each index of new leading axes."""
+        """One copy for each index of new leading axes, whose sizes are `leading_shape`."""
         count = len(as_tuple(leading_shape))
         shape = [*as_tuple(leading_shape), *self.shape]
         return self._keeping_swizzle(Layout(shape, lambda *at: [*at[:count], *self(*at[count:])]))
 
     def reshape(self, shape: Any, rescale_num: int = 1, rescale_den: int = 1) -> Layout:
-        """The same places, for the elements renumbered in row-major order."""
+        """The same places, for the elements renumbered in row-major order to `shape`.
+
+        `rescale_num` and `rescale_den`, the ratio of the sizes of elements, must be equal.
+        """
         shape = _reshaped(shape, rescale_num, rescale_den)
         return Layout(shape, lambda *at: self(*index_to_coordinates(row_major_position(at, shape), self.shape)))
 
@@ -208,10 +215,16 @@ def _as_digits(table: dict[int, int], size: int) -> Callable[[Any], Any] | None:
 
 
 class Fragment(Layout):
-    """Maps each element of `shape` to a thread and a register slot.
+    """The layout of a fragment: it maps each element to a thread, and to a slot among that thread's registers.
 
-    `forward_fn` gives both; or `forward_thread_fn` gives the thread, and `forward_index_fn`, if any, the slot. With
-    `replicate` above 1, the function that gives the thread takes the replica's number as a last argument.
+    Args:
+        shape: The shape of the fragment.
+        forward_fn: A function from an element's indices to its thread and its slot.
+        forward_thread_fn: In place of `forward_fn`, a function that gives only the thread.
+        replicate: How many threads hold each element. Above 1, the function that gives the thread takes the number of
+            the replica as a last argument.
+        forward_index_fn: Beside `forward_thread_fn`, a function that gives the slot. By default a thread keeps its
+            elements in row-major order.
     """
 
     def __init__(
@@ -258,7 +271,7 @@ class Fragment(Layout):
         return [*self.index, self.thread]
 
     def is_equal(self, other: Layout) -> bool:
-        """Whether both put every element in the same thread and slot."""
+        """Whether this and `other` put every element in the same thread and slot."""
         if not isinstance(other, Fragment) or self._extents != other._extents:
             return False
         if self._table([self.thread]) != other._table([other.thread]):
@@ -266,7 +279,7 @@ class Fragment(Layout):
         return (self._slot is None and other._slot is None) or super().is_equal(other)
 
     def check_injective(self, buffer: Buffer) -> None:
-        """Refuses slots that put two elements in one register."""
+        """Refuses slots that put two elements of `buffer` in one register."""
         if self._slot is not None and self.replicate_size == 1:
             super().check_injective(buffer)
 
@@ -286,11 +299,11 @@ class Fragment(Layout):
         return operation("fragment_map", "handle", *exprs, replicas=self.replicate_size).ir
 
     def map_forward_index(self, indices: Any) -> list[PrimExpr]:
-        """The register slot of an element."""
+        """The register slot of the element at `indices`."""
         return self._at(self.index, [*as_tuple(indices), 0])
 
     def map_forward_thread(self, indices: Any) -> list[PrimExpr]:
-        """The thread that holds an element, in a list. A further index chooses the replica."""
+        """The thread that holds the element at `indices`, in a list. A further index chooses the replica."""
         return self._at([self.thread], [*as_tuple(indices), 0][: len(self._vars)])
 
     def get_thread_size(self) -> PrimExpr:
@@ -303,7 +316,13 @@ class Fragment(Layout):
         return Fragment(shape, lambda *at: place(at, 0))
 
     def repeat(self, repeats: Any, repeat_on_thread: bool = False, lower_dim_first: bool = True) -> Fragment:  # type: ignore[override]
-        """Copies side by side, `repeats[axis]` along each axis, in further threads or in further slots."""
+        """Copies of this fragment side by side.
+
+        Args:
+            repeats: The number of copies along each axis.
+            repeat_on_thread: Whether the copies go to further threads. If not, they go to further slots.
+            lower_dim_first: Whether the copies are numbered with the last axis changing fastest, or the first.
+        """
         step = self.get_thread_size() if repeat_on_thread else math.prod(self.get_output_shape())
         order = slice(None, None, 1 if lower_dim_first else -1)
 
@@ -336,12 +355,15 @@ class Fragment(Layout):
         return self._derived(self.shape, len(kept), lambda at, replica: self._place(at, original(replica)))
 
     def expand(self, leading_shape: Any) -> Fragment:
-        """One copy, in further slots, for each index of new leading axes."""
+        """One copy, in further slots, for each index of new leading axes, whose sizes are `leading_shape`."""
         leading = as_tuple(leading_shape)
         return self.reshape([1] * len(leading) + self.shape).repeat([*leading, *[1] * len(self.shape)])
 
     def reshape(self, shape: Any, rescale_num: int = 1, rescale_den: int = 1) -> Fragment:
-        """The same places, for the elements renumbered in row-major order."""
+        """The same places, for the elements renumbered in row-major order to `shape`.
+
+        `rescale_num` and `rescale_den`, the ratio of the sizes of elements, must be equal.
+        """
         shape = _reshaped(shape, rescale_num, rescale_den)
 
         def place(at: Sequence[Any], replica: Any) -> Any:

@@ -19,6 +19,11 @@ from tilelang.language.plain_frames import PlainBlock
 from tilelang.language.scalars import ceildiv
 from tilelang.language.tracer import Tracer
 
+__all__ = [
+    "serial", "unroll", "vectorized", "Pipelined", "Parallel", "parallel", "grid", "Persistent", "loop_break",
+    "continue_loop",
+]  # fmt: skip
+
 
 class Loop:
     """What a `for` statement of a kernel iterates. It also works in a `with`, from undecorated functions."""
@@ -74,7 +79,14 @@ def _counted(kind: str, start: Any, stop: Any, step: Any = None, **attrs: Any) -
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Hints = None) -> Loop:
-    """A sequential loop in each thread, like `range`. A run-time step is taken to be positive."""
+    """A sequential loop in each thread, like `range`.
+
+    Args:
+        start: The first index. Given alone, it is the number of iterations from 0.
+        stop: The index at which the loop ends, which is not reached.
+        step: What is added to the index each time. A run-time step is taken to be positive.
+        annotations: Labels for other tools. They have no effect.
+    """
     annotated(annotations)
     return _counted("serial", start, stop, step)
 
@@ -88,7 +100,16 @@ def unroll(
     unroll_factor: int | None = None,
     annotations: Hints = None,
 ) -> Loop:
-    """`serial`, with a hint to unroll it wholly or by `unroll_factor`."""
+    """`serial`, with a hint to unroll it.
+
+    Args:
+        start: The first index. Given alone, it is the number of iterations from 0.
+        stop: The index at which the loop ends, which is not reached.
+        step: What is added to the index each time.
+        explicit: Asks to unroll the loop wholly, which is also the default.
+        unroll_factor: Asks to unroll this many iterations at a time.
+        annotations: Its entry "pragma_unroll_factor" overrides `unroll_factor`.
+    """
     if explicit and unroll_factor is not None:
         raise KernelValueError("T.unroll takes explicit=True or an unroll_factor, not both")
     return _counted(
@@ -101,7 +122,13 @@ def unroll(
 
 
 def vectorized(start: Any, stop: Any = None, *, annotations: Hints = None) -> Loop:
-    """Independent iterations in one thread, done with vector accesses where possible."""
+    """Independent iterations in one thread, done with vector accesses where possible.
+
+    Args:
+        start: The first index. Given alone, it is the number of iterations from 0.
+        stop: The index at which the loop ends, which is not reached.
+        annotations: Labels for other tools. They have no effect.
+    """
     annotated(annotations)
     return _counted("vectorized", start, stop)
 
@@ -120,9 +147,18 @@ def Pipelined(
     group: Any = None,
     annotations: Hints = None,
 ) -> Loop:
-    """Computes what `serial` does, while copies into shared memory run up to `num_stages` iterations ahead.
+    """A loop that computes what `serial` does, while its copies into shared memory run ahead of their use.
 
-    With 0, none does. Without it, the compiler may choose stages where they take nothing from other blocks.
+    Args:
+        start: The first index. Given alone, it is the number of iterations from 0.
+        stop: The index at which the loop ends, which is not reached.
+        num_stages: How many iterations ahead the copies may run. Each stage takes another copy of their tiles. With 0,
+            none runs ahead. If it is left out, the compiler may add stages where they take nothing from other blocks.
+        order: It has no effect: the compiler orders the statements.
+        stage: The stage of each statement. Only the largest counts, towards the depth of the pipeline.
+        sync: It has no effect.
+        group: It has no effect.
+        annotations: Options by name, which override the arguments.
     """
     num_stages = annotated(annotations, num_stages=num_stages)["num_stages"]
     stages = static_int(num_stages, "num_stages")
@@ -142,7 +178,15 @@ def Parallel(
     prefer_async: bool | None = None,
     annotations: Hints = None,
 ) -> Loop:
-    """Unordered iterations, shared among the threads. A `T.Fragment` as `loop_layout` says which runs each."""
+    """A loop whose iterations are unordered, and shared among the threads of the block.
+
+    Args:
+        *extents: The number of iterations along each axis. The loop gives an index for each.
+        coalesced_width: How many neighbouring iterations each thread takes. By default the compiler chooses.
+        loop_layout: A `T.Fragment` that says which thread runs each iteration.
+        prefer_async: It has no effect: the compiler chooses which copies are asynchronous.
+        annotations: Options by name, which override the arguments.
+    """
     attrs = annotated(annotations, coalesced_width=coalesced_width, parallel_loop_layout=loop_layout)
     loop_layout = attrs.pop("parallel_loop_layout")
     if loop_layout is not None and not hasattr(loop_layout, "thread_map"):
@@ -160,7 +204,13 @@ def Parallel(
 
 
 def parallel(start: Any, stop: Any = None, *, annotations: Hints = None) -> Loop:
-    """`Parallel` over one axis, from `start` to `stop`."""
+    """`Parallel` over one axis.
+
+    Args:
+        start: The first index. Given alone, it is the number of iterations from 0.
+        stop: The index at which the loop ends, which is not reached.
+        annotations: As for `Parallel`.
+    """
     if stop is None:
         return Parallel(start, annotations=annotations)
     return Loop(
@@ -169,7 +219,7 @@ def parallel(start: Any, stop: Any = None, *, annotations: Hints = None) -> Loop
 
 
 def grid(*extents: Any) -> Loop:
-    """Nested `serial` loops."""
+    """Nested `serial` loops, one for each of `extents`, with the last innermost."""
 
     def open_loops(tracer: Tracer, names: tuple[str, ...]) -> Any:
         indices = tuple(serial(extent)._open_blocks(tracer, names[axis:]) for axis, extent in enumerate(extents))
@@ -185,9 +235,17 @@ def _at_least_one(size: Any) -> Any:
 def Persistent(
     domain: Any, wave_size: Any, index: Any, group_size: Any = 8, num_stages: int = 0, *, annotations: Any = None
 ) -> Loop:
-    """The coordinates in `domain` that worker `index` of `wave_size` takes.
+    """A loop over one worker's share of a grid of tiles. It gives the coordinates of each.
 
-    Items are ordered by group (`group_size` positions of the last axis), then by the other axes, then within the group.
+    Tiles are ordered by group, then by the other axes, then within the group.
+
+    Args:
+        domain: The number of tiles along each axis.
+        wave_size: The number of workers, usually of blocks.
+        index: This worker's number.
+        group_size: How many positions of the last axis form a group.
+        num_stages: It has no effect: only `Pipelined` loops load ahead.
+        annotations: Labels for other tools. They have no effect.
     """
     *others, last = domain
     width = apply("max", apply("min", group_size, last), 1)

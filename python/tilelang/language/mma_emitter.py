@@ -15,10 +15,26 @@ from tilelang.language.raw_memory import ptx_ldmatrix, ptx_mma
 
 
 class TensorCoreIntrinEmitter:
-    """A grid of `block_row_warps` by `block_col_warps` warps, each with `warp_row_tiles` by `warp_col_tiles` results.
+    """Writes a block's matrix product by hand, as `ldmatrix` and `mma.sync` instructions on local buffers.
 
     A thread keeps `local_size_a`, `local_size_b` and `local_size_out` elements of each 16-row tile in local buffers,
     tile after tile, in the hardware's order. One step covers `micro_size_k` of K.
+
+    Args:
+        a_dtype: The type of A's elements.
+        b_dtype: The type of B's elements, which is as wide.
+        accum_dtype: The type of the results.
+        a_transposed: Whether A is stored as (K, M).
+        b_transposed: Whether B is stored as (N, K).
+        block_row_warps: The number of warps along M.
+        block_col_warps: The number of warps along N.
+        warp_row_tiles: The rows of results that each warp has, a multiple of 16.
+        warp_col_tiles: The columns of results that each warp has, a multiple of 16.
+        chunk: The length of K in one chunk.
+        reduce_k: The number of groups of warps that divide K among them.
+        num_elems_per_byte: It must be 1.
+        is_m_first: Whether consecutive warps lie along N. If not, they lie along M.
+        thread_var: The thread's index. By default it is `T.get_thread_binding()`.
     """
 
     M_DIM = n_dim = micro_size_x = micro_size_y = TILE
@@ -66,7 +82,7 @@ class TensorCoreIntrinEmitter:
         return get_thread_binding() if self.thread_var is None else self.thread_var
 
     def extract_thread_binding(self, thread_id: Any, is_m_first: bool | None = None) -> tuple[Any, Any, Any]:
-        """The thread's lane, its warp's column and its warp's row."""
+        """The lane of thread `thread_id`, and its warp's column and row. `is_m_first` overrides the emitter's."""
         warp, rows, columns = thread_id // self.WARP_SIZE, self.block_row_warps, self.block_col_warps
         if self.is_m_first if is_m_first is None else is_m_first:
             return thread_id % self.WARP_SIZE, warp % columns, warp // columns % rows
@@ -98,19 +114,19 @@ class TensorCoreIntrinEmitter:
                     local[tile * size + slot] = element(tile * TILE + row + lane // 4, k)
 
     def ldmatrix_a(self, A_local_buf: Any, A_shared_buf: Any, ki: Any, rk: Any = 0) -> None:
-        """Loads the warp's rows of A for step `ki` of chunk `rk`."""
+        """Loads the warp's rows for step `ki` of chunk `rk`, from `A_shared_buf` into `A_local_buf`."""
         first_row = self.extract_thread_binding(self.get_thread_binding())[2] * self.warp_row_tiles
         self._load("A", A_local_buf, A_shared_buf, first_row, self.warp_rows, rk * self.chunk + ki * self.k_dim)
 
     def ldmatrix_b(self, B_local_buf: Any, B_shared_buf: Any, ki: Any, rk: Any = 0) -> None:
-        """Loads the warp's columns of B for step `ki` of chunk `rk`."""
+        """Loads the warp's columns for step `ki` of chunk `rk`, from `B_shared_buf` into `B_local_buf`."""
         first_row = self.extract_thread_binding(self.get_thread_binding())[1] * self.warp_col_tiles
         self._load("B", B_local_buf, B_shared_buf, first_row, self.warp_cols, rk * self.chunk + ki * self.k_dim)
 
     def mma_atom(
         self, A_local_buf: Any, B_local_buf: Any, C_local_buf: Any, inst_m_idx: Any, inst_n_idx: Any, k_inner: Any = 0
     ) -> None:
-        """One step for one 16 by 16 tile of the result."""
+        """`mma(A_local_buf, B_local_buf, C_local_buf, k_inner)` for the 16 by 16 tile (`inst_m_idx`, `inst_n_idx`)."""
         for buffer in (A_local_buf, B_local_buf, C_local_buf):
             if buffer.scope() != "local":
                 raise UnsupportedError(f"the emitter works on local buffers, but {buffer.name} is {buffer.scope()}")
@@ -125,12 +141,15 @@ class TensorCoreIntrinEmitter:
             )  # fmt: skip
 
     def mma(self, A_local_buf: Any, B_local_buf: Any, C_local_buf: Any, k_inner: Any = 0) -> None:
-        """Adds one step's product to the warp's results."""
+        """Adds the product of `A_local_buf` and `B_local_buf` to `C_local_buf`. `k_inner` has no effect."""
         with unroll(self.warp_rows) as i, unroll(self.warp_cols) as j:
             self.mma_atom(A_local_buf, B_local_buf, C_local_buf, i, j)
 
     def stmatrix(self, C_local_buf: Any, C_buf: Any, pid_m: Any = None, pid_n: Any = None) -> None:
-        """Stores the results in a matrix, or in a 4-D array of 16 by 16 tiles; at block (`pid_m`, `pid_n`) if given."""
+        """Stores the results `C_local_buf` in `C_buf`, a matrix or a 4-D array of 16 by 16 tiles.
+
+        With `pid_m` and `pid_n`, they go to that block's part of it.
+        """
         lane, warp_n, warp_m = self.extract_thread_binding(self.get_thread_binding())
         if pid_m is not None and pid_n is not None:
             warp_m, warp_n = pid_m * self.block_row_warps + warp_m, pid_n * self.block_col_warps + warp_n
@@ -141,7 +160,7 @@ class TensorCoreIntrinEmitter:
             C_buf[at] = C_local_buf[(i * self.warp_cols + j) * self.local_size_out + slot]
 
     def make_mma_store_layout(self, local_buf: Any) -> Fragment:
-        """How the block's results are spread over its threads."""
+        """How the block's results, which have the shape of `local_buf`, are spread over its threads."""
 
         def place(i: Any, j: Any) -> tuple[Any, Any]:
             thread = self._thread_of(i % 8 * 4 + j % 8 // 2, j // self.warp_col_tiles, i // self.warp_row_tiles)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import builtins
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from tilelang import _core
 from tilelang.errors import CompileError, KernelTypeError
+from tilelang.language import mathematics
 from tilelang.language.buffer import Buffer
 from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr, apply, is_static, is_value, shared_value, to_ir, wrap
 
 _CACHED = type(functools.cache(len))
+_MATHEMATICS = frozenset((*mathematics.__all__, "pow", "fabs"))  # `T` has these under the same names as `math`
 
 
 def is_known(value: Any) -> bool:
@@ -116,7 +119,21 @@ def _uncached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return (function if is_known([*args, *kwargs.values()]) else function.__wrapped__)(*args, **kwargs)
 
 
+def _on_known_values(module: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not is_known(args):
+        name, value = function.__name__, next(arg for arg in args if not is_known(arg))
+        raise KernelTypeError(
+            f"{module}.{name} runs in Python, but {value} is known only when the kernel runs", hint=f"write T.{name}"
+        )
+    return function(*args, **kwargs)
+
+
 _STAND_INS: dict[int, Callable[..., Any]] = {
+    **{
+        id(function): functools.partial(_on_known_values, "math", function)
+        for name, function in vars(math).items()
+        if name in _MATHEMATICS
+    },
     id(builtins.max): _extreme(max),
     id(builtins.min): _extreme(min),
     id(builtins.any): functools.partial(_combined, "logical_or"),
@@ -129,4 +146,6 @@ def stand_in(function: Any) -> Any:
     """What a kernel calls in place of `function`."""
     if type(function) is _CACHED:
         return functools.partial(_uncached, function)
+    if type(function).__name__ == "ufunc" and function.__name__ in _MATHEMATICS:
+        return functools.partial(_on_known_values, "numpy", function)
     return _STAND_INS.get(id(function), function)

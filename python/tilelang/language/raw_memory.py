@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
 from typing import Any
 
 from tilelang.errors import KernelTypeError, KernelValueError, UnsupportedError
@@ -15,18 +14,34 @@ from tilelang.language.dtypes import dtype as DType
 from tilelang.language.expr import PrimExpr, apply, is_static, operation, static_int, to_ir, typed
 from tilelang.language.hints import one_of
 from tilelang.language.loops import serial
+from tilelang.language.old_signatures import or_with_offsets
 from tilelang.language.scalars import reinterpret
+
+__all__ = [
+    "address_of", "access_ptr", "type_annotation", "tvm_access_ptr", "__ldg", "ldg32", "ldg64", "ldg128", "lds32",
+    "lds64", "lds128", "stg32", "stg64", "stg128", "sts32", "sts64", "sts128", "prefetch_l1", "prefetchu_l1",
+    "prefetch_l2", "dp4a", "any_of", "all_of", "handle_add_byte_offset", "isnullptr", "ptx_ldmatrix", "ptx_mma",
+]  # fmt: skip
 
 
 def address_of(obj: Any, span: Any = None) -> Pointer:
-    """The address of an element, or of the start of a buffer or a region."""
+    """The address of `obj`: an element, or the start of a buffer or a region."""
     return Pointer(as_region(obj, "what has an address"))
 
 
 def access_ptr(
     base: Any, access_type: Any = "r", *extents: Any, offset: Any = 0, extent: Any = None, ignore_last_ndim: int = 0
 ) -> Pointer:
-    """The address of `base`, for reading ("r"), writing ("w") or both, over `extents` on its trailing axes."""
+    """An address for `call_extern`, which also tells the compiler what is accessed, so that it can place barriers.
+
+    Args:
+        base: A buffer, a region or an element.
+        access_type: Whether it is for reading ("r"), writing ("w") or both ("rw").
+        *extents: The number of elements accessed along each of the trailing axes.
+        offset: A number of elements to add to the address.
+        extent: The number of elements accessed along the last axis, in place of `extents`.
+        ignore_last_ndim: How many of the last indices of `base` to take as 0.
+    """
     if isinstance(base, Buffer):
         return base.access_ptr(access_type, offset=offset, extent=extent)
     target = as_access(base, "what has an address")
@@ -40,14 +55,22 @@ def access_ptr(
 
 
 class type_annotation:
-    """Names the element type in `tvm_access_ptr`."""
+    """Names the element type `dtype` in `tvm_access_ptr`."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = DType(dtype)
 
 
 def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: Any) -> Pointer:
-    """The address `offset` elements of `ptype` into the buffer whose `.data` is given."""
+    """TVM's spelling of `access_ptr`.
+
+    Args:
+        ptype: The type in whose elements `offset` and `extent` count.
+        data: The `.data` of a buffer.
+        offset: The position of the first element accessed.
+        extent: The number of elements accessed.
+        rw_mask: 1 for reading, 2 for writing, or 3 for both.
+    """
     if not isinstance(data, Pointer):
         raise KernelTypeError(f"T.tvm_access_ptr needs a buffer's .data, but got {data!r}")
     buffer, unit = data.target.buffer, DType(getattr(ptype, "dtype", ptype))
@@ -66,7 +89,12 @@ def _run_of(value: Any, bits: int) -> Any:
 
 
 def __ldg(load_or_buf: Any, index: Any = None) -> PrimExpr:
-    """An element of a global tensor, read through the read-only cache."""
+    """Reads an element of a global tensor through the read-only cache.
+
+    Args:
+        load_or_buf: The element, or with `index` the tensor.
+        index: The element's indices, or its row-major position.
+    """
     if index is not None:
         is_flat = not isinstance(index, (tuple, list))
         load_or_buf = load_or_buf[tuple(index_to_coordinates(index, load_or_buf.shape) if is_flat else index)]
@@ -74,30 +102,74 @@ def __ldg(load_or_buf: Any, index: Any = None) -> PrimExpr:
     return operation("load_bits", element.dtype, element.span().bounds, True, read_only=True)
 
 
-def _load(name: str, bits: int) -> Callable[..., PrimExpr]:
-    def function(src: Any, pred: Any = None) -> PrimExpr:
-        words = DType("uint32").with_lanes(bits // 32)
-        return operation("load_bits", words, _run_of(src, bits), typed(True if pred is None else pred, "bool"))
-
-    function.__name__ = function.__qualname__ = f"{name}{bits}"
-    function.__doc__ = f"Reads {bits} bits as uint32 lanes in one access, or zeros where `pred` is false."
-    return function
+def _load(src: Any, pred: Any, bits: int) -> PrimExpr:
+    words = DType("uint32").with_lanes(bits // 32)
+    return operation("load_bits", words, _run_of(src, bits), typed(True if pred is None else pred, "bool"))
 
 
-def _store(name: str, bits: int) -> Callable[..., None]:
-    def function(dst: Any, value: Any, pred: Any = None) -> None:
-        words = reinterpret(DType("uint32")(value) if isinstance(value, int) else value, f"uint32x{bits // 32}")
-        current().call("store_bits", _run_of(dst, bits), words, typed(True if pred is None else pred, "bool"))
-
-    function.__name__ = function.__qualname__ = f"{name}{bits}"
-    function.__doc__ = f"Writes {bits} bits in one access, unless `pred` is false."
-    return function
+def _store(dst: Any, value: Any, pred: Any, bits: int) -> None:
+    words = reinterpret(DType("uint32")(value) if isinstance(value, int) else value, f"uint32x{bits // 32}")
+    current().call("store_bits", _run_of(dst, bits), words, typed(True if pred is None else pred, "bool"))
 
 
-ldg32, ldg64, ldg128 = (_load("ldg", bits) for bits in (32, 64, 128))
-lds32, lds64, lds128 = (_load("lds", bits) for bits in (32, 64, 128))
-stg32, stg64, stg128 = (_store("stg", bits) for bits in (32, 64, 128))
-sts32, sts64, sts128 = (_store("sts", bits) for bits in (32, 64, 128))
+def ldg32(src: Any, pred: Any = None) -> PrimExpr:
+    """Reads a uint32 of global memory at the element `src` in one access. It is zero where `pred` is false."""
+    return _load(src, pred, 32)
+
+
+def ldg64(src: Any, pred: Any = None) -> PrimExpr:
+    """Reads a uint32x2 of global memory at the element `src` in one access. It is zero where `pred` is false."""
+    return _load(src, pred, 64)
+
+
+def ldg128(src: Any, pred: Any = None) -> PrimExpr:
+    """Reads a uint32x4 of global memory at the element `src` in one access. It is zero where `pred` is false."""
+    return _load(src, pred, 128)
+
+
+def lds32(src: Any, pred: Any = None) -> PrimExpr:
+    """Reads a uint32 of shared memory at the element `src` in one access. It is zero where `pred` is false."""
+    return _load(src, pred, 32)
+
+
+def lds64(src: Any, pred: Any = None) -> PrimExpr:
+    """Reads a uint32x2 of shared memory at the element `src` in one access. It is zero where `pred` is false."""
+    return _load(src, pred, 64)
+
+
+def lds128(src: Any, pred: Any = None) -> PrimExpr:
+    """Reads a uint32x4 of shared memory at the element `src` in one access. It is zero where `pred` is false."""
+    return _load(src, pred, 128)
+
+
+def stg32(dst: Any, value: Any, pred: Any = None) -> None:
+    """Writes the 32 bits of `value` to global memory at the element `dst` in one access, unless `pred` is false."""
+    _store(dst, value, pred, 32)
+
+
+def stg64(dst: Any, value: Any, pred: Any = None) -> None:
+    """Writes the 64 bits of `value` to global memory at the element `dst` in one access, unless `pred` is false."""
+    _store(dst, value, pred, 64)
+
+
+def stg128(dst: Any, value: Any, pred: Any = None) -> None:
+    """Writes the 128 bits of `value` to global memory at the element `dst` in one access, unless `pred` is false."""
+    _store(dst, value, pred, 128)
+
+
+def sts32(dst: Any, value: Any, pred: Any = None) -> None:
+    """Writes the 32 bits of `value` to shared memory at the element `dst` in one access, unless `pred` is false."""
+    _store(dst, value, pred, 32)
+
+
+def sts64(dst: Any, value: Any, pred: Any = None) -> None:
+    """Writes the 64 bits of `value` to shared memory at the element `dst` in one access, unless `pred` is false."""
+    _store(dst, value, pred, 64)
+
+
+def sts128(dst: Any, value: Any, pred: Any = None) -> None:
+    """Writes the 128 bits of `value` to shared memory at the element `dst` in one access, unless `pred` is false."""
+    _store(dst, value, pred, 128)
 
 
 def _prefetch(addr: Any, kind: str) -> None:
@@ -110,22 +182,25 @@ def _prefetch(addr: Any, kind: str) -> None:
 
 
 def prefetch_l1(addr: Any) -> None:
-    """Asks for the cache line of an element to be brought into L1. The element need not exist."""
+    """Asks for the cache line of the element `addr` to be brought into L1. The element need not exist."""
     _prefetch(addr, "l1")
 
 
 def prefetchu_l1(addr: Any) -> None:
-    """`prefetch_l1` into the uniform cache."""
+    """`prefetch_l1(addr)` into the uniform cache."""
     _prefetch(addr, "uniform")
 
 
 def prefetch_l2(addr: Any, eviction_policy: str | None = None) -> None:
-    """Asks for the cache line of an element to be brought into L2, as "evict_normal" or "evict_last" if given."""
+    """Asks for the cache line of the element `addr` to be brought into L2.
+
+    `eviction_policy`, if given, is "evict_normal" or "evict_last".
+    """
     _prefetch(addr, one_of(eviction_policy, ("evict_normal", "evict_last"), "eviction_policy") or "l2")
 
 
 def dp4a(A: Any, B: Any, C: Any) -> None:
-    """Adds the dot product of four int8 pairs to an int32. Each argument names its first element."""
+    """Adds the dot product of the four int8 elements from `A` on and the four from `B` on to the int32 element `C`."""
     a, b, c = as_element(A, "A"), as_element(B, "B"), as_element(C, "C")
     if (a.dtype, b.dtype, c.dtype) != ("int8", "int8", "int32"):
         raise KernelValueError(f"dp4a requires int8, int8 and int32, but got {a.dtype}, {b.dtype} and {c.dtype}")
@@ -145,12 +220,12 @@ def _scan_for(values: Any, op: str, start: bool) -> PrimExpr:
 
 
 def any_of(buffer: Any) -> PrimExpr:
-    """Whether some element of a buffer or a region is non-zero, as each thread sees it."""
+    """Whether some element of `buffer`, which may be a region, is non-zero. Each thread tests all of them."""
     return _scan_for(buffer, "logical_or", False)
 
 
 def all_of(buffer: Any) -> PrimExpr:
-    """Whether every element of a buffer or a region is non-zero, as each thread sees it."""
+    """Whether every element of `buffer`, which may be a region, is non-zero. Each thread tests all of them."""
     return _scan_for(buffer, "logical_and", True)
 
 
@@ -160,12 +235,22 @@ def handle_add_byte_offset(handle: Any, offset: Any) -> PrimExpr:
 
 
 def isnullptr(x: Any, span: Any = None) -> PrimExpr:
-    """Whether an address is null."""
+    """Whether the address `x` is null."""
     return x.astype("int64") == 0
 
 
+@or_with_offsets
 def ptx_ldmatrix(trans: bool, num: int, src_access_ptr: Any, dst_access_ptr: Any) -> None:
-    """Loads `num` 8 by 8 matrices of 16-bit words for the warp. Lane `8 * m + r` names row `r` of matrix `m`."""
+    """Loads 8 by 8 matrices of 16-bit words from shared memory into the warp's registers.
+
+    The older form `(dtype, trans, num, type, local_ptr, local_offset, smem_ptr, smem_offset)` works too.
+
+    Args:
+        trans: Whether to transpose each matrix.
+        num: The number of matrices: 1, 2 or 4.
+        src_access_ptr: The start of a row. Lane `8 * m + r` names row `r` of matrix `m`.
+        dst_access_ptr: The first element of a local buffer to write.
+    """
     if static_int(num, "num") not in (1, 2, 4):
         raise KernelValueError(f"ldmatrix loads 1, 2 or 4 matrices, not {num}")
     regions = _run_of(src_access_ptr, 128), _run_of(dst_access_ptr, 32 * int(num))
@@ -195,7 +280,25 @@ def ptx_mma(
     saturate: Any = False,
     operator: Any = None,
 ) -> None:
-    """One `mma.sync` of a `shape` such as "m16n8k16", on the elements of three local buffers from these indices on."""
+    """One `mma.sync` instruction of the warp, on the elements of three local buffers.
+
+    Args:
+        dtype: The type of the result, which is that of `C_dtype`.
+        shape: The instruction's shape, such as "m16n8k16".
+        A_layout: It must be "row".
+        B_layout: It must be "col".
+        A_dtype: The type of A, as a dtype or by PTX's name, such as "fp16".
+        B_dtype: The type of B.
+        C_dtype: The type of the accumulator.
+        multiplicand_a: The buffer that holds this thread's part of A, or its `.data`.
+        a_index: The position in it of the first element.
+        multiplicand_b: The buffer that holds this thread's part of B.
+        b_index: The position in it of the first element.
+        accumulator: The buffer that the product is added to.
+        c_index: The position in it of the first element.
+        saturate: It must be false.
+        operator: It must be `None`.
+    """
     sizes = re.fullmatch(r"m(8|16)n(8)k(4|8|16|32|64)", shape)
     if not sizes or (A_layout, B_layout) != ("row", "col") or saturate or operator:
         raise UnsupportedError(f"T.ptx_mma supports plain row-by-column products like m16n8k16, not {shape}")

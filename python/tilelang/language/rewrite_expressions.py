@@ -151,7 +151,9 @@ class ExpressionRewriter:
             if not isinstance(node.args[0], ast.Starred):
                 name, root, kinds, *steps = self.path(node.args[0])
                 return self.call("path", name, root, kinds + "#", *steps, function)
-        callee = self.call("function", self.expr(function)) if isinstance(function, ast.Name) else self.expr(function)
+        owner = getattr(function.value, "id", None) if isinstance(function, ast.Attribute) else None
+        may_have_stand_in = isinstance(function, ast.Name) or owner in ("math", "np", "numpy")
+        callee = self.call("function", self.expr(function)) if may_have_stand_in else self.expr(function)
         keeps = isinstance(function, ast.Attribute) and function.attr in ("append", "insert", "extend")
         args = [self.kept(arg) if keeps else self.expr(arg) for arg in node.args]
         early = [at for at, arg in enumerate(node.args) if self.may_change(arg, node.args[at + 1 :])]

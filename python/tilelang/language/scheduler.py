@@ -12,11 +12,17 @@ from tilelang.language.expr import PrimExpr
 from tilelang.language.scalars import ceildiv, clamp, max
 from tilelang.utils.cuda_attributes import MULTIPROCESSORS, get_device_attribute
 
+__all__ = ["BaseTileScheduler", "PersistentTileScheduler"]
+
 
 class BaseTileScheduler:
     """A worker's place among the tiles: `m_idx`, `n_idx`, `linear_idx` and the count of steps, `current_iter`.
 
     A subclass sets `num_workers` and `_total_tiles`, and defines `coord`.
+
+    Args:
+        stateful: Whether to keep that place in variables. If not, only `coord` works.
+        name: The start of those variables' names in generated code.
     """
 
     num_workers: Any
@@ -31,7 +37,7 @@ class BaseTileScheduler:
             )
 
     def coord(self, tile_id: Any) -> tuple[Any, Any]:
-        """The `(m_idx, n_idx)` of a tile."""
+        """The `(m_idx, n_idx)` of the tile with the number `tile_id`."""
         raise NotImplementedError
 
     def _move_to(self, tile_id: Any) -> None:
@@ -40,7 +46,7 @@ class BaseTileScheduler:
             variable.assign(value)
 
     def init(self, worker_id: Any) -> None:
-        """Goes to the worker's first tile."""
+        """Goes to the first tile of the worker with the number `worker_id`."""
         if not self._is_stateful:
             raise CompileError("a scheduler with stateful=False only has coord()")
         self.current_iter.assign(0)
@@ -64,10 +70,17 @@ def _state(name: str) -> Variable:
 
 
 class PersistentTileScheduler(BaseTileScheduler):
-    """Worker `w` takes tiles `w`, `w + num_workers`, ...; by default there is one for each multiprocessor.
+    """Divides a grid of tiles among workers: worker `w` takes the tiles `w`, `w + num_workers`, and so on.
 
-    Tiles are numbered in panels `swizzle_size` wide along n (m, if not `column_major`), across the panel first.
-    `m_idx` counts clusters of `cluster_size` rows.
+    Args:
+        num_m_tiles: The number of tiles along M.
+        num_n_tiles: The number of tiles along N.
+        num_workers: By default there is one for each multiprocessor, or for each `cluster_size` of them.
+        swizzle_size: Tiles are numbered in panels this wide, across the panel first.
+        column_major: Whether a panel's width is along N. If not, it is along M.
+        cluster_size: `m_idx` counts clusters of this many rows of tiles.
+        stateful: Whether to keep the worker's place in variables. If not, only `coord` works.
+        name: The start of those variables' names in generated code.
     """
 
     _along: Any
@@ -93,7 +106,7 @@ class PersistentTileScheduler(BaseTileScheduler):
         self._panel, self._column_major = swizzle_size, column_major
 
     def coord(self, tile_id: Any) -> tuple[Any, Any]:
-        """The `(m_idx, n_idx)` of a tile."""
+        """The `(m_idx, n_idx)` of the tile with the number `tile_id`."""
         # The limits keep a worker past the last tile, or in an empty grid, from dividing by zero.
         panel_tiles = self._panel * max(self._along, 1)
         first, within = tile_id // panel_tiles * self._panel, tile_id % panel_tiles

@@ -11,6 +11,8 @@ from tilelang.language.expr import PrimExpr, shared_value, to_ir, typed, wrap
 from tilelang.language.loops import Loop
 from tilelang.language.plain_frames import PlainBlock
 
+__all__ = ["If", "Then", "Else", "While", "attr", "evaluate", "let", "bind"]
+
 
 class Branch:
     """Runs its body where `condition` holds."""
@@ -87,10 +89,11 @@ def While(condition: Any) -> Loop:
 
 
 class attr(_Marker):
-    """`with T.attr(node, key, value):` is its body.
+    """`with T.attr(node, attr_key, value):` is its body.
 
-    "reduce_scope" puts a `T.comm_reducer` in force, and "pragma_import_c" imports C++. Other pragmas and "async_scope"
-    need no meaning: the compiler chooses which copies are asynchronous, and awaits those itself.
+    The key "reduce_scope" puts the `T.comm_reducer` given as `node` in force, and "pragma_import_c" imports the C++
+    given as `value`. Other pragmas and "async_scope" have no effect: the compiler chooses which copies are
+    asynchronous, and awaits those itself.
     """
 
     def __init__(self, node: Any, attr_key: str, value: Any) -> None:
@@ -108,7 +111,7 @@ def evaluate(value: Any) -> None:
 
 
 def let(v: Any, value: Any, body: Any = None) -> Any:
-    """Gives its value to a symbol made by `T.int32()` or the like, and returns `body`, which may use it."""
+    """Gives `value` to the symbol `v`, made by `T.int32()` or the like, and returns `body`, which may use it."""
     current().builder.define(to_ir(v), to_ir(value))
     return wrap(body.written) if isinstance(body, PrimExpr) else body
 

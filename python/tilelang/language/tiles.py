@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
 from typing import Any
 
 from tilelang import _core
 from tilelang.errors import KernelTypeError, KernelValueError
-from tilelang.language.buffer import Buffer, BufferLoad, as_access, as_buffer, as_region, tile
+from tilelang.language.buffer import Buffer, as_buffer, as_region, tile
 from tilelang.language.context import current
 from tilelang.language.expr import NO_EXPR, irs, is_static, static_int, to_ir, typed
 from tilelang.language.hints import Hints, annotated, one_of
 
+__all__ = ["copy", "transpose", "im2col", "fill", "clear", "GemmWarpPolicy", "gemm", "gemm_sp"]
+
 _EVICTION_POLICIES = ("evict_normal", "evict_first", "evict_last")
-_REDUCTIONS = ("sum", "max", "min", "abssum", "absmax", "bitand", "bitor", "bitxor")
 
 
 # ---- Copies ----
@@ -57,10 +57,19 @@ def copy(
     annotations: Hints = None,
     loop_layout: Any = None,
 ) -> None:
-    """Copies a tile between any two scopes, converting its elements. The options change only the speed.
+    """Copies a tile between any two kinds of memory, converting its elements. The options change only the speed.
 
-    An element stands for the start of a tile as large as the other side. What lies outside the source reads as zero,
-    and what lies outside the destination is skipped. A `T.Fragment` as `loop_layout` says which thread copies what.
+    What lies outside the source reads as zero, and what lies outside the destination is skipped.
+
+    Args:
+        src: A buffer or a region. An element, as in `A[row, column]`, starts a tile as large as the other side.
+        dst: A buffer, a region or an element, likewise.
+        coalesced_width: How many neighbouring elements each thread takes. By default the compiler chooses.
+        disable_tma: Whether to keep this copy from using the Tensor Memory Accelerator (TMA).
+        eviction_policy: A hint for the L2 cache: "evict_normal", "evict_first" or "evict_last".
+        prefer_instruction: The way to copy, where it is possible: "tma", "cp_async" or "sync".
+        annotations: Options by name, which override the arguments.
+        loop_layout: A `T.Fragment` that says which thread copies each element.
     """
     copy_tile(
         "copy",
@@ -76,7 +85,7 @@ def copy(
 
 
 def transpose(src: Any, dst: Any, annotations: Hints = None) -> None:
-    """Copies a tile with its last two axes swapped."""
+    """Copies the tile `src` to `dst` with its last two axes swapped. `annotations` have no effect."""
     annotated(annotations)
     current().builder.transpose(tile(src, "the source"), tile(dst, "the destination"))
 
@@ -93,7 +102,20 @@ def im2col(
     eviction_policy: str | None = None,
     annotations: Hints = None,
 ) -> None:
-    """Fills `col` with tile (`nhw_step`, `c_step`) of the patch matrix of the NHWC image `img`."""
+    """Loads a tile of the patch matrix of an image, which turns a convolution into a matrix product.
+
+    Args:
+        img: The image, with the axes N, H, W and C.
+        col: The 2-D tile to fill. Each row is an output pixel, and each column a position in the window and a channel.
+        nhw_step: The number of the tile along the rows of the patch matrix.
+        c_step: The number of the tile along its columns.
+        kernel: The height and width of the window.
+        stride: The distance between neighbouring windows, in pixels.
+        dilation: The distance between neighbouring pixels of a window.
+        pad: The number of zeros around each side of the image.
+        eviction_policy: It has no effect.
+        annotations: Labels for other tools. They have no effect.
+    """
     annotated(annotations)
     image, patches = as_region(img, "img"), as_region(col, "col")
     if len(image.shape) != 4 or len(patches.shape) != 2:
@@ -112,14 +134,14 @@ def im2col(
 
 
 def fill(buffer: Any, value: Any, annotations: Hints = None) -> None:
-    """Sets every element of a buffer or a region to `value`."""
+    """Sets every element of `buffer`, which may be a region, to `value`. `annotations` have no effect."""
     annotated(annotations)
     dtype = as_buffer(buffer, "what is filled").dtype
     current().builder.fill(tile(buffer, "what is filled"), typed(value, dtype))
 
 
 def clear(buffer: Any, annotations: Hints = None) -> None:
-    """Sets every element of a buffer or a region to zero."""
+    """Sets every element of `buffer`, which may be a region, to zero. `annotations` have no effect."""
     fill(buffer, 0, annotations)
 
 
@@ -174,9 +196,20 @@ def gemm(
     mbar: Any = None,
     annotations: Hints = None,
 ) -> None:
-    """`C += A @ B`, or `C = A @ B` where `clear_accum` holds, which may be a run-time condition.
+    """The matrix product `C += A @ B`, on tensor cores where the target has them. All sizes are static.
 
-    It is complete on return whatever `wg_wait` is: the compiler puts the wait before the first use of `C`.
+    Args:
+        A: The left tile, (M, K), in shared memory or a fragment.
+        B: The right tile, (K, N).
+        C: The accumulator, (M, N), usually a float32 fragment.
+        transpose_A: Whether `A` is stored as (K, M).
+        transpose_B: Whether `B` is stored as (N, K).
+        policy: How the warps divide `C` among them.
+        clear_accum: Whether to overwrite `C` instead of adding to it. It may be a run-time condition.
+        k_pack: On AMD's GPUs, 2 or 4 instructions share one wider read.
+        wg_wait: It has no effect: the compiler puts the wait before the first use of `C`.
+        mbar: It has no effect.
+        annotations: Options by name, which override the arguments.
     """
     multiply(A, B, C, clear_accum, None, policy, annotations, k_pack, transpose_a=transpose_A, transpose_b=transpose_B)
 
@@ -195,105 +228,21 @@ def gemm_sp(
     wg_wait: int = 0,
     annotations: Hints = None,
 ) -> None:
-    """`gemm` with a 2:4 sparse left side: `A_sparse` holds the kept half of each row, and `E` their positions."""
+    """`gemm` with a left side that is 2:4 sparse.
+
+    Args:
+        A_sparse: The two kept elements of each four of the left tile, (M, K / 2).
+        E: Their positions, in 4 bits for each group of four.
+        B: The right tile, (K, N).
+        C: The accumulator, (M, N).
+        transpose_A: Whether `A_sparse` is stored transposed.
+        transpose_E: Whether `E` is stored transposed.
+        transpose_B: Whether `B` is stored as (N, K).
+        policy: How the warps divide `C` among them.
+        clear_accum: Whether to overwrite `C` instead of adding to it. It may be a run-time condition.
+        k_pack: As for `gemm`.
+        wg_wait: It has no effect.
+        annotations: Options by name, which override the arguments.
+    """
     flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
     multiply(A_sparse, B, C, clear_accum, E, policy, annotations, k_pack, **flags)
-
-
-# ---- Reductions and scans ----
-
-
-def reduce(
-    buffer: Any,
-    out: Any,
-    reduce_type: str,
-    dim: int,
-    clear: bool,
-    batch: int = 1,
-    nan_propagate: bool = False,
-    annotations: Hints = None,
-) -> None:
-    """Combines `buffer` along `dim` into `out`. Without `clear`, the old `out` counts once."""
-    nan_propagate = annotated(annotations, nan_propagate=nan_propagate)["nan_propagate"]
-    nan_propagate = nan_propagate or batch is True  # which was the place of that argument in TileLang 0.1.9
-    attrs = {
-        "kind": one_of(reduce_type, _REDUCTIONS, "reduce_type"),
-        "dim": static_int(dim, "dim"),
-        "clear": bool(static_int(clear, "clear")),
-        "propagate_nan": bool(nan_propagate),
-    }
-    current().builder.reduce(tile(buffer, "what is reduced"), tile(out, "out"), attrs)
-
-
-def _reduction(kind: str, result: str) -> Callable[..., None]:
-    def function(
-        buffer: Any,
-        out: Any,
-        dim: int = -1,
-        clear: bool = True,
-        batch: int = 1,
-        nan_propagate: bool = False,
-        annotations: Hints = None,
-    ) -> None:
-        reduce(buffer, out, kind, dim, clear, batch, nan_propagate, annotations)
-
-    function.__name__ = function.__qualname__ = f"reduce_{kind}"
-    function.__doc__ = f"Puts {result} of `buffer` along `dim` in `out`. Without `clear`, the old `out` counts once."
-    return function
-
-
-reduce_sum = _reduction("sum", "the sum")
-reduce_max = _reduction("max", "the maximum")
-reduce_min = _reduction("min", "the minimum")
-reduce_absmax = _reduction("absmax", "the largest magnitude")
-reduce_bitand = _reduction("bitand", "the bitwise and")
-reduce_bitor = _reduction("bitor", "the bitwise or")
-reduce_bitxor = _reduction("bitxor", "the bitwise exclusive or")
-
-
-def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: Hints = None) -> None:
-    """Puts the sum of the magnitudes of `buffer` along `dim` in `out`."""
-    reduce(buffer, out, "abssum", dim, True, batch, annotations=annotations)
-
-
-def _scan(kind: str, src: Any, dst: Any, dim: int, reverse: bool, annotations: Hints) -> None:
-    annotated(annotations)
-    attrs = {
-        "kind": kind,
-        "dim": static_int(dim, "dim"),
-        "reverse": bool(reverse if is_static(reverse) else static_int(reverse, "reverse")),
-    }
-    current().builder.scan(tile(src, "the source"), tile(src if dst is None else dst, "the destination"), attrs)
-
-
-def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Hints = None) -> None:
-    """Inclusive running sums along `dim`, in place unless `dst` is given."""
-    _scan("sum", src, dst, dim, reverse, annotations)
-
-
-def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Hints = None) -> None:
-    """Inclusive running maxima along `dim`, in place unless `dst` is given."""
-    _scan("max", src, dst, dim, reverse, annotations)
-
-
-def reducer_init(reducer: Buffer, init: Any = None) -> None:
-    """Starts a reducer. `init` counts once in each element of the result."""
-    reducer = as_buffer(reducer, "the reducer")
-    current().builder.init_reducer(reducer.handle, NO_EXPR if init is None else typed(init, reducer.dtype))
-
-
-def reducer_update(target: Any, value: Any) -> None:
-    """Combines `value` into an element of a reducer, once for each iteration of the `T.Parallel` around it."""
-    element = as_access(target, "the target")
-    if not isinstance(element, BufferLoad):
-        raise KernelTypeError(f"T.reducer_update needs an element, as in {element.buffer.name}[i]")
-    current().builder.update_reducer(element.access, typed(value, element.dtype))
-
-
-def finalize_reducer(reducer: Buffer, dst: Buffer | None = None, batch: int = 1, annotations: Hints = None) -> None:
-    """Combines a reducer across threads into the fragment `dst`, or in place."""
-    annotated(annotations)
-    if batch < 1:
-        raise KernelValueError(f"batch must be >= 1, but is {batch}")
-    reducer = as_buffer(reducer, "the reducer")
-    current().builder.finalize_reducer(reducer.handle, (reducer if dst is None else as_buffer(dst, "dst")).handle)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from tilelang.errors import KernelTypeError, KernelValueError
@@ -12,8 +11,17 @@ from tilelang.language.context import current
 from tilelang.language.expr import PrimExpr, apply, is_static, operation, shared_value, static_int, to_ir, typed, wrap
 from tilelang.language.kernel import current_launch
 from tilelang.language.loops import serial
+from tilelang.language.old_signatures import or_with_mask_first, or_with_offset_keyword
 from tilelang.language.scalars import reinterpret
 from tilelang.language.script_forms import Branch
+
+__all__ = [
+    "get_lane_idx", "get_warp_idx", "get_warp_group_idx", "shuffle_elect", "sync_threads", "tvm_storage_sync",
+    "named_barrier_arrive", "sync_warp", "sync_grid", "syncthreads_count", "syncthreads_and", "syncthreads_or",
+    "shfl_sync", "shfl_xor", "shfl_up", "shfl_down", "tvm_warp_shuffle", "tvm_warp_shuffle_up", "tvm_warp_shuffle_down",
+    "tvm_warp_shuffle_xor", "any_sync", "all_sync", "ballot_sync", "activemask", "match_any_sync", "match_all_sync",
+    "__fns", "warp_reduce_sum", "warp_reduce_max", "warp_reduce_min", "warp_reduce_bitand", "warp_reduce_bitor",
+]  # fmt: skip
 
 ALL_LANES = 0xFFFFFFFF
 WARP_SIZE = 32
@@ -35,17 +43,17 @@ def _lanes(warp_size: Any) -> Any:
 
 
 def get_lane_idx(warp_size: Any = None) -> PrimExpr:
-    """The thread's place in its warp, which has 64 lanes on AMD's GPUs and 32 elsewhere."""
+    """The thread's place in its warp. By default `warp_size` is 64 on AMD's GPUs and 32 elsewhere."""
     return _linear_thread() % _lanes(warp_size)
 
 
 def get_warp_idx(warp_size: Any = None) -> PrimExpr:
-    """The warp's place in its block."""
+    """The warp's place in its block. By default `warp_size` is 64 on AMD's GPUs and 32 elsewhere."""
     return _linear_thread() // _lanes(warp_size)
 
 
 def get_warp_group_idx(warp_size: Any = None, warps_per_group: Any = None) -> PrimExpr:
-    """The place in the block of the thread's group of four warps."""
+    """The place in the block of the thread's group of `warps_per_group` warps (4) of `warp_size` lanes."""
     return get_warp_idx(warp_size) // (4 if warps_per_group is None else warps_per_group)
 
 
@@ -77,14 +85,14 @@ def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
 
 
 def tvm_storage_sync(storage_scope: str) -> None:
-    """An older spelling of `sync_threads`, or with "warp" of `sync_warp`."""
+    """An older spelling of `sync_threads` if `storage_scope` is "shared", and of `sync_warp` if it is "warp"."""
     if storage_scope not in ("shared", "shared.dyn", "warp"):
         raise KernelValueError(f'the scope of a barrier is "shared" or "warp", not {storage_scope!r}')
     current().call("sync_warp" if storage_scope == "warp" else "sync_threads")
 
 
 def named_barrier_arrive(barrier_id: Any, thread_count: Any) -> None:
-    """Arrives at a named barrier without waiting."""
+    """Arrives at the named barrier `barrier_id`, at which `thread_count` threads meet, without waiting."""
     _named_barrier("barrier_arrive", barrier_id, thread_count)
 
 
@@ -130,42 +138,76 @@ def _shuffle(kind: str, value: Any, lane: Any, width: Any, mask: Any) -> PrimExp
     return operation("shuffle", operands[1].type, *operands, kind=kind)
 
 
+@or_with_mask_first
 def shfl_sync(value: Any, srcLane: Any, width: Any = WARP_SIZE, mask: Any = ALL_LANES) -> PrimExpr:
-    """The `value` of lane `srcLane`."""
+    """The `value` of another lane. In an older form, a static mask comes first.
+
+    Args:
+        value: What this lane gives.
+        srcLane: The lane to read.
+        width: The warp is divided into groups of this many lanes, a power of two, which shuffle separately.
+        mask: A bit for each lane that takes part.
+    """
     return _shuffle("index", value, srcLane, width, mask)
 
 
+@or_with_offset_keyword
 def shfl_xor(value: Any, delta: Any, width: Any = WARP_SIZE, mask: Any = ALL_LANES) -> PrimExpr:
-    """The `value` of the lane whose index differs in the bits of `delta`."""
+    """The `value` of the lane whose index differs from this one's in some bits.
+
+    Args:
+        value: What this lane gives.
+        delta: Those bits.
+        width: The warp is divided into groups of this many lanes, a power of two, which shuffle separately.
+        mask: A bit for each lane that takes part.
+    """
     return _shuffle("xor", value, delta, width, mask)
 
 
+@or_with_offset_keyword
 def shfl_up(value: Any, delta: Any, width: Any = WARP_SIZE, mask: Any = ALL_LANES) -> PrimExpr:
-    """The `value` of the lane `delta` below, or the thread's own if there is none."""
+    """The `value` of a lower lane, or the thread's own if there is no such lane.
+
+    Args:
+        value: What this lane gives.
+        delta: How much lower that lane is.
+        width: The warp is divided into groups of this many lanes, a power of two, which shuffle separately.
+        mask: A bit for each lane that takes part.
+    """
     return _shuffle("up", value, delta, width, mask)
 
 
+@or_with_offset_keyword
 def shfl_down(value: Any, delta: Any, width: Any = WARP_SIZE, mask: Any = ALL_LANES) -> PrimExpr:
-    """The `value` of the lane `delta` above, or the thread's own if there is none."""
+    """The `value` of a higher lane, or the thread's own if there is no such lane.
+
+    Args:
+        value: What this lane gives.
+        delta: How much higher that lane is.
+        width: The warp is divided into groups of this many lanes, a power of two, which shuffle separately.
+        mask: A bit for each lane that takes part.
+    """
     return _shuffle("down", value, delta, width, mask)
 
 
 def tvm_warp_shuffle(mask: Any, value: Any, warp_id: Any, width: Any, warp_size: Any) -> PrimExpr:
-    """An older spelling of `shfl_sync`."""
+    """An older spelling of `shfl_sync(value, warp_id, width, mask)`. `warp_size` has no effect."""
     return _shuffle("index", value, warp_id, width, mask)
 
 
-def _mask_first(kind: str) -> Callable[..., PrimExpr]:
-    def tvm_warp_shuffle(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> PrimExpr:
-        """An older spelling of a shuffle, with the mask first."""
-        return _shuffle(kind, value, offset, width, mask)
-
-    return tvm_warp_shuffle
+def tvm_warp_shuffle_up(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> PrimExpr:
+    """An older spelling of `shfl_up(value, offset, width, mask)`. `warp_size` has no effect."""
+    return _shuffle("up", value, offset, width, mask)
 
 
-tvm_warp_shuffle_up = _mask_first("up")
-tvm_warp_shuffle_down = _mask_first("down")
-tvm_warp_shuffle_xor = _mask_first("xor")
+def tvm_warp_shuffle_down(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> PrimExpr:
+    """An older spelling of `shfl_down(value, offset, width, mask)`. `warp_size` has no effect."""
+    return _shuffle("down", value, offset, width, mask)
+
+
+def tvm_warp_shuffle_xor(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> PrimExpr:
+    """An older spelling of `shfl_xor(value, offset, width, mask)`. `warp_size` has no effect."""
+    return _shuffle("xor", value, offset, width, mask)
 
 
 def any_sync(predicate: Any, mask: Any = ALL_LANES) -> PrimExpr:
@@ -179,7 +221,7 @@ def all_sync(predicate: Any, mask: Any = ALL_LANES) -> PrimExpr:
 
 
 def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> PrimExpr:
-    """A uint64 with a bit for each lane in which `predicate` holds."""
+    """A uint64 with a bit for each lane of `mask` in which `predicate` holds."""
     return operation("vote", "uint32", typed(mask, "uint32"), _predicate(predicate), kind="ballot").astype("uint64")
 
 
@@ -196,7 +238,7 @@ def _match(kind: str, value: Any, mask: Any) -> PrimExpr:
 
 
 def match_any_sync(value: Any, mask: Any = ALL_LANES) -> PrimExpr:
-    """A uint32 with a bit for each lane that has the same `value`."""
+    """A uint32 with a bit for each lane of `mask` that has the same `value`."""
     return _match("match_any", value, mask)
 
 
@@ -222,29 +264,42 @@ def __fns(mask: Any, base: Any, offset: Any) -> PrimExpr:
     return found[0]
 
 
-def _warp_reduction(name: str, op: str) -> Callable[[Any], PrimExpr]:
-    def function(value: Any) -> PrimExpr:
-        value = shared_value(value, always=True)
-        threads = math.prod(current_launch().thread_extents)
-        if threads % WARP_SIZE == 0:
-            for distance in (16, 8, 4, 2, 1):
-                value = shared_value(apply(op, value, shfl_xor(value, distance)))
-            return value
-        # The last warp lacks some lanes. A lane whose partner is missing reads itself, and lane 0 collects the rest.
-        thread = _linear_thread()
+def _warp_reduce(op: str, value: Any) -> PrimExpr:
+    value = shared_value(value, always=True)
+    threads = math.prod(current_launch().thread_extents)
+    if threads % WARP_SIZE == 0:
         for distance in (16, 8, 4, 2, 1):
-            has_partner = (thread ^ distance) < threads
-            other = shared_value(shfl_xor(value, apply("select", has_partner, distance, 0)))
-            value = shared_value(apply("select", has_partner, apply(op, value, other), value), always=True)
-        return shared_value(shfl_sync(value, 0))
+            value = shared_value(apply(op, value, shfl_xor(value, distance)))
+        return value
+    # The last warp lacks some lanes. A lane whose partner is missing reads itself, and lane 0 collects the rest.
+    thread = _linear_thread()
+    for distance in (16, 8, 4, 2, 1):
+        has_partner = (thread ^ distance) < threads
+        other = shared_value(shfl_xor(value, apply("select", has_partner, distance, 0)))
+        value = shared_value(apply("select", has_partner, apply(op, value, other), value), always=True)
+    return shared_value(shfl_sync(value, 0))
 
-    function.__name__ = function.__qualname__ = f"warp_reduce_{name}"
-    function.__doc__ = f"The {name} of `value` over each 32 lanes, in all of them."
-    return function
+
+def warp_reduce_sum(value: Any) -> PrimExpr:
+    """The sum of `value` over each 32 lanes. Every lane gets the result."""
+    return _warp_reduce("add", value)
 
 
-warp_reduce_sum = _warp_reduction("sum", "add")
-warp_reduce_max = _warp_reduction("max", "max")
-warp_reduce_min = _warp_reduction("min", "min")
-warp_reduce_bitand = _warp_reduction("bitand", "bit_and")
-warp_reduce_bitor = _warp_reduction("bitor", "bit_or")
+def warp_reduce_max(value: Any) -> PrimExpr:
+    """The maximum of `value` over each 32 lanes. Every lane gets the result."""
+    return _warp_reduce("max", value)
+
+
+def warp_reduce_min(value: Any) -> PrimExpr:
+    """The minimum of `value` over each 32 lanes. Every lane gets the result."""
+    return _warp_reduce("min", value)
+
+
+def warp_reduce_bitand(value: Any) -> PrimExpr:
+    """The bitwise and of `value` over each 32 lanes. Every lane gets the result."""
+    return _warp_reduce("bit_and", value)
+
+
+def warp_reduce_bitor(value: Any) -> PrimExpr:
+    """The bitwise or of `value` over each 32 lanes. Every lane gets the result."""
+    return _warp_reduce("bit_or", value)

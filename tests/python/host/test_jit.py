@@ -350,6 +350,35 @@ def test_sources_and_code_can_be_shown(tmp_path, capsys):
             refuse()
 
 
+def test_an_export_that_fails_raises(tmp_path, monkeypatch):
+    kernel, on_cpu = tilelang.compile(scale(), [2], target=SM80), tilelang.compile(scale(), [2], target="cpu")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(tilelang.errors.ToolchainError, match="nvdisasm"):
+        kernel.export_sass(tmp_path / "kernel.sass")
+    with pytest.raises(ValueError, match="only CUDA"):
+        on_cpu.export_ptx(tmp_path / "kernel.ptx")
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(IsADirectoryError):
+        kernel.export_sources(tmp_path)
+
+
+def test_pass_configs_may_be_keywords():
+    def configs_of(**options):
+        return tilelang.jit(target="cpu", **options)(scale)().pass_configs
+
+    fast = {"tl.enable_fast_math": True}
+    assert configs_of(tl_enable_fast_math=True) == configs_of(**fast) == configs_of(config=fast) == fast
+    stated = {tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: False, "tl.disable_wgmma": True}
+    assert configs_of(pass_configs=stated, tl_enable_fast_math=True) == {"tl.disable_wgmma": True, **fast}
+    assert tilelang.jit(scale(), target="cpu", tl_enable_fast_math=True).mod.settings.options().fast_math
+    for wrong, words in (({"outidx": 1}, "did you mean 'out_idx'"), ({"tl_disable_wgmma": "no"}, "takes bool")):
+        with pytest.raises(TypeError, match=words):
+            tilelang.jit(**wrong)
+    with pytest.raises(ValueError, match="unknown pass config"):
+        tilelang.jit(**{"tl.fast": True})
+
+
 def test_a_function_can_be_pickled():
     func = scale(offset=5.0)
     again = pickle.loads(pickle.dumps(func))

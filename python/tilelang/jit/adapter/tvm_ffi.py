@@ -13,7 +13,7 @@ from tilelang.engine.lower import only_function
 from tilelang.engine.param import KernelParam, extract_params
 from tilelang.engine.program import Program, Settings
 from tilelang.forks import cached_property, forks_held_off
-from tilelang.jit import dynamo
+from tilelang.jit import dynamo, pickling
 from tilelang.jit.adapter.base import BaseKernelAdapter, CachedTextSource
 from tilelang.jit.kernel_names import Entry
 
@@ -28,7 +28,7 @@ def _divert(entry: Entry, args: Sequence[Any], stream: int | None, validate: boo
     return torch_ops.divert(entry, args, stream, validate)
 
 
-class NativeKernelAdapter(BaseKernelAdapter):
+class NativeKernelAdapter(BaseKernelAdapter, pickling.SharedByCopies):
     """Calls `mod`, the `rt_mod` of an artifact: checks the arguments, allocates the outputs and launches."""
 
     mod: Program
@@ -76,6 +76,9 @@ class NativeKernelAdapter(BaseKernelAdapter):
         return Settings.merged(
             func, resolved, pass_configs, compile_flags, simulate=backend == "simulator", verbose=verbose
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce_adapter(self)
 
     @property
     def prim_func(self) -> Any:
