@@ -20,7 +20,7 @@ INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]', re.MULTILIN
 
 # One layer a line, without the prefix `tilelang.`. A module belongs to the longest name that matches it.
 PYTHON_LAYERS = """
-    _core _version errors math
+    _core _version errors math tilewright
     env forks installation
     log instrumentation utils
     backend cache
@@ -35,6 +35,7 @@ PYTHON_LAYERS = """
     analysis check ir moved tvm utils.language utils.pass_diff utils.target
     tilelang
     __main__
+    tilewright.__main__
 """
 
 
@@ -110,7 +111,7 @@ def longest_prefix(name: str, known: Container[str]) -> str | None:
 def python_problems(root: Path) -> Iterator[str]:
     """An import for annotations alone must respect the layers, but cannot close a cycle."""
     ranks = {
-        name if name.startswith("tilelang") else f"tilelang.{name}": rank
+        name if name.startswith(("tilelang", "tilewright")) else f"tilelang.{name}": rank
         for rank, line in enumerate(PYTHON_LAYERS.splitlines())
         for name in line.split()
     }

@@ -11,10 +11,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import tilelang
-from tilelang import installation  # first: where __init__.py is not ours, it says why the next import fails
+from tilewright import commands as environment_commands
 
-# isort: split
+import tilelang
+from tilelang import installation
+
+if __name__ == "__main__" and (conflict := installation.conflict()):  # the next imports may find TileLang's modules
+    sys.exit(f"error: {conflict}")
+
 from tilelang import _core, cache, simulator
 from tilelang.backend.target import Target, resolve_backend
 from tilelang.env import cuda_wheel_roots, env, rocm_wheel_roots
@@ -99,8 +103,6 @@ def _findings() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "Apple GPU", _apple_gpu
     yield "Default target", lambda: _described(*resolve_backend(None, None))
     yield "Cache", _cache_summary
-    if problem := installation.conflict():
-        yield "CONFLICT", lambda: problem
 
 
 def _described(target: Target, backend: str) -> str:
@@ -195,8 +197,8 @@ def _check(arguments: argparse.Namespace) -> int:
     return check.run(arguments.target, arguments.simulate, arguments.only)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m tilelang", description="Tilewright's command line.")
+def _parser(program: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(program, description="Tilewright's command line.")
     parser.add_argument("--version", action="version", version=f"Tilewright {installation.version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="what was found, what is missing and how to get it").set_defaults(run=_info)
@@ -224,15 +226,16 @@ def _parser() -> argparse.ArgumentParser:
 
     opt.add_arguments(commands.add_parser("opt", help="run passes of the compiler on IR text, and print the IR"))
     commands.add_parser("simulate", help="run a program written for a GPU, in the simulator")
+    environment_commands.add_to(commands)
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, program: str = "python -m tilelang") -> int:
     """Run a command, and give its exit status."""
     argv = sys.argv[1:] if argv is None else argv
     if argv and argv[0] == "simulate":  # the program's arguments and exceptions are its own
         return simulator.main(argv[1:])
-    parser = _parser()
+    parser = _parser(program)
     arguments, rest = parser.parse_known_args(argv)
     if rest and (arguments.run is not _compile or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

@@ -10,7 +10,7 @@ import warnings
 
 from tilelang import _core
 
-MEND = "pip uninstall -y tilelang tilewright, then install Tilewright again"
+MEND = "run `tilewright repair`"
 
 
 def version(distribution: str = "tilewright", otherwise: str = "(not installed)") -> str:

@@ -251,22 +251,22 @@ def test_compiling_ahead_says_when_nothing_was_kept(tmp_path, capsys, monkeypatc
         assert main(command) == 1 and words in capsys.readouterr().err
 
 
-def test_the_other_tilelang_is_noticed(tmp_path, monkeypatch, capsys):
+def test_the_other_tilelang_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(installation, "__file__", str(tmp_path / "tilelang/installation.py"))
     record = tmp_path / "tilelang-0.1.15.dist-info/RECORD"
     record.parent.mkdir()
     record.write_text("tilelang-0.1.15.dist-info/METADATA,,\n")  # a stand-in that only satisfies a dependency
     assert installation.conflict() is None
     record.write_text("tilelang/__init__.py,,\n")
-    with pytest.warns(RuntimeWarning, match="pip uninstall"):
+    with pytest.warns(RuntimeWarning, match="tilewright repair"):
         installation.warn_of_conflicts()
-    assert main(["info"]) == 0 and "CONFLICT" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("when", ["installed last", "installed first", "uninstalled"])
 def test_the_other_tilelang_is_named_even_if_its_files_break_ours(tmp_path, when):
     theirs = "errors/__init__.py" if when == "installed first" else "__init__.py"
     package = shutil.copytree(tilelang.__path__[0], tmp_path / "tilelang", copy_function=lambda a, b: os.symlink(a, b))
+    (tmp_path / "tilewright").symlink_to(Path(tilelang.__path__[0]).with_name("tilewright"))
     (package / theirs).unlink(missing_ok=True)
     if when != "uninstalled":
         (package / theirs).parent.mkdir(exist_ok=True)
@@ -276,7 +276,8 @@ def test_the_other_tilelang_is_named_even_if_its_files_break_ours(tmp_path, when
     done = subprocess.run(
         [sys.executable, "-BES", "-m", "tilelang", "info"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "To mend it: pip uninstall" in done.stderr
+    assert "To mend it: run `tilewright repair`" in done.stderr
+    assert when == "installed first" or "Traceback" not in done.stderr  # there, `import tilelang` itself fails
 
 
 def test_a_cpp_program_builds_against_the_installed_package(tmp_path):
