@@ -4,11 +4,12 @@ Many functions take `span`, as TVM's do. It has no effect, since Tilewright reco
 """
 
 # Each module lists its part of the language in `__all__`, which type checkers and the API reference read too.
-# ruff: noqa: F403, F405
+# ruff: noqa: F403
 import typing as _typing
 from types import ModuleType as _ModuleType
 
 from tilelang.language import dtypes, parameters
+from tilelang.language.aliases import *
 from tilelang.language.allocate import *
 from tilelang.language.allreduce import *
 from tilelang.language.annotations import *
@@ -32,7 +33,6 @@ from tilelang.language.reductions import *
 from tilelang.language.scalars import *
 from tilelang.language.scheduler import *
 from tilelang.language.script_forms import *
-from tilelang.language.script_forms import Branch as _Branch
 from tilelang.language.tiles import *
 from tilelang.language.unsupported import unsupported as _unsupported
 from tilelang.language.vectors import *
@@ -51,47 +51,6 @@ if _typing.TYPE_CHECKING:
     LocalBuffer: type[parameters.LocalBuffer]  # type: ignore[no-redef]
     ptr: type[parameters.ptr]  # type: ignore[no-redef]
     Ref: type[parameters.Ref]  # type: ignore[no-redef]
-
-# Other spellings, and those of earlier releases.
-Serial = serial
-Unroll = unroll
-Vectorized = vectorized
-WarpSpecialize = ws
-Min = min
-Max = max
-cdiv = ceildiv
-power = pow
-fabs = abs
-symbolic = dynamic
-handle = ptr  # noqa: F821
-Ptr = ptr  # noqa: F821
-inline = macro
-gemm_v1 = gemm
-gemm_v2 = gemm
-wgmma_mma = wgmma_gemm
-c2d_im2col = im2col
-barrier_arrive = mbarrier_arrive
-barrier_wait = mbarrier_wait_parity
-get_warp_idx_sync = get_warp_idx
-ballot = ballot_sync
-disable_warp_group_reg_alloc = no_set_max_nreg
-meta_var = likely
-break_loop = loop_break
-FloorDiv = floordiv
-FloorMod = floormod
-Mod = truncmod
-fmul = ieee_mul
-fadd2 = add2
-fmul2 = mul2
-broadcast = Broadcast
-ramp = Ramp
-SizeVar = Var
-KernelLaunchFrame = Kernel
-WarpSpecializeFrame = _Branch
-DataType = dtype
-DType = dtype
-AnyDType = dtype
-get_tvm_dtype = dtype
 
 if not _typing.TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
     __all__ = [

@@ -50,17 +50,17 @@ def _swizzled(buffer: Any, span_bytes: int) -> Layout:
 
 
 def make_full_bank_swizzled_layout(buffer: Any) -> Layout:
-    """The 128-byte swizzle of the last two axes."""
+    """The 128-byte swizzle of the last two axes of the shared tile `buffer`."""
     return _swizzled(buffer, 128)
 
 
 def make_half_bank_swizzled_layout(buffer: Any) -> Layout:
-    """The 64-byte swizzle of the last two axes."""
+    """The 64-byte swizzle of the last two axes of the shared tile `buffer`."""
     return _swizzled(buffer, 64)
 
 
 def make_quarter_bank_swizzled_layout(buffer: Any) -> Layout:
-    """The 32-byte swizzle of the last two axes."""
+    """The 32-byte swizzle of the last two axes of the shared tile `buffer`."""
     return _swizzled(buffer, 32)
 
 
@@ -73,23 +73,26 @@ def _widest(buffer: Any, continuity: int | None = None) -> Layout:
 
 
 def make_swizzled_layout(buffer: Any, k_major: bool = True, allow_pad: bool = True) -> Layout:
-    """The widest swizzle that divides a row; row-major if there is none."""
+    """The widest swizzle that divides a row of `buffer`, or else row-major order.
+
+    `k_major` and `allow_pad` have no effect.
+    """
     return _widest(buffer)
 
 
 def make_wgmma_swizzled_layout(buffer: Any, continuity: int | None = None, k_major: bool = True) -> Layout:
-    """The widest swizzle that divides both a row and `continuity` elements."""
+    """The widest swizzle that divides both a row of `buffer` and `continuity` elements. `k_major` has no effect."""
     return _widest(buffer, continuity)
 
 
 def make_linear_layout(buffer_or_load_or_region: Any) -> Layout:
-    """Row-major order."""
+    """Row-major order, for the buffer that `buffer_or_load_or_region` is or is part of."""
     shape = as_buffer(buffer_or_load_or_region, "what has a layout").shape
     return Layout(shape, lambda *at: row_major_position(at, shape))
 
 
 def make_fully_replicated_layout_fragment(buffer: Any, threads: int) -> Fragment:
-    """A whole copy in each of `threads` threads."""
+    """A whole copy of the fragment `buffer` in each of `threads` threads."""
     return Fragment(buffer.shape, forward_thread_fn=lambda *at: at[-1] if threads > 1 else 0, replicate=threads)
 
 

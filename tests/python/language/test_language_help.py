@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import pytest
 import tilelang
@@ -11,6 +12,7 @@ from tilelang.language.buffer import Buffer
 
 HOST = [tilelang.jit, tilelang.compile, tilelang.par_compile, tilelang.JITKernel, JITImpl]
 PUBLIC = {*(getattr(T, name) for name in T.__all__), T.TensorCoreIntrinEmitter, *HOST}
+PUBLIC |= {value for name, value in vars(tilelang.layout).items() if name.startswith("make_")}
 FUNCTIONS = {value for value in PUBLIC if inspect.isfunction(value)}
 CLASSES = {value for value in PUBLIC if inspect.isclass(value)}
 METHODS = {
@@ -46,6 +48,12 @@ def test_docstrings_describe_every_parameter():
         if inspect.isfunction(constructor):
             missing[cls.__name__] = undescribed(constructor, f"{cls.__doc__}\n{constructor.__doc__}")
     assert not {name: parameters for name, parameters in missing.items() if parameters}
+
+
+def test_the_reference_has_every_module_of_the_language():
+    pages = "".join(page.read_text() for page in (Path(__file__).parents[3] / "docs/reference").glob("*.md"))
+    homes = {each.__module__ for each in FUNCTIONS | CLASSES if each.__module__.startswith("tilelang.language.")}
+    assert homes <= set(re.findall(r"^::: (.*)", pages, re.MULTILINE))
 
 
 def test_the_dtypes_that_are_written_out_are_all_there_are():
