@@ -36,6 +36,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}  # for an entry such as "warmup, rep"
             line_length: 100
             show_bases: false
+            show_overloads: false
             show_root_full_path: false
             show_root_toc_entry: false
             show_source: false

@@ -46,7 +46,8 @@ def eager(X):
 def frames_of(call, kind=CompileError):
     with pytest.raises(kind) as caught:
         call()
-    return [frame.name for frame in traceback.extract_tb(caught.tb)][2:]  # without this function and `call`
+    frames = traceback.extract_tb(caught.tb)[2:]  # without this function and `call`
+    return [frame.name for frame in frames if frame.name != "__call__"]  # which is there once any test has wrapped it
 
 
 def test_a_mistake_shows_the_users_frames():

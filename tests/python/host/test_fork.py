@@ -73,7 +73,8 @@ def test_a_fork_while_another_thread_holds_a_cache_entry(tmp_path):
 
 def test_a_fork_while_another_thread_draws_a_progress_bar(tmp_path):
     script = """
-        import forking
+        import forking, sys
+        sys.stderr.isatty = lambda: True  # a pipe gets no bar
         work = lambda: tilelang.par_compile([host_kernels.add(5)], target="cpu")
         assert forking.fork_at("tqdm.std:display", work)
     """
