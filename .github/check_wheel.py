@@ -26,8 +26,7 @@ assert os.environ.get("RELEASE_COMMIT", commit).startswith(commit), f"the wheel 
 
 (entry,) = metadata.entry_points(group="tilelang.instrumentation_tools", name="lower_trace")
 assert entry.load() is lt.activate
-for package in ("tilelang", "tilelang_devkit"):
-    assert (resources.files(package) / "py.typed").is_file(), f"{package} has no py.typed"
+assert (resources.files("tilelang") / "py.typed").is_file(), "the package has no py.typed"
 
 
 @T.prim_func

@@ -25,14 +25,15 @@ PYTHON_LAYERS = """
     log instrumentation utils
     backend cache
     language contrib
-    layout cuda carver quantize transform simulator tilelang_devkit
+    layout cuda carver quantize transform simulator
     tools intrinsics
     engine
     utils.tensor
     profiler testing
     jit
-    autotuner
-    analysis check ir moved tvm utils.language utils.pass_diff utils.target
+    autotuner tools.kernel_files
+    tools.compile_only tools.pass_visualizer
+    analysis check ir moved tvm utils.language utils.pass_diff utils.target tilelang_devkit
     tilelang
     __main__
 """

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tilelang import _core
+from tilelang.engine.listings import Listing, assembly_listings, source_listing
 from tilelang.instrumentation import (
     PassContext,
     compile_pass_instrumentation,
@@ -39,9 +40,11 @@ class GeneratedSource:
 
 @dataclass(frozen=True)
 class DeviceSource(GeneratedSource):
-    """The source of the kernels. By the time that tools are finished, `explain()` has the device compiler's figures."""
+    """The source of the kernels. Call its functions in a tool's `finish`, when all tools have made their edits."""
 
     explain: Callable[[], Explanation]
+    listing: Callable[[], Listing]
+    assembly: Callable[[], list[Listing]]
 
 
 def _module(func: PrimFunc, ir: _core.Function) -> IRModule:
@@ -80,27 +83,32 @@ def _generate(program: Program, variant: int, *, with_binary: bool, with_host: b
         lowered = _core.lower_watched(*arguments, _Hooks(func, context)) if has_hooks else _core.lower(*arguments)
 
     def device() -> DeviceSource:
-        return DeviceSource(program.edited(lowered.generated.source), lambda: program.explain(variant, build=False))
+        return DeviceSource(
+            program.edited(lowered.generated.source),
+            explain=lambda: program.explain(variant, build=False),
+            listing=lambda: source_listing(program, variant),
+            assembly=lambda: assembly_listings(program, variant),
+        )
 
     generator = f"{target.kind.name}{'' if with_binary else '_without_compile'}" if is_gpu else "c"
     event = (f"target.build.tilelang_{generator}", _module(func, lowered.device), target)
     program.adopt(variant, lowered)
-    program.adopt_source(variant, _source_of(run_codegen_with_instrumentation(*event, device)))
+    program.adopt_source(variant, _source_of(run_codegen_with_instrumentation(*event, device, role="device")))
     if with_host and program.has_launcher and current_compile_pass_instrumentation() is not None:
         event = ("target.build.tilelang_c_host", _module(func, lowered.generated.host), target)
-        result = run_codegen_with_instrumentation(*event, lambda: GeneratedSource(program.host_source()))
+        result = run_codegen_with_instrumentation(*event, lambda: GeneratedSource(program.host_source()), role="host")
         program.adopt_launcher(_source_of(result))
 
 
-def instrumentation_key(func: PrimFunc, settings: Settings) -> tuple[Any, ...] | None:
+def instrumentation_key(settings: Settings) -> tuple[Any, ...] | None:
     """The part of the memory cache's key that instrumentation adds, or None if this compile must not be cached."""
-    return None if requested_instruments(func.name, settings.pass_configs) else tools_key()
+    return None if requested_instruments(settings.pass_configs) else tools_key()
 
 
 def compile_if_instrumented(program: Program, variant: int = 0) -> None:
     """Lowers and builds in an instrumentation session if a tool or a diagnostic is enabled. Otherwise does nothing."""
     name, settings = program.func.name, program.settings
-    requested = requested_instruments(name, settings.pass_configs)
+    requested = requested_instruments(settings.pass_configs)
     if not requested and tools_key() == ():
         return
     with compile_pass_instrumentation(name):
@@ -116,7 +124,7 @@ def lower_under_current_context(program: Program, *, with_binary: bool, with_hos
     context = PassContext.current()
     is_own_session = current_compile_pass_instrumentation() is None
     with compile_pass_instrumentation("lower"):
-        requested = requested_instruments(program.func.name, program.settings.pass_configs)
+        requested = requested_instruments(program.settings.pass_configs)
         with context.adding([*requested, *(create_pass_instruments() if is_own_session else ())]):
             _generate(program, 0, with_binary=with_binary, with_host=with_host)
         if with_binary:

@@ -7,16 +7,16 @@ import warnings
 
 ENTRY_POINT_GROUP = "tilelang.instrumentation_tools"
 
-# A checkout on PYTHONPATH has no installed metadata.
+# A checkout on PYTHONPATH has no installed metadata. tilelang-devkit declares the same entry, which is called once.
 _BUNDLED = importlib.metadata.EntryPoint("lower_trace", "tilelang_devkit.lower_trace:activate", ENTRY_POINT_GROUP)
 
 
 def load_instrumentation_plugins() -> None:
     """Calls each entry point of the group, in order of name. One that fails gives a warning."""
-    entries = list(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP))
-    if all(entry.name != _BUNDLED.name for entry in entries):
-        entries.append(_BUNDLED)
-    for entry in sorted(entries, key=lambda each: each.name):
+    entries = {
+        (each.name, each.value): each for each in (_BUNDLED, *importlib.metadata.entry_points(group=ENTRY_POINT_GROUP))
+    }
+    for _, entry in sorted(entries.items()):
         try:
             entry.load()()
         except Exception as error:

@@ -20,11 +20,15 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class CodegenEvent:
-    """One step from IR to source. `name` is `target.build.` and the generator's name."""
+    """One step from IR to source. `name` is `target.build.` and the generator's name.
+
+    `role` is "device" for the kernels, "host" for their launcher, and None if the caller did not say.
+    """
 
     name: str
     mod: Any
     target: Any
+    role: str | None = None
 
 
 class PassInstrumentationTool:
@@ -180,10 +184,12 @@ def instrument_current_pass_context() -> Iterator[None]:
         yield
 
 
-def run_codegen_with_instrumentation(name: str, mod: Any, target: Any, call: Callable[[], _Result]) -> _Result:
+def run_codegen_with_instrumentation(
+    name: str, mod: Any, target: Any, call: Callable[[], _Result], *, role: str | None = None
+) -> _Result:
     """Runs `call`, which makes the source of `mod`, through the active session's tools."""
     session = _session.get()
-    return call() if session is None else session.run_codegen(CodegenEvent(name, mod, target), call)
+    return call() if session is None else session.run_codegen(CodegenEvent(name, mod, target, role), call)
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def cached_kernel(
     if not env.is_cache_enabled():
         return make(None), False
     settings = Settings.merged(func, resolved, pass_configs, compile_flags)
-    watchers = instrumentation_key(func, settings)
+    watchers = instrumentation_key(settings)
     if watchers is None:
         return make(cache.disk_cache()), False
     key = (

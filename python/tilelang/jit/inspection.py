@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tilelang import _core
+from tilelang.engine.disassembly import disassemble
 from tilelang.engine.program import Program
-from tilelang.env import env
-from tilelang.errors import Error, ToolchainError
+from tilelang.errors import Error
 from tilelang.log import logger
 from tilelang.utils.deprecated import deprecated
 
@@ -44,24 +44,6 @@ def _logging_failure(action: str) -> Iterator[None]:
         yield
     except (Error, OSError, ValueError) as error:
         logger.error("Could not %s: %s", action, error)
-
-
-def _disassemble(cubin: bytes) -> str:
-    import shutil
-    import subprocess
-    import tempfile
-
-    folders = os.pathsep.join([os.path.join(env.CUDA_HOME or os.sep, "bin"), *os.get_exec_path()])
-    program = shutil.which("nvdisasm", path=folders)
-    if program is None:
-        raise ToolchainError("nvdisasm was not found\nhint: set CUDA_HOME to a full CUDA toolkit")
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        run = subprocess.run([program, file.name], capture_output=True, text=True, check=False)
-    if run.returncode != 0:
-        raise ToolchainError(f"nvdisasm failed: {run.stderr}")
-    return run.stdout
 
 
 class KernelInspection:
@@ -133,10 +115,10 @@ class KernelInspection:
     def show_sass(self) -> None:
         """Print the machine code. Needs `nvdisasm`."""
         with _logging_failure("show the SASS"):
-            print(_disassemble(self._cuda_binary().image))
+            print(disassemble(self._cuda_binary().image))
 
     def export_sass(self, path: PathLike) -> None:
-        self._export(path, lambda: _disassemble(self._cuda_binary().image))
+        self._export(path, lambda: disassemble(self._cuda_binary().image))
 
     @property
     def compile_log(self) -> str:

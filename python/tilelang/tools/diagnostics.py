@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import datetime
 import re
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tilelang import _core
-from tilelang.env import env, is_truthy
+from tilelang.env import env
 from tilelang.instrumentation import PassEvent, PassEventObserver, PassInfo, PassInstrument, StackedPassInstrument
 from tilelang.language.expr import irs, wrap
 from tilelang.language.layouts import Fragment
-from tilelang.log import logger
+from tilelang.tools.pass_timing import TileLangPassTimingInstrument, create_pass_timing_tool
 from tilelang.tools.plot_layout import parse_formats, plot_layout
 from tilelang.transform.pass_config import PassConfigKey
 
@@ -38,21 +37,9 @@ class _PrintInput(PassEventObserver):
             print(mod.script())
 
 
-class _Profile(PassEventObserver):
-    def __init__(self, name: str, threshold_ms: float) -> None:
-        self._name, self._threshold_ms = name, threshold_ms
-        self._times_ms: list[tuple[str, float]] = []
-
-    def pass_started(self, mod: Any, event: PassEvent) -> float:
-        return time.perf_counter()
-
-    def pass_finished(self, mod: Any, event: PassEvent, state: float) -> None:
-        self._times_ms.append((event.name, (time.perf_counter() - state) * 1e3))
-
+class _Profile(TileLangPassTimingInstrument):
     def exit_pass_context(self) -> None:
-        total = sum(ms for _, ms in self._times_ms)
-        lines = [f"{ms:9.3f} ms {ms / total:4.0%}  {name}" for name, ms in self._times_ms if ms >= self._threshold_ms]
-        logger.info("%s", "\n".join([f"The passes of `{self._name}` took {total:.3f} ms", *lines]))
+        self.print_report()
 
 
 class ShowLayouts(PassInstrument):
@@ -88,25 +75,24 @@ def _pass_diff_instrument() -> object | None:
     mode = str(env.TILELANG_PASS_DIFF).strip().lower()
     if mode in ("", "0", "false", "no", "off"):
         return None
-    from tilelang_devkit.lower_trace.adapter import TraceInstrument
-    from tilelang_devkit.lower_trace.recorder import Recorder
+    from tilelang.tools.lower_trace.adapter import TraceInstrument
+    from tilelang.tools.lower_trace.recorder import Recorder
 
     path = Path(env.TILELANG_PASS_DIFF_OUTPUT, f"pass_diff_{datetime.datetime.now():%Y%m%d_%H%M%S_%f}.html")
     report = path if mode in ("html", "both") else None
     return TraceInstrument(Recorder("pass diff", directory=None, report=report, diffs=mode != "html"))
 
 
-def requested_instruments(name: str, configs: Mapping[str, Any]) -> list[object]:
-    """Fresh instruments for a compile of the function `name` with these normalised pass configs."""
+def requested_instruments(configs: Mapping[str, Any]) -> list[object]:
+    """Fresh instruments for a compile with these normalised pass configs."""
 
     def get(key: PassConfigKey, default: Any = None) -> Any:
         return configs.get(key.value, default)
 
     instruments: list[object] = []
     # First, so that the other instruments' work after a pass is not counted as the pass's.
-    if get(PassConfigKey.TL_PASS_PROFILE, is_truthy(env.TILELANG_PASS_PROFILE)):
-        threshold = get(PassConfigKey.TL_PASS_PROFILE_THRESHOLD_MS, env.get_pass_profile_threshold_ms())
-        instruments.append(StackedPassInstrument(_Profile(name, threshold)))
+    if timing := create_pass_timing_tool(configs):
+        instruments.append(_Profile(timing.threshold_ms).instrument)
     if get(PassConfigKey.TL_AST_PRINT_ENABLE):
         instruments.append(StackedPassInstrument(_PrintInput()))
     if get(PassConfigKey.TL_ENABLE_DUMP_IR):

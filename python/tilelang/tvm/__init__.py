@@ -10,7 +10,7 @@ from typing import Any
 
 from tilelang.errors import Error as TVMError
 from tilelang.language.dtypes import dtype as DataType
-from tilelang.tvm import aliases, arith, error, ir, script, te, tirx
+from tilelang.tvm import aliases, arith, error, ir, runtime, script, te, tirx
 from tilelang.tvm.ir import IRModule
 
 tir = tirx

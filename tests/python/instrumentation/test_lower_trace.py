@@ -2,15 +2,19 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tilelang
-import tilelang_devkit.lower_trace as lt
+import tilelang.tools.lower_trace as lt
 from tilelang import tvm
-from tilelang.instrumentation import compile_pass_instrumentation
-from tilelang.transform import ExpandTiles, GuardAccesses, PassContext, Simplify
-from tilelang_devkit.lower_trace import edits
+from tilelang.engine.instrumented import GeneratedSource
+from tilelang.instrumentation import compile_pass_instrumentation, run_codegen_with_instrumentation
+from tilelang.tools.lower_trace import edits, recorder
+from tilelang.tools.pass_descriptions import DESCRIPTIONS
+from tilelang.transform import ExpandTiles, GuardAccesses, PassContext, Simplify, module_pass
+from tilelang.transform.opt import pass_names
 from traced_kernels import SM80, add_constant, too_many_threads
 
 
@@ -41,25 +45,28 @@ def added_by(place, func):
 def test_the_environment_variable_traces_a_script_through_the_plugin(folder, tmp_path):
     script = tmp_path / "job.py"
     script.write_text(
-        "import sys, tilelang_devkit.lower_trace as lt\n"
+        "import sys, tilelang_devkit, tilelang_devkit.lower_trace as lt\n"
         "assert 'tilelang' not in sys.modules\n"
-        "import tilelang, traced_kernels, tilelang.tools.lower_trace as old\n"
+        "import tilelang, traced_kernels, tilelang.tools.lower_trace as own\n"
         "from tvm.ir.transform import PassContext\n"
         "from tvm.ir.instrument import pass_instrument\n"
-        "assert old is lt\n"
+        "assert own.enable is lt.enable and lt.__version__ == tilelang_devkit.__version__ == '0.2.0'\n"
         "tilelang.lower(traced_kernels.add_constant(1), target='c')\n"
     )
     environment = {**os.environ, "TL_LOWER_TRACE": "both", "PYTHONPATH": os.pathsep.join(sys.path)}
     out = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, check=True).stdout
     assert re.search(r"\[lower_trace] pipeline_c/\d\d_CheckProgram: NO-OP", out) and re.search(
-        r"codegen/\d+_codegen: CODEGEN", out
+        r"codegen/\d+_codegen_device: CODEGEN", out
     )
     assert "GuardAccesses: CHANGED" in out and "\033[32m+" in out
     (run,) = (folder / ".run_records").iterdir()
     assert re.fullmatch(r"run_\d{8}_\d{6}_\d{6}_\d+_[0-9a-f]{8}", run.name)
     assert (folder / "report.html").resolve() == run / "report.html"
     assert next(run.glob("pipeline_c/00_*_before.tir")).read_text() == add_constant(1).script()
-    assert next((run / "codegen").glob("*_after.cpp")).read_text() == (folder / "codegen.cpp").read_text()
+    assert (
+        next((run / "codegen").glob("*_codegen_device_after.cpp")).read_text()
+        == (folder / "codegen_device.cpp").read_text()
+    )
 
 
 def test_modes(folder):
@@ -73,7 +80,7 @@ def test_modes(folder):
     lt.enable(codegen_output=None)
     lt.enable(mode="anything")
     tilelang.lower(add_constant(1), target="c")
-    assert (folder / "report.html").exists() and not (folder / "codegen.cpp").exists()
+    assert (folder / "report.html").exists() and not (folder / "codegen_device.cpp").exists()
 
 
 def test_a_session_numbers_its_pipelines_and_can_be_reset(folder):
@@ -130,9 +137,9 @@ def test_a_chain_of_passes(tmp_path):
 def test_edits_run_for_each_kernel_in_any_order(on, folder):
     lt.enable(mode="html")
     assert [added_by(on, add_constant(amount)) for amount in (1111, 2222)] == [1111, 2222]
-    edit(folder / "codegen.cpp", "1111", "1112")
+    edit(folder / "codegen_device.cpp", "1111", "1112")
     assert added_by(on, add_constant(1111)) == 1112
-    edit(folder / "codegen.2.cpp", "2222", "2223")
+    edit(folder / "codegen_device.2.cpp", "2222", "2223")
     new_process()
     assert [added_by(on, add_constant(amount)) for amount in (2222, 1111)] == [2223, 1112]
     lt.disable()
@@ -148,14 +155,53 @@ def test_an_edit_to_the_launcher_runs(folder, capfd):
     assert kernel(np.zeros(100, np.int32))[0] == 1 and "edited launcher" in capfd.readouterr().out
 
 
+def test_each_role_has_its_own_record_and_file(folder, tmp_path):
+    for output, files in [
+        (..., [folder / name for name in ("codegen_device.cpp", "codegen_host.cpp", "codegen.cpp")]),
+        (tmp_path / "k.a.cpp", [tmp_path / "k.a.cpp", tmp_path / "k.a_host.cpp"]),
+    ]:
+        lt.enable(mode="html", codegen_output=output)
+        with compile_pass_instrumentation() as session:
+            for role in ("device", "host", None)[: len(files)]:
+                run_codegen_with_instrumentation("g", "ir", None, lambda: GeneratedSource(str(role)), role=role)
+        assert [path.read_text() for path in files] == ["device", "host", "None"][: len(files)]
+        assert [record.name for record in session.tools[0].recorder.records] == [
+            "codegen_device",
+            "codegen_host",
+            "codegen",
+        ][: len(files)]
+
+
+def test_a_pass_is_not_charged_for_being_recorded(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(recorder, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def taking(seconds, result):
+        clock[0] += seconds
+        return result
+
+    monkeypatch.setattr(recorder, "say", lambda text: taking(100, None))
+    inner = module_pass(lambda mod, _: taking(2, mod), name="inner")
+    instrument = lt.create_pass_instrument(mode="terminal")
+    with PassContext(instruments=[instrument]):
+        module_pass(lambda mod, _: taking(1, inner(mod)), name="outer")(add_constant(1))
+    assert [(record.name, record.seconds) for record in instrument.records] == [("outer", 3), ("inner", 2)]
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80", "gfx942", "metal", "avx2"])
+def test_every_pass_has_a_sentence(arch):
+    missing = [name for name in pass_names(arch) if not DESCRIPTIONS.get(name, "").endswith(".")]
+    assert missing == [], "describe these in python/tilelang/tools/pass_descriptions.py"
+
+
 def test_no_row_of_the_table_loses_an_edit(folder, capsys):
-    copy = folder / "codegen.cpp"
+    copy = folder / "codegen_device.cpp"
 
     def run(amount, tag):
         new_process()
         source = tilelang.lower(add_constant(amount), target="c").kernel_source
         assert re.findall("INIT-BACKUP|REGENERATED|PATCHED|SYNCED|CONFLICT", capsys.readouterr().out) == tag.split()
-        assert str(amount) in (folder / "codegen.cpp.latest").read_text()
+        assert str(amount) in (folder / "codegen_device.cpp.latest").read_text()
         return source
 
     lt.enable(mode="html")
@@ -167,20 +213,21 @@ def test_no_row_of_the_table_loses_an_edit(folder, capsys):
     assert "1002" in run(1002, "REGENERATED")
     edit(copy, "1002", "1003")
     assert "1003" in run(1002, "PATCHED")
-    for path in (copy, folder / "codegen.cpp.original"):  # as if the script had been elsewhere
+    for path in (copy, folder / "codegen_device.cpp.original"):  # as if the script had been elsewhere
         edit(path, "traced_kernels.py:", "moved.py:1")
     assert "1003" in run(1002, "PATCHED")
     run(1003, "SYNCED")
     for amount in (1004, 1005):
         copy.write_text(copy.read_text() + f"// before {amount}")
         assert run(amount, "CONFLICT") == copy.read_text()
-    endings = [(folder / f"codegen.cpp.bak{suffix}").read_text().split("// ")[-1] for suffix in (".1", ".2", "")]
+    endings = [(folder / f"codegen_device.cpp.bak{suffix}").read_text().split("// ")[-1] for suffix in (".1", ".2", "")]
     assert endings == ["mine", "before 1004", "before 1005"]
-    assert "1004" in (folder / "codegen.cpp.original.bak").read_text()
+    assert "1004" in (folder / "codegen_device.cpp.original.bak").read_text()
 
 
 def test_parallel_compiles_get_a_slot_and_a_run_each(folder):
     lt.enable(mode="html")
     tilelang.par_compile([add_constant(amount) for amount in (1111, 2222, 3333)], target="c", num_workers=3)
     assert len(list(folder.glob(".run_records/*/report.html"))) == 3
+    assert (folder / "index.html").read_text().count(">compiled") == 3
     assert len({path.read_text() for path in folder.glob("codegen*.cpp")}) == 3

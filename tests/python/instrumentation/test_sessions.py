@@ -202,10 +202,12 @@ def test_nested_passes_have_parents_and_open_ones_are_reported():
     assert ti.active_stacked_pass_instruments() == ()
 
 
-def test_plugins_load_in_order_and_a_failure_is_a_warning(monkeypatch):
+def test_plugins_load_once_in_order_and_a_failure_is_a_warning(monkeypatch):
     calls = []
-    entries = [SimpleNamespace(name=name, load=lambda name=name: lambda: calls.append(name)) for name in "ca"]
-    entries.append(SimpleNamespace(name="b", load=lambda: 1 / 0))
+    entries = [
+        SimpleNamespace(name=name, value="", load=lambda name=name: lambda: calls.append(name)) for name in "cac"
+    ]
+    entries.append(SimpleNamespace(name="b", value="", load=lambda: 1 / 0))
     monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: entries)
     with pytest.warns(RuntimeWarning, match="'b'"):
         load_instrumentation_plugins()

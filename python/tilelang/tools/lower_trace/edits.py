@@ -1,8 +1,9 @@
 """Edit and recompile: the user's copy of a generated source, its baseline, and which of them gets compiled.
 
-A script may compile many kernels, often all called `main`, so each has a slot: `codegen.cpp`, `codegen.2.cpp` and so
-on. A source goes to the slot whose baseline it equals, in whatever order kernels are compiled. One that has changed
-takes a slot that a kernel of its name had in an earlier run, and that none has taken in this one.
+A script may compile many kernels, often all called `main`, so each has a slot: `codegen_device.cpp`,
+`codegen_device.2.cpp` and so on. A source goes to the slot whose baseline it equals, in whatever order kernels are
+compiled. One that has changed takes a slot that a kernel of its name had in an earlier run, and that none has taken in
+this one.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilelang_devkit.lower_trace.recorder import say
+from tilelang.tools.lower_trace.files import write_whole
+from tilelang.tools.lower_trace.recorder import say
 
 _PLACE = re.compile(r"^ *// at .*:\d+$", re.MULTILINE)
 _taken: set[Path] = set()
@@ -30,12 +32,6 @@ def _read(path: Path) -> str | None:
 def _equal(a: str | None, b: str | None) -> bool:
     """But for the comments that name Python lines, which change when the script is moved or edited further up."""
     return a is not None and b is not None and _PLACE.sub("", a).rstrip() == _PLACE.sub("", b).rstrip()
-
-
-def _write(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    partial.replace(path)
 
 
 def _back_up(path: Path) -> Path:
@@ -60,7 +56,7 @@ class _Slot:
         self.copy, self.baseline = _read(path), _read(self.baseline_path)
 
     def reconcile(self, source: str) -> str:
-        _write(Path(f"{self.path}.latest"), source)
+        write_whole(Path(f"{self.path}.latest"), source)
         if self.copy is None:
             say(f"source to edit: {self.path}")
         elif self.baseline is None:
@@ -75,14 +71,14 @@ class _Slot:
             say(f"REGENERATED {self.path}")
         elif _equal(self.copy, source):
             say(f"SYNCED {self.path} is what the compiler now generates")
-            _write(self.baseline_path, source)
+            write_whole(self.baseline_path, source)
             return source
         else:
             backups = _back_up(self.baseline_path), _back_up(self.path)
             say(f"CONFLICT {self.path} was edited, and the generated source has changed too.")
             say(f"The generated source is compiled. Your edit is the difference of {backups[0]} and {backups[1]}")
-        _write(self.path, source)
-        _write(self.baseline_path, source)
+        write_whole(self.path, source)
+        write_whole(self.baseline_path, source)
         return source
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import difflib
 import itertools
 import os
-import re
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tilelang_devkit.lower_trace.records import STATUS_CODEGEN, STATUS_FAILED, LowerRecord
-from tilelang_devkit.lower_trace.report import Report
+from tilelang.tools.lower_trace.files import file_name
+from tilelang.tools.lower_trace.records import STATUS_CODEGEN, STATUS_COMPLETED, STATUS_FAILED, LowerRecord
+from tilelang.tools.lower_trace.report import Report
 
 _COLOURS = {"+": "32", "-": "31", "@": "36"}
 
@@ -22,12 +23,6 @@ _COLOURS = {"+": "32", "-": "31", "@": "36"}
 def say(text: str) -> None:
     """Prints in one write, so that compiles in other threads do not cut in."""
     sys.stdout.write(f"[lower_trace] {text}\n")
-
-
-def file_name(name: str) -> str:
-    """A name that is safe as one part of a path."""
-    safe = re.sub(r"[^A-Za-z0-9._-]", "_", name)[:120]
-    return safe if safe.strip(".") else "_" * max(len(safe), 1)
 
 
 def text_of(mod: Any) -> str:
@@ -51,6 +46,8 @@ class Recorder:
         self._directory, self._diffs, self._context = directory, diffs, context
         self._numbers = itertools.count()
         self._has_warned = False
+        self._own_seconds = 0.0
+        self._starts: dict[int, float] = {}
 
     def next_index(self) -> int:
         """The number of the step that starts now."""
@@ -73,29 +70,41 @@ class Recorder:
                 warnings.warn(f"[lower_trace] cannot write the trace: {error}", RuntimeWarning, stacklevel=3)
             self._has_warned = True
 
-    def start(self, record: LowerRecord) -> LowerRecord:
+    @contextmanager
+    def off_the_clock(self) -> Iterator[float]:
+        """Gives the time on a clock that stands still while steps are recorded, so that no pass is charged for that."""
+        entered = time.perf_counter()
+        yield entered - self._own_seconds
+        self._own_seconds += time.perf_counter() - entered
+
+    def start(self, phase: str, name: str, index: int, mod: Any, **nesting: Any) -> LowerRecord:
         """Until a step ends it stands as failed, which is what the report should say if the process dies in it."""
-        record.status, record.error_msg = STATUS_FAILED, "This step did not finish."
-        self._save(record, "before.tir", record.before_text)
+        with self.off_the_clock() as now:
+            self._starts[index] = now
+            record = LowerRecord(phase, name, index, text_of(mod), "", False, **nesting)
+            record.status, record.error_msg = STATUS_FAILED, "This step did not finish."
+            self._save(record, "before.tir", record.before_text, mod)
         return record
 
-    def complete(self, record: LowerRecord, after: str, status: str) -> list[str]:
-        """Ends a step, and gives its unified diff."""
-        record.after_text, record.status, record.error_msg = after, status, ""
-        record.changed = after != record.before_text
-        if status == STATUS_CODEGEN:
-            record.add_lines = len(after.splitlines())
-            self._end(record, "after.cpp", "CODEGEN", [])
-            return []
-        old, new = record.before_text.splitlines(), after.splitlines()
-        diff = (
-            list(difflib.unified_diff(old, new, "before", "after", n=self._context, lineterm="")) if old != new else []
-        )
-        record.add_lines = sum(line.startswith("+") for line in diff[2:])
-        record.del_lines = sum(line.startswith("-") for line in diff[2:])
-        verdict = f"CHANGED (+{record.add_lines} -{record.del_lines})" if record.changed else "NO-OP"
-        self._end(record, "after.tir", verdict, diff)
+    def complete(self, record: LowerRecord, mod: Any) -> list[str]:
+        """Ends a pass, and gives its unified diff."""
+        with self.off_the_clock() as now:
+            record.seconds = now - self._starts[record.index]
+            record.after_text, record.status, record.error_msg = text_of(mod), STATUS_COMPLETED, ""
+            record.changed = record.after_text != record.before_text
+            sides = (record.before_text.splitlines(), record.after_text.splitlines(), "before", "after")
+            diff = list(difflib.unified_diff(*sides, n=self._context, lineterm="")) if record.changed else []
+            record.add_lines = sum(line.startswith("+") for line in diff[2:])
+            record.del_lines = sum(line.startswith("-") for line in diff[2:])
+            verdict = f"CHANGED (+{record.add_lines} -{record.del_lines})" if record.changed else "NO-OP"
+            self._end(record, "after.tir", verdict, diff, mod)
         return diff
+
+    def complete_codegen(self, record: LowerRecord, source: str) -> None:
+        """Ends the making of a source."""
+        record.after_text, record.status, record.error_msg = source, STATUS_CODEGEN, ""
+        record.changed, record.add_lines = source != record.before_text, len(source.splitlines())
+        self._end(record, "after.cpp", "CODEGEN", [])
 
     def fail(self, record: LowerRecord, error: BaseException | None) -> None:
         """Ends a step that raised."""
@@ -103,14 +112,14 @@ class Recorder:
             record.error_msg = str(error) or type(error).__name__
         self._end(record, "after.tir", f"FAILED: {record.error_msg}", [])
 
-    def _end(self, record: LowerRecord, suffix: str, verdict: str, diff: list[str]) -> None:
+    def _end(self, record: LowerRecord, suffix: str, verdict: str, diff: list[str], mod: Any = None) -> None:
         self.records.append(record)
         self.records.sort(key=lambda each: each.index)
-        self._save(record, suffix, record.after_text)
+        self._save(record, suffix, record.after_text, mod)
         lines = [f"{record.phase}/{record.index:02d}_{record.name}: {verdict}"]
         say("\n".join(lines + [_coloured(line) for line in diff if self._diffs]))
 
-    def _save(self, record: LowerRecord, suffix: str, text: str) -> None:
+    def _save(self, record: LowerRecord, suffix: str, text: str, mod: Any) -> None:
         with self.writing():
             if self._directory:
                 folder = self._directory / file_name(record.phase)
@@ -119,4 +128,4 @@ class Recorder:
                 path.write_text(text, encoding="utf-8", errors="backslashreplace")
         with self.writing():
             if self.report:
-                self.report.add_record(record)
+                self.report.add_record(record, mod)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Sequence
@@ -24,31 +25,30 @@ from tilelang.instrumentation import (
     register_pass_instrumentation_tool,
     unregister_pass_instrumentation_tool,
 )
-
-from tilelang_devkit.lower_trace.edits import Owner, source_to_compile
-from tilelang_devkit.lower_trace.recorder import Recorder, say, text_of
-from tilelang_devkit.lower_trace.records import STATUS_CODEGEN, STATUS_COMPLETED, STATUS_FAILED, LowerRecord
-from tilelang_devkit.lower_trace.settings import KEEP, Settings
+from tilelang.tools.lower_trace.edits import Owner, source_to_compile
+from tilelang.tools.lower_trace.index import RUNS, Summary, this_process, update_index
+from tilelang.tools.lower_trace.places import places_of
+from tilelang.tools.lower_trace.recorder import Recorder, say, text_of
+from tilelang.tools.lower_trace.records import STATUS_FAILED, LowerRecord
+from tilelang.tools.lower_trace.settings import KEEP, Settings, codegen_name
 
 _TOOL_NAME = "lower_trace"
 _settings = Settings()
 
 
 class _Observer(PassEventObserver):
-    def __init__(self, recorder: Recorder, on_start: Callable[[], None]) -> None:
+    def __init__(self, recorder: Recorder, on_start: Callable[[Any], None]) -> None:
         self._recorder, self._on_start = recorder, on_start
 
     def pass_started(self, mod: Any, event: PassEvent) -> LowerRecord:
-        record = LowerRecord(
-            event.phase or "unscoped", event.name.rpartition(".")[2], event.sequence, text_of(mod), "", False
-        )
-        record.depth, record.parent_index = event.depth, event.parent_sequence
-        self._recorder.start(record)
-        self._on_start()
+        step = (event.phase or "unscoped", event.name.rpartition(".")[2], event.sequence, mod)
+        record = self._recorder.start(*step, depth=event.depth, parent_index=event.parent_sequence)
+        with self._recorder.off_the_clock():
+            self._on_start(mod)
         return record
 
     def pass_finished(self, mod: Any, event: PassEvent, state: LowerRecord) -> None:
-        self._recorder.complete(state, text_of(mod), STATUS_COMPLETED)
+        self._recorder.complete(state, mod)
 
     def passes_incomplete(self, passes: Sequence[IncompletePass], error: BaseException | None) -> None:
         for incomplete in passes:
@@ -58,7 +58,7 @@ class _Observer(PassEventObserver):
 class TraceInstrument(StackedPassInstrument):
     """Records the passes of any `PassContext` that holds it."""
 
-    def __init__(self, recorder: Recorder, on_start: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, recorder: Recorder, on_start: Callable[[Any], None] = lambda mod: None) -> None:
         super().__init__(_Observer(recorder, on_start), sequence_allocator=recorder.next_index)
         self.records = recorder.records
 
@@ -90,13 +90,19 @@ class TraceTool(PassInstrumentationTool):
 
     def __init__(self, settings: Settings) -> None:
         self._script_directory = Path(settings.script_directory())
-        self._source_path = settings.source_path()
+        self._source_paths = {role: settings.source_path(role) for role in ("device", "host", None)}
         run = f"run_{datetime.datetime.now():%Y%m%d_%H%M%S_%f}_{os.getpid()}_{uuid.uuid4().hex[:8]}"
-        directory = self._script_directory / ".run_records" / run
-        self.recorder = _recorder(self._script_directory.name, directory, settings.chosen_mode())
+        self.recorder = _recorder(
+            self._script_directory.name, self._script_directory / RUNS / run, settings.chosen_mode()
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts again from record 0."""
+        self.recorder.clear()
         self._pipelines = 0
-        self._is_announced = False
-        self._generated: list[Any] = []
+        self._summary: Summary | None = None
+        self._device_sources: dict[int, Any] = {}  # by the index of their records
 
     def create_pass_instrument(self) -> TraceInstrument:
         return TraceInstrument(self.recorder, self._announce)
@@ -106,9 +112,8 @@ class TraceTool(PassInstrumentationTool):
         return pass_phase(base_phase if self._pipelines == 1 else f"run{self._pipelines}_{base_phase}")
 
     def run_codegen(self, event: CodegenEvent, next_call: Callable[[], Any]) -> Any:
-        record = LowerRecord("codegen", "codegen", self.recorder.next_index(), text_of(event.mod), "", False)
-        self.recorder.start(record)
-        self._announce()
+        record = self.recorder.start("codegen", codegen_name(event.role), self.recorder.next_index(), event.mod)
+        self._announce(event.mod)
         try:
             with pass_phase("codegen"):
                 result = next_call()
@@ -116,53 +121,60 @@ class TraceTool(PassInstrumentationTool):
         except BaseException as error:
             self.recorder.fail(record, error)
             raise
-        self._generated.append(result)
-        if self._source_path is not None:
+        if hasattr(result, "explain"):
+            self._device_sources[record.index] = result
+        if self._summary and event.role != "host":
+            self._summary.target = str(event.target)
+        if (path := self._source_paths.get(event.role)) is not None:
             with self.recorder.writing():
-                source = source_to_compile(self._path_for(event, Path(self._source_path)), generated, _owner(event))
-        self.recorder.complete(record, source, STATUS_CODEGEN)
+                source = source_to_compile(path, generated, _owner(event))
+        self.recorder.complete_codegen(record, source)
         return result if source == generated else _EditedSource(source)
 
     def finish(self, error: BaseException | None) -> None:
-        report = self.recorder.report
-        if report is None or not report.exists:
+        report, summary, records = self.recorder.report, self._summary, self.recorder.records
+        if report is None or summary is None:
             return
+        message = "" if error is None else str(error) or type(error).__name__
+        summary.result = "compiled" if error is None else f"failed: {message.splitlines()[0]}"
+        summary.passes = f"{sum(record.seconds or 0 for record in records if not record.depth) * 1e3:.1f} ms"
         with self.recorder.writing():
-            for result in self._generated:
-                if hasattr(result, "explain"):
-                    report.add(explanation=result.explain().to_dict())
-            if error is not None and all(record.status != STATUS_FAILED for record in self.recorder.records):
-                report.add(error=str(error) or type(error).__name__)
+            if message and all(record.status != STATUS_FAILED for record in records):
+                report.add(error=message)
+            for index, device in self._device_sources.items():
+                explanation = device.explain().to_dict()
+                listings = [device.listing(), *(device.assembly() if error is None else ())]
+                report.add(codegen=index, explanation=explanation, listings=[*map(vars, listings)])
+                summary.resources = "\n".join(_resources(kernel["figures"]) for kernel in explanation["kernels"])
             say(f"report: {report.path}")
-        self._announce()
+            self._publish(report.path, summary)
 
-    def reset(self) -> None:
-        """Starts again from record 0."""
-        self.recorder.clear()
-        self._generated.clear()
-        self._pipelines, self._is_announced = 0, False
-
-    @staticmethod
-    def _path_for(event: CodegenEvent, path: Path) -> Path:
-        return path.with_stem(f"{path.stem}_host") if event.name.endswith(("_host", ".llvm")) else path
-
-    def _announce(self) -> None:
-        """Points the script's `report.html` at this one as soon as it exists, in case the process dies."""
+    def _announce(self, mod: Any) -> None:
+        """Lists the report as soon as it exists, in case the process dies."""
         report = self.recorder.report
-        if self._is_announced or report is None or not report.exists:
+        if self._summary or report is None or not report.exists:
             return
-        self._is_announced = True
-        session = current_compile_pass_instrumentation()
-        link = self._script_directory / f".{report.path.parent.name}.html"
+        name = ", ".join(func.name for func in getattr(mod, "functions", {}).values()) or "passes"
+        file, line = next(filter(None, places_of(mod)), ("", 0))
+        parameters = re.sub(r"^[^(\[]*|global | with\(.*| \{$", "", text_of(mod).partition("\n")[0])
+        self._summary = Summary(this_process(), name, parameters, file and f"{os.path.basename(file)}:{line}")
         with self.recorder.writing():
-            if session is not None and session.name:
-                report.add(title=f"{session.name}, in {report.title}")
-            try:
-                link.symlink_to(report.path.relative_to(self._script_directory))
-            except OSError:
-                shutil.copyfile(report.path, link)
-                self._is_announced = False
-            link.replace(self._script_directory / "report.html")
+            report.add(title=f"{name}, in {report.title}", folder=f"{RUNS}/{report.path.parent.name}/")
+            self._publish(report.path, self._summary)
+
+    def _publish(self, report: Path, summary: Summary) -> None:
+        """Brings the script's `index.html` up to date, and points its `report.html` at this one."""
+        link = self._script_directory / f".{report.parent.name}.html"
+        try:
+            link.symlink_to(report.relative_to(self._script_directory))
+        except OSError:
+            shutil.copyfile(report, link)
+        link.replace(self._script_directory / "report.html")
+        update_index(report.parent, summary)
+
+
+def _resources(figures: list[tuple[str, str]]) -> str:
+    return ", ".join(f"{value} {label}" for label, value in figures[:4])
 
 
 def _owner(event: CodegenEvent) -> Owner:

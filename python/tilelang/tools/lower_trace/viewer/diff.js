@@ -70,7 +70,7 @@ function uniqueMatches(a, b, i0, iEnd, j0, jEnd) {
 // Rows {left, right, same} of a side-by-side view; a side is a line's index, or null. Indentation does not count, so
 // a block that moved under a new branch still lines up. Each of `anchors` puts two lines on one row.
 function alignLines(before, after, anchors) {
-  const a = before.map((line) => line.trim()), b = after.map((line) => line.trim()), rows = [];
+  const bare = (line) => line.replace(/^[\s│]+/, "").trimEnd(), a = before.map(bare), b = after.map(bare), rows = [];
   let i = 0, j = 0;
   const differUntil = (x, y) => {
     while (i < x || j < y) rows.push({ left: i < x ? i++ : null, right: j < y ? j++ : null, same: false });

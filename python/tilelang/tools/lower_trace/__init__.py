@@ -1,7 +1,6 @@
 """Records the IR before and after each pass, as terminal diffs, raw files and an HTML report.
 
-Set `TL_LOWER_TRACE` to `terminal`, `html` or `both`, or call `enable`. Importing this package does not import
-`tilelang`; the functions that need it do.
+Set `TL_LOWER_TRACE` to `terminal`, `html` or `both`, or call `enable`.
 """
 
 from __future__ import annotations
@@ -9,19 +8,19 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tilelang_devkit.lower_trace.records import (
+from tilelang.instrumentation import pass_phase
+from tilelang.tools.lower_trace import adapter
+from tilelang.tools.lower_trace.chain import lower_trace
+from tilelang.tools.lower_trace.records import (
     STATUS_CODEGEN,
     STATUS_COMPLETED,
     STATUS_FAILED,
     STATUS_SKIPPED,
     LowerRecord,
 )
-from tilelang_devkit.lower_trace.settings import KEEP, Settings, environment_mode, parse_mode
-
-if TYPE_CHECKING:
-    from tilelang_devkit.lower_trace.adapter import TraceInstrument
+from tilelang.tools.lower_trace.settings import KEEP, Settings, environment_mode, parse_mode
 
 __all__ = [
     "STATUS_CODEGEN",
@@ -40,15 +39,6 @@ __all__ = [
 ]
 
 
-def _adapter() -> Any:
-    # The first import from tilelang calls `activate`, which must not find the adapter half imported.
-    import tilelang.instrumentation
-
-    from tilelang_devkit.lower_trace import adapter
-
-    return adapter
-
-
 def activate() -> None:
     """The plug-in's entry point: enables tracing if `TL_LOWER_TRACE` asks for it."""
     if environment_mode() is not None:
@@ -61,17 +51,17 @@ def enable(*, mode: Any = KEEP, trace_dir: Any = KEEP, codegen_output: Any = KEE
     `mode` is "terminal", "html", "both", or None for no tracing. `codegen_output` is where to keep the generated source
     for editing, or None for nowhere.
     """
-    _adapter().configure(mode=mode, trace_dir=trace_dir, codegen_output=codegen_output)
+    adapter.configure(mode=mode, trace_dir=trace_dir, codegen_output=codegen_output)
 
 
 def disable() -> None:
     """Stops tracing new compiles, and forgets what was given to `enable`."""
-    _adapter().forget_settings()
+    adapter.forget_settings()
 
 
 def reset() -> None:
     """Clears the records of the active session, and starts their numbering again."""
-    _adapter().reset_active_session()
+    adapter.reset_active_session()
 
 
 @contextmanager
@@ -86,30 +76,12 @@ def trace(trace_dir: str | os.PathLike[str] | None = None) -> Iterator[None]:
 
 def phase(name: str) -> AbstractContextManager[None]:
     """Labels the records of the passes that run inside `with`."""
-    return _adapter().pass_phase(name)
+    return pass_phase(name)
 
 
 def create_pass_instrument(
     *, mode: str | None = None, trace_dir: str | os.PathLike[str] | None = None, context: int = 3
-) -> TraceInstrument:
+) -> adapter.TraceInstrument:
     """An instrument for a `PassContext` of your own. It writes under `<trace_dir>/tvm`, and has `records`."""
     chosen = parse_mode(mode) or environment_mode() or "html"
-    return _adapter().standalone_instrument(Settings(chosen, trace_dir), context)
-
-
-def lower_trace(
-    func_or_mod: Any,
-    passes: Any,
-    *,
-    mode: str = "terminal",
-    context: int = 3,
-    html_path: str | os.PathLike[str] = "lower_trace_report.html",
-) -> list[dict[str, Any]]:
-    """Applies a pass, a `(name, pass)` pair or a list of either, and shows what each step changed.
-
-    Each step gives a dict of `name`, `before_script`, `after_script`, `diff_lines`, `insertions`, `deletions` and
-    `changed`. If a pass raises, the report is written before the error is passed on.
-    """
-    from tilelang_devkit.lower_trace.chain import trace_chain
-
-    return trace_chain(func_or_mod, passes, mode, context, html_path)
+    return adapter.standalone_instrument(Settings(chosen, trace_dir), context)

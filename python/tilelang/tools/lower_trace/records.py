@@ -12,7 +12,10 @@ STATUS_CODEGEN = "codegen"
 
 @dataclass
 class LowerRecord:
-    """A pass, or the making of source. `index` counts from 0 in the order of starting."""
+    """A pass, or the making of source. `index` counts from 0 in the order of starting.
+
+    `seconds` is the time of a pass that has ended, without the time taken to record it.
+    """
 
     phase: str
     name: str
@@ -26,3 +29,4 @@ class LowerRecord:
     error_msg: str = ""
     depth: int = 0
     parent_index: int | None = None
+    seconds: float | None = None

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tilelang_devkit.lower_trace.recorder import Recorder, say, text_of
-from tilelang_devkit.lower_trace.records import STATUS_COMPLETED, LowerRecord
-from tilelang_devkit.lower_trace.settings import MODES
+from tilelang.language.module import IRModule
+from tilelang.tools.lower_trace.recorder import Recorder, say
+from tilelang.tools.lower_trace.settings import MODES
 
 
 def _is_pair(step: Any) -> bool:
@@ -22,29 +22,35 @@ def _named(step: Any) -> tuple[str, Any]:
     return str(name).rpartition(".")[2], step
 
 
-def trace_chain(
-    mod: Any, passes: Any, mode: str, context: int, html_path: str | os.PathLike[str]
+def lower_trace(
+    func_or_mod: Any,
+    passes: Any,
+    *,
+    mode: str = "terminal",
+    context: int = 3,
+    html_path: str | os.PathLike[str] = "lower_trace_report.html",
 ) -> list[dict[str, Any]]:
-    """See `lower_trace`."""
-    from tilelang.language.module import IRModule
+    """Applies a pass, a `(name, pass)` pair or a list of either, and shows what each step changed.
 
+    Each step gives a dict of `name`, `before_script`, `after_script`, `diff_lines`, `insertions`, `deletions` and
+    `changed`. If a pass raises, the report is written before the error is passed on.
+    """
     if mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
     steps = [_named(step) for step in ([passes] if callable(passes) or _is_pair(passes) else passes)]
-    if not isinstance(mod, IRModule):
-        mod = IRModule({"main": mod})
+    mod = func_or_mod if isinstance(func_or_mod, IRModule) else IRModule({"main": func_or_mod})
     report = None if mode == "terminal" else Path(html_path)
     recorder = Recorder("selected passes", directory=None, report=report, diffs=mode != "html", context=context)
     results = []
     try:
         for name, step in steps:
-            record = recorder.start(LowerRecord("lower_trace", name, recorder.next_index(), text_of(mod), "", False))
+            record = recorder.start("lower_trace", name, recorder.next_index(), mod)
             try:
                 mod = step(mod)
             except BaseException as error:
                 recorder.fail(record, error)
                 raise
-            diff = recorder.complete(record, text_of(mod), STATUS_COMPLETED)
+            diff = recorder.complete(record, mod)
             results.append(
                 {
                     "name": name,

@@ -1,1 +1,0 @@
-"""Tools for looking into the compiler, built on `tilelang.instrumentation` alone."""
