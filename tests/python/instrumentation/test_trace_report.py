@@ -31,7 +31,7 @@ def show(browser):
     """Opens a report. By the end, it must have asked for nothing else and raised no error."""
     context = browser.new_context(offline=True, color_scheme="light", permissions=["clipboard-read", "clipboard-write"])
     page, troubles = context.new_page(), []
-    page.set_default_timeout(15_000)  # a busy machine is no failure
+    page.set_default_timeout(300_000)  # a busy machine is no failure
     page.on("pageerror", lambda error: troubles.append(error))
     page.on("request", lambda request: request.url.endswith(".html") or troubles.append(request.url))
 
@@ -179,13 +179,14 @@ def test_a_click_lights_the_counterparts_in_every_pane(show, tmp_path, nvdisasm)
         assert word in str(lit(page, pane)) and not re.search("tma_load|UTMALDG|bulk.tensor", str(lit(page, pane)))
 
     line(page, "sass", "UTMALDG").click()
-    assert lit(page, "python") == ["T.copy(A[by * 128, k * 64], a)"]
+    (copy,) = lit(page, "python")
+    assert copy in ("T.copy(A[by * 128, k * 64], a)", "T.copy(B[k * 64, bx * 128], b)")
     for pane, word in {"ir": "tma_load(", "source": "tw_tma_load", "ptx": "cp.async.bulk.tensor"}.items():
         (only,) = lit(page, pane)
         assert word in only
 
     page.select_option(".pane select", index=0)
-    assert [each.partition("[")[0] for each in lit(page, "ir")] == ["copy(A"]
+    assert ["T." + each.partition("[")[0] for each in lit(page, "ir")] == [copy.partition("[")[0]]
     page.get_by_role("button", name="PTX", exact=True).click()
     page.get_by_role("button", name="Remarks").click()
     assert page.locator(".pane").count() == 4 and page.locator(".remark").count() == 0

@@ -43,7 +43,7 @@ def _functions_in(text: str) -> list[range]:
     except (SyntaxError, ValueError):
         return []
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
-    return [range((f.decorator_list or [f])[0].lineno, (f.end_lineno or 0) + 1) for f in functions]
+    return [range(min([f.lineno, *(d.lineno for d in f.decorator_list)]), (f.end_lineno or 0) + 1) for f in functions]
 
 
 def python_around(place: Place) -> dict[int, str]:

@@ -69,7 +69,7 @@ function readTrace() {
   having("codegen").forEach(({ codegen, listings, explanation }, n, all) => {
     const step = steps.find(({ index }) => index === codegen), suffix = n ? `-${n + 1}` : "";
     const panes = { python, final: step.panes.before, ...listingPanes(listings) };
-    step.panes.after = { ...step.panes.after, parent: "before", origins: panes.source.origins };
+    step.panes.after = { ...step.panes.after, ...panes.source, parent: "before" };
     first.push({
       id: `code${suffix}`, kind: "panes", name: "Side by side", panes, explanation,
       description: "Click a line to see what it came from and what it became.",
