@@ -27,6 +27,7 @@ assert os.environ.get("RELEASE_COMMIT", commit).startswith(commit), f"the wheel 
 (entry,) = metadata.entry_points(group="tilelang.instrumentation_tools", name="lower_trace")
 assert entry.load() is lt.activate
 assert (resources.files("tilelang") / "py.typed").is_file(), "the package has no py.typed"
+assert (resources.files("tilewright") / "spare-files/tilelang/__init__.py").is_file(), "there is nothing to repair from"
 
 
 @T.prim_func

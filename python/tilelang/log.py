@@ -39,6 +39,7 @@ def progress_bars() -> Any:
         from tqdm import tqdm
 
     bars: Any = type("tqdm", (tqdm,), {"monitor_interval": 0})
+    bars.__init__ = functools.partialmethod(tqdm.__init__, disable=None)  # drawn only on a terminal
     bars.set_lock(_BarLock())
     return bars
 

@@ -14,6 +14,7 @@ from draft import ROOMS, Room
 from grid_steps import GridSteps
 from indirect_steps import IndirectSteps
 from narrow_steps import NarrowSteps
+from planned_steps import PlannedSteps
 from program import Kernel, Program
 from role_steps import RoleSteps
 from row_steps import RowSteps
@@ -23,7 +24,7 @@ from tensor_steps import TensorSteps
 
 SWITCHES = [f"tl.disable_{name}" for name in ("warp_specialized", "tma_lower", "wgmma", "shared_memory_reuse")]
 SWITCHES += [f"tw.disable_{name}" for name in ("staged_epilogue", "rasterization", "loop_rotation", "mask_skipping")]
-SWITCHES += ["tw.disable_persistent_blocks", "tirx.disable_vectorize"]
+SWITCHES += ["tw.disable_persistent_blocks", "tw.disable_producer_gathers", "tirx.disable_vectorize"]
 WALKS = ["", "", "", "", "row", "column", "persistent"]
 GRIDS = [(1, 1), (2, 1), (3, 1), (6, 1), (9, 1), (2, 2), (3, 2), (2, 5), (2, 4), (3, 4), (5, 2), (3, 3), (4, 1)]
 ROWS = [(32, 4, 1), (64, 2, 1), (128, 2, 1), (32, 2, 2), (64, 1, 3), (16, 4, 1), (16, 2, 3), (48, 2, 1), (96, 3, 1)]
@@ -34,6 +35,7 @@ TILES |= dict(reverse_by_hand=1, loop=5, branch=1.5, compute_part=2, sum_by_hand
 TILES |= dict(update_from_itself=1)
 THEMES = {
     "products": dict(chain=6, prepared_product=6, tiled_product=8, gemm_from_slots=1, gemm_part=1, overwrite=2),
+    "planned loops": dict(planned_loop=1),
     "aliases": dict(scale_groups=2, through_view=2, through_locals=1, shared_atomics=1, gemm_on_view=2, slide=2),
     "indices from memory": dict(gather=1, load_at_counter=1, through_global=1),
     "schedules": dict(scheduled_loop=2, async_load=2, tma_load=2, tma_store=1.5, async_gemm=2),
@@ -63,6 +65,7 @@ class Generator(
     NarrowSteps,
     TensorSteps,
     StreamSteps,
+    PlannedSteps,
 ):
     def __init__(self, seed: str, room: Room, themes: list[str]) -> None:
         super().__init__(seed, room)
@@ -81,6 +84,8 @@ class Generator(
     def block_threads(self) -> tuple[int, int, int]:
         if self.has("rows of threads"):
             return self.pick([threads for threads in ROWS if 2 * threads[0] >= max(self.sizes)] or [(128, 2, 1)])
+        if "planned loops" in self.themes:
+            return self.pick([128, 256]), 1, 1
         if "roles" in self.themes:
             return self.pick([64, 160, 256, 256, 256, 384, 384]), 1, 1
         counts = [64, 128, 128, 128, 256, 256, 384] if self.is_regular else [32, 48, 64, 96, 100, 128, 160, 256]

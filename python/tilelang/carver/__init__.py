@@ -2,3 +2,5 @@
 
 from tilelang.carver import arch, template
 from tilelang.carver.template import MatmulTemplate
+
+__all__ = ["MatmulTemplate", "arch", "template"]

@@ -1,3 +1,5 @@
 """Questions about vendors' tools."""
 
 from tilelang.contrib import nvcc
+
+__all__ = ["nvcc"]

@@ -13,6 +13,7 @@ from tilelang.forks import holding_forks_off
 from tilelang.instrumentation import PassContext
 from tilelang.language import PrimFunc
 from tilelang.language.module import IRModule
+from tilelang.language.tracebacks import showing_user_frames
 from tilelang.utils import device
 
 
@@ -48,6 +49,7 @@ def make_artifact(program: Program, target_host: Target, runnable: bool) -> Comp
     )
 
 
+@showing_user_frames
 @holding_forks_off
 def lower(
     func_or_mod: Any,
@@ -57,12 +59,15 @@ def lower(
     enable_host_codegen: bool = False,
     enable_device_compile: bool = False,
 ) -> CompiledArtifact:
-    """Generate source for a PrimFunc, or for a module of one. The cache is not used.
+    """Generate source. The cache is not used, and options and instruments come from the current `PassContext`.
 
-    Options and instruments come from the current `PassContext`.
-
-    The device compiler runs only with `enable_device_compile`. With `enable_host_codegen`, the artifact's `rt_mod` can
-    be called.
+    Args:
+        func_or_mod: A PrimFunc, or a module of one.
+        target: As for `tilelang.compile`.
+        target_host: It is only recorded.
+        runtime_only: Whether to leave the artifact's `params` out.
+        enable_host_codegen: Whether the artifact gets an `rt_mod` that can be called.
+        enable_device_compile: Whether to run the device compiler too.
     """
     func, resolved = only_function(func_or_mod), resolve_target(target)
     simulate = resolved.kind.name in device.GPU_KINDS and device.is_simulated()

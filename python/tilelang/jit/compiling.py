@@ -165,7 +165,6 @@ def par_compile(
     is_over = False
     with compile_threads(max(min(num_workers or usable_cores(), len(todo)), 1)) as pool:
         try:
-            results = pool.map(compile_one, range(len(todo)))
-            return list(progress_bars()(results, "Compiling", len(todo), disable=None))  # shown only on a terminal
+            return list(progress_bars()(pool.map(compile_one, range(len(todo))), "Compiling", len(todo)))
         finally:
             is_over = True

@@ -24,6 +24,8 @@ _LATER = {
     "instrument": "tilelang.instrumentation",
 }
 
+__all__ = ["DataType", "IRModule", "TVMError", "arith", "error", "ir", "script", "te", "tir", "tirx"]
+
 
 def __getattr__(name: str) -> Any:
     if name not in _LATER:

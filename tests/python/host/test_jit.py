@@ -354,6 +354,7 @@ def test_an_export_that_fails_raises(tmp_path, monkeypatch):
     kernel, on_cpu = tilelang.compile(scale(), [2], target=SM80), tilelang.compile(scale(), [2], target="cpu")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("tilelang.engine.disassembly.cuda_wheel_roots", list)
     with pytest.raises(tilelang.errors.ToolchainError, match="nvdisasm"):
         kernel.export_sass(tmp_path / "kernel.sass")
     with pytest.raises(ValueError, match="only CUDA"):

@@ -23,7 +23,7 @@ def unused_parameters(node, owner=None):
         return
     if ast.unparse(node.body[-1]) == "...":  # an overload
         return
-    name = owner if node.name == "__init__" else re.sub(r"(?<=tvm_warp_shuffle)_\w+", "", node.name)
+    name = owner if node.name == "__init__" else node.name
     used = {part.id for statement in node.body for part in ast.walk(statement) if isinstance(part, ast.Name)}
     is_called_by_python = name.startswith("__") and name.endswith("__")
     for arg in ast.walk(node.args) if not is_called_by_python else ():

@@ -31,7 +31,7 @@ def text_of(mod: Any) -> str:
 
 
 def _coloured(line: str) -> str:
-    colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(line[:1])
+    colour = None if os.environ.get("NO_COLOR") or not sys.stdout.isatty() else _COLOURS.get(line[:1])
     return f"\033[{colour}m{line}\033[0m" if colour else line
 
 
