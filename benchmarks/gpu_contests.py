@@ -90,10 +90,10 @@ def attention_gradients(batch, heads, length, dim, causal):
     pairs = zip(inputs[0].flatten(0, 1), inputs[1].flatten(0, 1), strict=True)
     log_sum = torch.stack([(x.float() @ y.float().T / dim**0.5 + mask).logsumexp(-1) for x, y in pairs])
     launches = {"cuDNN": rival}
-    for keys, stages in [(128, 3)] + [(64, 2)] * (dim == 64):
+    for queries, keys, stages in [(64, 128, 3)] + [(128, 128, 2), (64, 64, 2)] * (dim == 64):
         results = [torch.full_like(d_out, torch.nan) for _ in range(3)]
-        kernel = attention_backward(batch, heads, length, dim, causal, 64, keys, stages, 2 * keys)
-        launch = launches[f"64x{keys}"] = functools.partial(
+        kernel = attention_backward(batch, heads, length, dim, causal, queries, keys, stages, 2 * keys)
+        launch = launches[f"{queries}x{keys}"] = functools.partial(
             kernel, *inputs, log_sum.view(out.shape[:3]), d_out, *results
         )
         launch()

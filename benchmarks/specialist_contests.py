@@ -24,6 +24,16 @@ def reading(size: int, launches: dict[str, Any]) -> Contest:
     return Contest({"copy": functools.partial(torch.empty_like(source).copy_, source), **launches}, size, "B")
 
 
+def replayed(launch: Callable[[], Any]) -> Callable[[], None]:
+    """The same work from a CUDA graph, for a rival that takes longer on the host than on the card."""
+    launch()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        launch()
+    graph.inputs = launch  # type: ignore[attr-defined]  # the graph keeps no tensor alive by itself
+    return graph.replay
+
+
 def block_scaled(m: int, n: int, k: int) -> Contest:
     x, w = normal(m, k, dtype=FP8), normal(n, k, dtype=FP8)
     x_scales, w_scales = (torch.rand(rows, k // BLOCK, device="cuda") + 0.5 for rows in (m, n // BLOCK))
@@ -72,10 +82,10 @@ def four_bit_weights(m: int, n: int = 28672, k: int = 8192) -> Contest:
     return reading(size, checked(ours, (x, codes, scales, offsets), x @ weights.T, 1e-2))
 
 
-def awkward_gemm(m: int, n: int, k: int, tiles: list[tuple[int, int, int, int, int]]) -> Contest:
-    a, b = normal(m, k), normal(n, k)
-    ours = {"x".join(map(str, tile[:3])): matmul(m, n, k, *tile, b_transposed=True) for tile in tiles}
-    rival = functools.partial(torch.matmul, a, b.T, out=a.new_empty(m, n))
+def awkward_gemm(m: int, n: int, k: int, tiles: list[tuple[int, int, int, int, int]], turned: bool = True) -> Contest:
+    a, b = normal(m, k), normal(n, k) if turned else normal(k, n)
+    ours = {"x".join(map(str, tile[:3])): matmul(m, n, k, *tile, b_transposed=turned) for tile in tiles}
+    rival = functools.partial(torch.matmul, a, b.T if turned else b, out=a.new_empty(m, n))
     return Contest({"cuBLAS": rival, **checked(ours, (a, b), rival(), 1e-2)}, 2 * m * n * k, "FLOP")
 
 
@@ -84,7 +94,9 @@ def sparse(dtype: str, m: int = 4096, n: int = 8192, k: int = 8192) -> Contest:
     kept, places, pruned = (torch.from_numpy(array).cuda() for array in prune(normal(m, k).cpu().numpy()))
     kept, pruned, b = kept.to(getattr(torch, dtype)), pruned.to(getattr(torch, dtype)), normal(n, k, dtype=dtype)
     out_dtype = {"out_dtype": torch.float16} if dtype == FP8 else {}
-    rival = functools.partial(torch._cslt_sparse_mm, torch._cslt_compress(pruned), b.T, **out_dtype)
+    compressed = torch._cslt_compress(pruned)
+    best = torch._cslt_sparse_mm_search(compressed, b.T, **out_dtype)
+    rival = replayed(functools.partial(torch._cslt_sparse_mm, compressed, b.T, alg_id=best, **out_dtype))
     depth = 256 if dtype == FP8 else 128
     ours = {
         f"{tile_m}x{tile_n}": sparse_gemm(m, n, k, tile_m, tile_n, depth, 3, 256, dtype, "float16")
@@ -103,9 +115,12 @@ def contests() -> Iterator[tuple[str, Callable[[], Contest]]]:
     yield "MoE up-projection", experts_up
     for m in (1, 16, 32):
         yield f"W4A16 {m}x28672x8192", functools.partial(four_bit_weights, m)
-    small = [(64, 64, 128, 6, 128), (64, 32, 256, 4, 128), (128, 32, 128, 5, 256)]
+    small = [(64, 64, 128, 6, 128), (128, 32, 128, 5, 256), (16, 32, 256, 8, 128)]
     for m, n, k in ((128, 4096, 14336), (512, 1024, 8192), (16, 4096, 14336)):
         yield f"few-tiles gemm {m}x{n}x{k}", functools.partial(awkward_gemm, m, n, k, small)
-    yield "odd-rows gemm 4096x4097x4096", functools.partial(awkward_gemm, 4096, 4097, 4096, [(128, 256, 64, 4, 256)])
+    large = [(128, 256, 64, 4, 256), (256, 128, 64, 4, 256)]
+    for turned in (True, False):
+        name = f"odd-rows gemm 4096x4097x4096 B{'(n,k)' if turned else '(k,n)'}"
+        yield name, functools.partial(awkward_gemm, 4096, 4097, 4096, large, turned)
     for dtype in ("float16", FP8):
         yield f"sparse gemm {dtype} 4096x8192x8192", functools.partial(sparse, dtype)

@@ -85,17 +85,19 @@ def attention_backward(
                 T.gemm(narrow_weights, d_out, dv)
 
                 for i, j in T.Parallel(keys, queries):
-                    narrow_d_scores[i, j] = weights[i, j] * (d_weights[i, j] - mean[j]) * scale
+                    narrow_d_scores[i, j] = weights[i, j] * (d_weights[i, j] - mean[j])
                 T.copy(narrow_d_scores, d_scores)
                 T.gemm(d_scores, k, dq, transpose_A=True, clear_accum=True)
                 T.gemm(narrow_d_scores, q, dk)
                 T.atomic_add(dQ_sum[item, head, step * queries, 0], dq)
+            for i, j in T.Parallel(keys, dim):
+                dk[i, j] *= scale
             T.copy(dk, dK[item, head, first, 0])
             T.copy(dv, dV[item, head, first, 0])
 
         with T.Kernel(T.ceildiv(length, ROWS), heads, batch, threads=128) as (tile, head, item):
             for i, j in T.Parallel(ROWS, dim):
-                dQ[item, head, tile * ROWS + i, j] = dQ_sum[item, head, tile * ROWS + i, j]
+                dQ[item, head, tile * ROWS + i, j] = dQ_sum[item, head, tile * ROWS + i, j] * scale
 
     return backward
 

@@ -109,7 +109,7 @@ class Generator(
             tuple(self.tiles),
             tuple(self.steps),
             tuple(self.prologue),
-            is_grid_dynamic=self.chance(0.15),
+            is_grid_dynamic=self.chance(0.6 if "planned loops" in self.themes else 0.15),
             walk=self.pick(WALKS) if cluster == 1 and not self.has_grid_barrier else "",
             has_layers=grid[1] % 2 == 0 and self.chance(0.5),
             cluster=cluster,

@@ -12,7 +12,6 @@
 #include <unordered_set>
 
 #include "analysis/addressing.h"
-#include "analysis/hazards.h"
 #include "analysis/signals.h"
 #include "analysis/threads.h"
 #include "backends/cuda/passes.h"
@@ -32,7 +31,7 @@ using namespace gpu;
 
 constexpr int64_t most_resident_threads = 512, most_prefetches = 32, barriers_in_latency = 4;
 constexpr int64_t most_held = 64, reserve = 48;  // registers; the reserve is for what the estimate misses
-constexpr int64_t most_held_beside_producer = 8, reserve_beside_producer = 16;
+constexpr int64_t most_held_by_producer = 16, most_held_beside_producer = 8, reserve_beside_producer = 16;
 
 using IsFixed = FunctionRef<bool(const Buffer&)>;
 
@@ -44,7 +43,13 @@ Block prefetch(const ForeseenLoad& load) {
 class LoopPlanner {
  public:
   LoopPlanner(const Stmt& stmt, const Kernel& kernel, int64_t registers, PassContext& context)
-      : span_(stmt.span()), loop_(*stmt.as<For>()), kernel_(kernel), context_(context), registers_(registers) {
+      : span_(stmt.span()),
+        loop_(*stmt.as<For>()),
+        kernel_(kernel),
+        context_(context),
+        registers_(registers),
+        gathers_(has_op(loop_.body, Op::cp_async)),
+        producer_registers_(gathers_ ? most_held_by_producer : 0) {
     for (const Stmt& outer : kernel.body) {
       const auto* let = outer.as<Let>();
       if (let != nullptr && is_stable(let->value)) names_[let->var] = substitute(let->value, names_);
@@ -57,7 +62,7 @@ class LoopPlanner {
   std::optional<Block> run(IsFixed is_fixed) {
     const Block trip =
         rewrite_foreseen_loads(loop_.body, is_fixed, [&](const ForeseenLoad& load) { return take(load); });
-    if (top_.empty() && ahead_.empty() && prefetches_.empty()) return std::nullopt;
+    if (storage_.empty() && top_.empty() && prefetches_.empty()) return std::nullopt;
     const auto for_trip = [&](const Expr& number, const Block& loads) {
       if (loads.empty()) return loads;
       return guarded(span_, less(number, loop_.extent), substitute(loads, {{loop_.var, number}}));
@@ -76,11 +81,17 @@ class LoopPlanner {
 
  private:
   Expr take(const ForeseenLoad& load) {
-    if (!uses(load.access, loop_.var) || (load.bytes == 0 && !loop_.attrs.flag(attr::awaits_loads))) return {};
-    if (const int64_t needed = load.count() * ceil_div(load.bytes, 4); needed > 0 && needed <= registers_) {
-      registers_ -= needed;
-      return hold(load);
+    // Of the loads that every iteration repeats, only a gather's indices hold it up.
+    const bool is_repeated = !uses(load.access, loop_.var) && !uses(load.condition, loop_.var);
+    const bool is_index = load.access->op == Op::load && load.access->type.is_integer() && gathers_;
+    if (is_repeated ? !is_index : !uses(load.access, loop_.var)) return {};
+    if (load.bytes == 0 && !loop_.attrs.flag(attr::awaits_loads)) return {};
+    int64_t& spare = load.is_delegated ? producer_registers_ : registers_;
+    if (const int64_t needed = load.count() * ceil_div(load.bytes, 4); needed > 0 && needed <= spare) {
+      spare -= needed;
+      return hold(load, is_repeated);
     }
+    if (is_repeated) return {};
     if (load.count() <= prefetches_left_ && !kernel_.attrs.has(attr::roles) && is_worth_prefetching(load)) {
       prefetches_left_ -= load.count();
       context_.chose(load.span, "pipeline",
@@ -112,7 +123,7 @@ class LoopPlanner {
   }
 
   // Wide values are held as whole words: taking one apart would wait for it.
-  Expr hold(const ForeseenLoad& load) {
+  Expr hold(const ForeseenLoad& load, bool is_repeated) {
     const Span span = load.span;
     const Expr& access = load.access;
     const bool is_wide = access->op == Op::region, is_needed_soon = load.position < first_late_;
@@ -131,11 +142,12 @@ class LoopPlanner {
                                 : make_store(span, values, first, access);
       return load.each(move, load.condition);
     };
-    context_.chose(
-        span, "pipeline",
-        format("{} is loaded {}", access->buffer->name, is_needed_soon ? "a trip ahead" : "as the trip starts"));
-    const Buffer now = add(handover_, "_now");
-    if (is_needed_soon) {
+    const char* when = is_repeated ? "once, before the loop" : is_needed_soon ? "a trip ahead" : "as the trip starts";
+    context_.chose(span, "pipeline", format("{} is loaded {}", access->buffer->name, when));
+    const Buffer now = add(is_repeated ? storage_ : handover_, "_now");
+    if (is_repeated) {
+      append(storage_, guarded(span, less(0, loop_.extent), load_into(now)));
+    } else if (is_needed_soon) {
       const Buffer next = add(storage_, "_next");
       append(ahead_, load_into(next));
       const Stmt hand_over = make_unrolled(span, "word", shape.back(), [&](const Expr& word) {
@@ -155,6 +167,8 @@ class LoopPlanner {
   const Kernel& kernel_;
   PassContext& context_;
   int64_t registers_, prefetches_left_ = most_prefetches;
+  bool gathers_;
+  int64_t producer_registers_;
   size_t first_late_ = 0;  // of the statements that a load from the top of the trip reaches in time
   Substitution names_;     // such as those of the block's place in a reordered grid
   Block storage_, handover_, top_, ahead_, prefetches_;
@@ -162,7 +176,9 @@ class LoopPlanner {
 
 bool loads_from_tensors(const Stmt& stmt) {
   bool found = false;
-  walk_uses(stmt, [&](const MemoryUse& use) { found |= reads(use.how) && use.buffer()->scope == Scope::global; });
+  walk_accesses({stmt}, [&](const Expr& access, Access how, Op by) {
+    found |= reads(how) && access->buffer->scope == Scope::global && by != Op::address_of;
+  });
   return found;
 }
 

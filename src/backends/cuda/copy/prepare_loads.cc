@@ -74,6 +74,7 @@ class Preparer {
     if (context_.options.prefetch && has_op(body, Op::gemm) && !awaits_flag(body))
       body = with_small_operands_apart(body, known, is_fixed);
     if (stages < 2) return body;
+    body = with_pieces_converted_together(body, known, stages, is_fixed);
     Block result;
     for (const Stmt& stmt : body) {
       const auto is_root = [&](const Stmt& other) { return other == stmt; };
@@ -106,6 +107,65 @@ class Preparer {
                        [&](const Expr& step) { return known.divisible(step, chunk); });
   }
 
+  bool may_convert_apart(const Stmt& stmt, const Analyzer& known) const {
+    if (!is_load(stmt)) return false;
+    const Expr &copy = stmt.as<Eval>()->call, &source = copy->args[0];
+    const std::optional<Ints> shape = as_ints(region_extents(source));
+    return source->buffer->type != copy->args[1]->buffer->type && shape && product(*shape) > 1 &&
+           copy->args.size() == 2 && !copy->attrs.flag(attr::unawaited) &&
+           copy->attrs.text(attr::prefer_instruction) != "sync" && has_wide_rows(source, known);
+  }
+
+  // The converting loads from `first` on that fill its tile row by row, before anything else touches it.
+  std::vector<size_t> pieces_of_tile(const Block& body, size_t first, const Analyzer& known) const {
+    const Expr& copy = body[first].as<Eval>()->call;
+    const Buffer& tile = copy->args[1]->buffer;
+    if (tile->shape.size() != 2 || tile->base || escaped_.has(tile)) return {};
+    std::vector<size_t> pieces;
+    int64_t rows = 0;
+    for (size_t i = first; i < body.size() && !is_int(tile->shape[0], rows); ++i) {
+      const Effects effects = effects_of(body[i]);
+      if (!effects.touches(tile) && !effects.is_fence()) continue;
+      const Expr piece = may_convert_apart(body[i], known) ? body[i].as<Eval>()->call : Expr();
+      const std::optional<Ints> place = piece ? as_ints(piece->args[1]->args) : std::nullopt;
+      if (!place || piece->args[1]->buffer != tile || piece->args[0]->buffer->type != copy->args[0]->buffer->type ||
+          (*place)[0] != rows || (*place)[1] != 0 || !is_int(tile->shape[1], (*place)[3]))
+        return {};
+      rows += (*place)[2];
+      pieces.push_back(i);
+    }
+    return is_int(tile->shape[0], rows) ? pieces : std::vector<size_t>();
+  }
+
+  // The pages of one tile share a tile for their source, and so one ring and one conversion.
+  Block with_pieces_converted_together(Block body, const Analyzer& known, int64_t stages,
+                                       FunctionRef<bool(const Buffer&)> is_fixed) {
+    for (size_t first = 0; first < body.size(); ++first) {
+      const std::vector<size_t> pieces =
+          may_convert_apart(body[first], known) ? pieces_of_tile(body, first, known) : std::vector<size_t>();
+      if (pieces.size() < 2) continue;
+      const Span span = body[first].span();
+      const Expr copy = body[first].as<Eval>()->call;
+      const Buffer &tensor = copy->args[0]->buffer, &tile = copy->args[1]->buffer;
+      Block allocation;
+      const Buffer raw =
+          add_temporary(allocation, span, tensor->name + "_tile", tensor->type, Scope::shared, static_shape(tile));
+      const auto is_root = [&](const Stmt& stmt) {
+        return is_load(stmt) && stmt.as<Eval>()->call->args[1]->buffer == tile;
+      };
+      if (size_bytes(raw) * stages > spare_bytes_ || !slice(body, {is_root, is_fixed})) continue;
+      spare_bytes_ -= size_bytes(raw) * stages;
+      context_.chose(span, "pipeline", "the source goes to a tile of its own, and is converted from there");
+      for (const size_t piece : pieces) body[piece] = replace_buffer({body[piece]}, tile, raw)[0];
+      const auto use =
+          std::find_if(body.begin() + static_cast<int>(pieces.back()) + 1, body.end(),
+                       [&](const Stmt& stmt) { return effects_of(stmt).touches(tile) || effects_of(stmt).is_fence(); });
+      body.insert(use, make_call(span, Op::copy, {whole_region(raw), whole_region(tile)}));
+      body.insert(body.begin() + static_cast<int>(first), allocation[0]);
+    }
+    return body;
+  }
+
   Block with_conversion_apart(const Stmt& stmt, const Analyzer& known) const {
     if (const auto* loop = stmt.as<Parallel>()) {
       const auto* store = loop->body.size() == 1 ? loop->body[0].as<Store>() : nullptr;
@@ -115,14 +175,10 @@ class Preparer {
                has_wide_rows(box, known);
       });
     }
-    if (!is_load(stmt)) return {stmt};
+    if (!may_convert_apart(stmt, known)) return {stmt};
     const Expr& copy = stmt.as<Eval>()->call;
     const Expr &source = copy->args[0], &tile = copy->args[1];
     std::optional<Ints> shape = as_ints(region_extents(source));
-    if (source->buffer->type == tile->buffer->type || !shape || product(*shape) <= 1 || copy->args.size() > 2 ||
-        copy->attrs.flag(attr::unawaited) || copy->attrs.text(attr::prefer_instruction) == "sync" ||
-        !has_wide_rows(source, known))
-      return {stmt};
     std::erase(*shape, 1);
     Block result;
     const Expr raw = whole_region(add_temporary(result, stmt.span(), source->buffer->name + "_tile",

@@ -214,18 +214,21 @@ Code shuffle(const Expr& expr, Emitter& emitter) {
   return {format("{}({})", name, emitter.texts(expr->args))};
 }
 
-// An element of a local array of narrow floats, converted to float32 as one half of a pair. The pair's other half then
+// An element of a local array of narrow floats, converted to `wide` as one half of a pair. The pair's other half then
 // shares the conversion, and neither needs moving to a register of its own first.
-std::optional<Code> from_pair(const Expr& load, bool has_float8, Emitter& emitter) {
+std::optional<Code> from_pair(const Expr& load, DType wide, bool has_float8, Emitter& emitter) {
   const DType type = load->type;
-  if (load->op != Op::load || (type != bf16 && !(has_float8 && type == dtype::e4m3))) return std::nullopt;
+  const bool has_helper =
+      type == bf16 ? wide == f32 : has_float8 && type == dtype::e4m3 && (wide == f32 || wide == f16);
+  if (load->op != Op::load || !has_helper) return std::nullopt;
   const Buffer& array = load->buffer;
   if (array->scope != Scope::local || array->base || array->shape.size() != 1) return std::nullopt;
   const Expr& index = load->args[0];
   if (as_int(array->shape[0]).value_or(1) % 4 != 0 || !is_stable(index)) return std::nullopt;
   const Expr pair =
       make_op(Op::load_bits, unsigned_of(2 * type.bits), {element_region(array, {index / 2 * 2}), make_bool(true)});
-  return Code{format("tw_from_{}_half({})", type_tag(type), emitter.texts({pair, index % 2}))};
+  return Code{
+      format("tw_{}from_{}_half({})", wide == f16 ? "f16_" : "", type_tag(type), emitter.texts({pair, index % 2}))};
 }
 
 // In the stages of a butterfly or a tree, unrolling turns each division into a shift.
@@ -286,9 +289,7 @@ class Cuda final : public Dialect {
       case Op::cast:
         if (const DType from = expr->args[0]->type; expr->type == f32 && from.is_integer() && from.bits <= 16)
           return Code{format("tw_from_short({})", emitter.text(expr->args[0]))};
-        if (std::optional<Code> half =
-                expr->type == f32 ? from_pair(expr->args[0], target_.has_fp8_mma, emitter) : std::nullopt)
-          return half;
+        if (std::optional<Code> half = from_pair(expr->args[0], expr->type, target_.has_fp8_mma, emitter)) return half;
         // In float32, the instruction that takes the value applies the sign for nothing.
         if (const Expr& inner = expr->args[0];
             expr->type == f32 && inner->type == bf16 && (inner->op == Op::abs || inner->op == Op::neg))

@@ -12,11 +12,17 @@ constexpr double schedulers = 4, shared_bytes_per_cycle = 128, global_latency = 
 
 double real(int64_t number) { return static_cast<double>(number); }
 
+bool is_special(const Expr& expr) {
+  return expr->type.is_float() && !expr->buffer && !expr->args.empty() && info(expr->op).slots > 2;
+}
+
 // Indices are left out: most of their arithmetic folds once loops are unrolled.
 double slots_of(const Expr& expr) {
   if (expr->buffer) return expr->buffer->scope == Scope::shared || expr->buffer->scope == Scope::global ? 1 : 0;
   if (expr->args.empty() || (is_stable(expr) && !expr->type.is_float())) return 0;
-  double slots = expr->op == Op::mul ? 0.5 : info(expr->op).slots;  // many multiplications fuse with an addition
+  double slots = is_special(expr) ? 1 : info(expr->op).slots;
+  // Many multiplications fuse with an addition, and conversions go in pairs.
+  if (expr->op == Op::mul || expr->op == Op::cast) slots /= 2;
   for (const Expr& operand : expr->args) slots += slots_of(operand);
   return slots;
 }
@@ -51,6 +57,7 @@ Cycles cycles_of(const Block& block, const Kernel& kernel, const Target& target)
       if (store != nullptr) own.issue = slots_of(make_load(store->buffer, store->indices)) * warps;
       for_each_operand(stmt, [&](const Expr& operand) {
         if (store == nullptr || operand == store->value) own.issue += slots_of(operand) * warps;
+        walk(operand, [&](const Expr& part) { own.special += is_special(part) ? info(part->op).slots * warps : 0; });
       });
       for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
         if (by == Op::load && reads(how) && access->buffer->scope == Scope::global) own.latency = global_latency;
@@ -62,9 +69,11 @@ Cycles cycles_of(const Block& block, const Kernel& kernel, const Target& target)
       repeats = real(gpu::layout_of(attrs_of(stmt)).registers());
     for_each_block(stmt, [&](const Block& inner) {
       const Cycles once = cycles_of(inner, kernel, target);
-      own = {own.tensor + once.tensor * repeats, own.issue + once.issue * repeats, std::max(own.latency, once.latency)};
+      own = {own.tensor + once.tensor * repeats, own.issue + once.issue * repeats, own.special + once.special * repeats,
+             std::max(own.latency, once.latency)};
     });
-    total = {total.tensor + own.tensor, total.issue + own.issue, std::max(total.latency, own.latency)};
+    total = {total.tensor + own.tensor, total.issue + own.issue, total.special + own.special,
+             std::max(total.latency, own.latency)};
   }
   return total;
 }

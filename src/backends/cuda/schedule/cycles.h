@@ -1,6 +1,8 @@
 // About how long statements take, in cycles of one multiprocessor that runs one block. The figures only rank schedules.
 #pragma once
 
+#include <algorithm>
+
 #include "passes/gpu/tiles.h"
 #include "target/target.h"
 
@@ -13,9 +15,10 @@ inline constexpr double usual_iterations = 16;  // of a loop whose extent is not
 struct Cycles {
   double tensor = 0;   // for which the tensor cores are busy
   double issue = 0;    // for which the warp schedulers are
+  double special = 0;  // for which the special function units are
   double latency = 0;  // for which a warp waits, however few there are
 
-  double in_turn() const { return tensor + issue + latency; }
+  double in_turn() const { return tensor + std::max(issue, special) + latency; }
 };
 
 // Needs: layouts. Copies from global memory count as free, since they run ahead.

@@ -16,7 +16,9 @@ constexpr int64_t fewest_slots_to_lag = 3;
 std::vector<Block> nodes_of(const Block& block) {
   std::vector<Block> nodes;
   for (const Stmt& stmt : block) {
-    if (nodes.empty() || delegated_to(nodes.back().back()) == 0) nodes.emplace_back();
+    if (nodes.empty() || delegated_to(nodes.back().back()) == 0 ||
+        (delegated_to(stmt) == 0 && !call_of(stmt, Op::ring_wait)))
+      nodes.emplace_back();
     nodes.back().push_back(stmt);
   }
   return nodes;
@@ -91,7 +93,8 @@ class Placer {
       return sequence_.awaits(node, work.mma.node, work.mma.is_carried);
     const bool may_lag = order_.carry != Carry::to_first_mma && sequence_.slots(node) >= fewest_slots_to_lag;
     return std::ranges::any_of(work.releases, [&](const Step& release) {
-      return sequence_.ring(release.node) == sequence_.ring(node) && (release.lags || !may_lag);
+      if (sequence_.ring(release.node) == sequence_.ring(node)) return release.lags || !may_lag;
+      return sequence_.graph().depends(node, release.node);  // the producer also starts on that ring here
     });
   }
 

@@ -12,8 +12,7 @@ namespace tw::cuda {
 // A WGMMA that is ours to wait for.
 bool is_ours(const Stmt& stmt);
 
-// The statements of a block as a graph. A ring_wait forms one node with the producer's block before it, so that both
-// roles meet the rings in one order.
+// The statements of a block as a graph. A ring_wait forms one node with the producer's blocks before it.
 class Sequence {
  public:
   enum class Kind : uint8_t { other, mma, ring_wait, ring_release };

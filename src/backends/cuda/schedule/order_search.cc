@@ -25,6 +25,7 @@ using namespace gpu;
 
 constexpr int most_nodes = 160, most_unrolled_nodes = 12, most_moves = 12;
 constexpr int64_t spare_registers = 8;
+constexpr double cost_of_a_register = 0.01;  // over the budget, as a share of an iteration
 // The gains that are worth a move, a new order, and three copies of the loop's code.
 constexpr double move_gain = 1.005, order_gain = 1.02, unrolling_gain = 1.08;
 
@@ -93,6 +94,7 @@ struct FreshBuffers {
 // What a loop's own buffers may take.
 struct RegisterLimits {
   int64_t at_most;
+  int64_t without_spills;       // this is less only if the written order already takes too many
   int64_t blocks, with_blocks;  // as many blocks as with the written order stay resident, up to this many registers
 };
 
@@ -108,8 +110,9 @@ class Form {
 
   const Sequence& sequence() const { return sequence_; }
 
-  double plain_cycles(int64_t blocks) const {
-    return timeline_.cycles(place_waits(sequence_, {.order = sequence_.as_written()})->each, blocks);
+  double plain_cycles(RegisterLimits limits) const {
+    const std::vector<Step> steps = place_waits(sequence_, {.order = sequence_.as_written()})->each;
+    return cycles(steps, timeline_.registers(steps), limits);
   }
   int64_t plain_registers() const {
     return timeline_.registers(place_waits(sequence_, {.order = sequence_.as_written()})->each);
@@ -172,12 +175,12 @@ class Form {
       if (!is_delayed[node]) best.order.push_back(node);
     }
     std::vector<Step> steps;
-    const auto beats = [&](LoopOrder& order, double cycles) {
+    const auto beats = [&](LoopOrder& order, double bar) {
       std::optional<Steps> placed = place_waits(sequence_, order);
       const int64_t registers = placed ? timeline_.registers(placed->each) : 0;
       if (!placed || registers > limits.at_most) return false;
-      order.cycles = timeline_.cycles(placed->each, registers <= limits.with_blocks ? limits.blocks : 1);
-      if (order.cycles >= cycles) return false;
+      order.cycles = cycles(placed->each, registers, limits);
+      if (order.cycles >= bar) return false;
       steps = std::move(placed->each);
       return true;
     };
@@ -201,12 +204,19 @@ class Form {
  private:
   using Precedes = FunctionRef<bool(int, int)>;
 
+  double cycles(const std::vector<Step>& steps, int64_t registers, RegisterLimits limits) const {
+    const auto excess = static_cast<double>(std::max<int64_t>(registers - limits.without_spills, 0));
+    return timeline_.cycles(steps, registers <= limits.with_blocks ? limits.blocks : 1) *
+           (1 + excess * cost_of_a_register);
+  }
+
   Layouts with_own_layouts(Layouts layouts) const {
     layouts.merge(layouts_in(iteration_.allocations));
     return layouts;
   }
 
-  // Pairs of positions. A WGMMA may go to any earlier one. A statement that waits may go to the end or to any WGMMA.
+  // Pairs of positions. A WGMMA may go to any earlier one. A statement that waits, or that fills registers, may
+  // go to the end or to either side of a later WGMMA.
   std::vector<std::pair<int, int>> moves(const std::vector<int>& order, const std::vector<Step>& steps) const {
     const auto is_mma = [&](int position) { return sequence_.kind(order[position]) == Sequence::Kind::mma; };
     const int size = sequence_.size();
@@ -216,10 +226,12 @@ class Form {
         if (sequence_.kind(order[to]) != Sequence::Kind::ring_release) found.emplace_back(from, to);
       }
     }
-    for (const int node : waiting_nodes(steps)) {
-      const auto from = static_cast<int>(std::ranges::find(order, node) - order.begin());
+    const std::vector<int> waiting = waiting_nodes(steps);
+    for (int from = 0; from < size; ++from) {
+      if (std::ranges::count(waiting, order[from]) == 0 && (is_mma(from) || !timeline_.fills_registers(order[from])))
+        continue;
       for (int to = from + 1; to < size; ++to) {
-        if (to + 1 == size || is_mma(to)) found.emplace_back(from, to);
+        if (to + 1 == size || is_mma(to) || is_mma(to + 1)) found.emplace_back(from, to);
       }
     }
     return found;
@@ -236,9 +248,10 @@ class Form {
     }
     staying.insert(staying.end(), moving.begin(), moving.end());
     for (size_t i = 0; i < staying.size(); ++i) order[from + step * static_cast<int>(i)] = staying[i];
-    // A release follows the last use of its tiles at once.
+    // A release follows the last use of its tiles at once, unless it stands where it shares a fence.
     for (auto node = order.begin(); node != order.end(); ++node) {
-      if (sequence_.kind(*node) != Sequence::Kind::ring_release) continue;
+      const bool needs_fence = attrs_of(sequence_.graph().statements(*node).back()).flag(attr::by_threads);
+      if (sequence_.kind(*node) != Sequence::Kind::ring_release || needs_fence) continue;
       auto place = node;
       while (place != order.begin() && !precedes(place[-1], *node) &&
              sequence_.kind(place[-1]) != Sequence::Kind::ring_release)
@@ -261,7 +274,16 @@ std::vector<LoopOrder> rank_orders(const Stmt& stmt, const Kernel& kernel, int64
   const Layouts layouts = layouts_in(kernel.body);
   const Form written(loop, {}, kernel, layouts, addresses, context.target);
   const Sequence& sequence = written.sequence();
-  const double written_cycles = written.plain_cycles(blocks);
+  const int64_t needed = estimate_registers(kernel, layouts), own = written.plain_registers();
+  const auto room = [&](int64_t resident) {
+    return own + register_budget(kernel, context.target.device, resident) - needed -
+           spare_registers * std::min<int64_t>(resident, 2);
+  };
+  const auto limits = [&](bool may_lose_blocks) {
+    return RegisterLimits{std::max(room(may_lose_blocks ? 1 : blocks), own), room(1), blocks,
+                          std::max(room(blocks), own)};
+  };
+  const double written_cycles = written.plain_cycles(limits(false));
   std::vector<LoopOrder> found;
   const auto finish = [&] {
     std::ranges::stable_sort(found, {}, [](const LoopOrder& order) {
@@ -272,16 +294,10 @@ std::vector<LoopOrder> rank_orders(const Stmt& stmt, const Kernel& kernel, int64
   };
   if (!context.options.loop_rotation || sequence.size() > most_nodes) return finish();
 
-  const int64_t needed = estimate_registers(kernel, layouts), own = written.plain_registers();
-  const auto room = [&](int64_t resident) {
-    const int64_t spare = resident > 1 ? 2 * spare_registers : spare_registers;
-    return own + std::max<int64_t>(register_budget(kernel, context.target.device, resident) - spare - needed, 0);
-  };
   bool lacks_registers = false;
   const auto consider = [&](const Form& form, std::vector<int> delayed, Carry carry) {
     const bool is_rotation = !delayed.empty();
-    const RegisterLimits limits{room(is_rotation ? 1 : blocks), blocks, room(blocks)};
-    const std::optional<LoopOrder> order = form.search(std::move(delayed), carry, limits, written_cycles);
+    const std::optional<LoopOrder> order = form.search(std::move(delayed), carry, limits(is_rotation), written_cycles);
     lacks_registers |= !order && is_rotation;
     if (order && order->cycles * (order->is_unrolled ? unrolling_gain : order_gain) < written_cycles)
       found.push_back(*order);

@@ -50,6 +50,36 @@ Block with_late_loads(Block block) {
   return block;
 }
 
+// Threads that have read a tile pass a proxy fence before they release it, which is slow. So such a release waits for a
+// fence that comes anyway, before a WGMMA on a tile that the threads have written, or else for the last such release.
+// That costs nothing as long as the producer must first refill another tile, which is held for longer still.
+void share_fences(std::vector<LoadedTile>& tiles, const Block& block) {
+  BufferSet in_rings, written;
+  for (const LoadedTile& tile : tiles) in_rings.add(tile.buffer);
+  std::vector<size_t> fences;
+  for (size_t i = 0; i < block.size(); ++i) {
+    const Effects effects = effects_of(block[i]);
+    if (is_wgmma(block[i]) && effects.reads.meets(written)) fences.push_back(i);
+    for (const Buffer& buffer : effects.writes) {
+      if (buffer->scope == Scope::shared && !in_rings.has(buffer) && block[i].as<Alloc>() == nullptr)
+        written.add(buffer);
+    }
+  }
+  const auto ends_in_threads = [&](const LoadedTile& tile) { return !has_op({block[tile.last_use]}, Op::gemm); };
+  size_t last = 0, held_until = 0;
+  for (const LoadedTile& tile : tiles) last = std::max(last, ends_in_threads(tile) ? tile.last_use : 0);
+  for (LoadedTile& tile : tiles) {
+    const auto fence = std::ranges::upper_bound(fences, tile.last_use);
+    const size_t place = fence != fences.end() && *fence <= held_until ? *fence : last;
+    if (ends_in_threads(tile) && tile.last_use < place && place <= held_until) {
+      const Effects passed = effects_of(
+          Block(block.begin() + static_cast<int>(tile.last_use) + 1, block.begin() + static_cast<int>(place) + 1));
+      if (!passed.touches(tile.buffer) && !passed.jumps) tile.last_use = place;
+    }
+    held_until = std::max(held_until, tile.last_use);
+  }
+}
+
 class RingBuilder {
  public:
   RingBuilder(const Kernel& kernel, const std::vector<RingLoad>& loads, Tma& tma, PassContext& context)
@@ -89,9 +119,10 @@ class RingBuilder {
       if (loads_.contains(stmt.get())) place.load = loads_.at(stmt.get()), place.known = known;
       known.learn(stmt);
     }
-    const std::vector<LoadedTile> tiles = find_loaded_tiles(block, liveness_, [&](const Stmt& stmt) {
+    std::vector<LoadedTile> tiles = find_loaded_tiles(block, liveness_, [&](const Stmt& stmt) {
       return loads_.contains(stmt.get()) ? *effects_of(stmt).writes.begin() : Buffer();
     });
+    if (in_pipeline && tiles.size() > 1) share_fences(tiles, block);
     feeds_a_loop_ |= in_pipeline && !tiles.empty();
 
     // Tiles that are loaded side by side and last used by one statement share their barriers.

@@ -10,6 +10,8 @@ namespace {
 
 constexpr double start_cycles = 12, drain_cycles = 100;  // before a WGMMA runs, and until a wait sees its end
 constexpr double ring_wait_cycles = 20;
+// Overlap gains less on a card than an endless queue would give, so threads go on only with this share of a gemm left.
+constexpr double queued_share = 0.5;
 
 size_t number_of(const Buffer& buffer, std::vector<Buffer>& known, size_t most) {
   const auto found = std::ranges::find(known, buffer);
@@ -52,7 +54,8 @@ Timeline::Period Timeline::play(const std::vector<Step>& steps, double share) co
   };
   std::vector<Started> mmas(nodes_.size());
   std::vector<std::pair<int64_t, Started>> rings;
-  double now = 0, tensor_is_free = 0;
+  // Special functions run beside the other arithmetic, up to the next WGMMA or the end of the iteration.
+  double now = 0, tensor_is_free = 0, special_is_free = 0;
   Buffers read, written;  // since the last barrier
   Period period;
   for (int iteration = 0; iteration < 3; ++iteration) {
@@ -69,11 +72,13 @@ Timeline::Period Timeline::play(const std::vector<Step>& steps, double share) co
         read = written = {};
       }
       read |= node.reads_tiles, written |= node.writes_tiles;
+      if (node.cycles.special > 0) special_is_free = std::max(special_is_free, now) + node.cycles.special * share;
       now += node.cycles.issue * share + node.cycles.latency;
       const Sequence::Kind kind = sequence_.kind(step.node);
       if (kind == Sequence::Kind::mma) {
-        now += start_cycles;
+        now = std::max(now, special_is_free) + start_cycles;
         tensor_is_free = std::max(now, tensor_is_free) + node.cycles.tensor * share;
+        now = tensor_is_free - node.cycles.tensor * share * queued_share;
         mma = {tensor_is_free + drain_cycles, mma.now, iteration};
       } else if (kind == Sequence::Kind::other) {
         now += node.cycles.tensor * share;
@@ -86,6 +91,7 @@ Timeline::Period Timeline::play(const std::vector<Step>& steps, double share) co
           period.starved = std::max(period.starved, (held + load_latency) / slots);
       }
     }
+    now = std::max(now, special_is_free);
     period.cycles = now - period.cycles;
   }
   period.starved = std::max(period.starved - period.cycles, 0.0);
@@ -99,8 +105,11 @@ double Timeline::cycles(const std::vector<Step>& steps, int64_t resident_blocks)
   const Period in_step = play(steps, 1);
   const double alone = in_step.has_barrier || warpgroups_ == 1 ? in_step.cycles : play(steps, 1 / warpgroups_).cycles;
   Cycles busy;
-  for (const Node& node : nodes_) busy.tensor += node.cycles.tensor, busy.issue += node.cycles.issue;
-  return (in_step.cycles + std::max({alone / blocks, busy.tensor, busy.issue}) + in_step.starved / blocks) / 2;
+  for (const Node& node : nodes_)
+    busy.tensor += node.cycles.tensor, busy.issue += node.cycles.issue, busy.special += node.cycles.special;
+  return (in_step.cycles + std::max({alone / blocks, busy.tensor, busy.issue, busy.special}) +
+          in_step.starved / blocks) /
+         2;
 }
 
 int64_t Timeline::registers(const std::vector<Step>& steps) const {

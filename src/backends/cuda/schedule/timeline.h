@@ -19,6 +19,8 @@ class Timeline {
   // The most that the fragments and local arrays of these statements take at once.
   int64_t registers(const std::vector<Step>& steps) const;
 
+  bool fills_registers(int node) const { return nodes_[node].overwrites.any(); }
+
  private:
   static constexpr size_t most_buffers = 128;  // any more count as the last
   using Buffers = std::bitset<most_buffers>;

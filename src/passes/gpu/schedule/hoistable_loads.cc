@@ -14,6 +14,7 @@ struct Place {
   std::vector<Domain> loops;
   Expr condition = make_bool(true);
   bool has_other_conditions = false;  // that are not known at the top
+  bool is_delegated = false;
 };
 
 bool is_wide_move(const Stmt& stmt) { return call_of(stmt, Op::move_bytes) || call_of(stmt, Op::cp_async); }
@@ -83,7 +84,11 @@ class Finder {
   }
 
   Stmt visit_blocks(const Stmt& original, const Stmt& changed, const Place& place) {
-    if (delegated_to(original) != 0) return changed;
+    if (delegated_to(original) != 0) {
+      Place inside = place;
+      inside.is_delegated = true;
+      return map_blocks(changed, [&](const Block& work) { return visit(work, inside); });
+    }
     if (const auto* branch = original.as<If>()) {
       // Such a branch may be there to skip the loads.
       if (!foreseen(branch->condition) && has_op({original}, Op::sync_threads)) return changed;
@@ -158,8 +163,8 @@ class Finder {
     }
     std::erase_if(place.loops,
                   [&](const Domain& loop) { return !uses(wanted, loop.var) && !uses(condition, loop.var); });
-    taken_.push_back(
-        {wanted, place.condition, bytes, replace_({wanted, bytes, place.loops, condition, span_, position_})});
+    taken_.push_back({wanted, place.condition, bytes,
+                      replace_({wanted, bytes, place.loops, condition, span_, position_, place.is_delegated})});
     return taken_.back().replacement;
   }
 

@@ -16,7 +16,8 @@ struct ForeseenLoad {
   std::vector<Domain> loops;  // that it depends on
   Expr condition;             // holds wherever it runs, and only where it is within its tensor
   Span span;
-  size_t position = 0;  // of its statement in the block
+  size_t position = 0;        // of its statement in the block
+  bool is_delegated = false;  // an added role makes it
 
   // `stmt` in each trip of `loops`, if `where` holds.
   Block each(const Stmt& stmt, const Expr& where) const;

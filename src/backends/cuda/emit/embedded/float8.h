@@ -22,8 +22,10 @@ TW_FN float tw_from_e4m3(tw_e4m3 x) {
   return tw_from_f16((tw_f16)pair);
 }
 
-TW_FN float tw_from_e4m3_half(unsigned short pair, int half) {
+TW_FN tw_f16 tw_f16_from_e4m3_half(unsigned short pair, int half) {
   unsigned wide;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(wide) : "h"(pair));
-  return tw_from_f16((tw_f16)(half ? wide >> 16 : wide));
+  return (tw_f16)(half ? wide >> 16 : wide);
 }
+
+TW_FN float tw_from_e4m3_half(unsigned short pair, int half) { return tw_from_f16(tw_f16_from_e4m3_half(pair, half)); }
