@@ -49,8 +49,8 @@ constexpr Row wgmma_rows[] = {
 constexpr Row sparse_mma_rows[] = {
     {.input = e4m3, .accumulator = f32, .k = 64, .needs = &Target::has_fp8_mma},
     {.input = e5m2, .accumulator = f32, .k = 64, .needs = &Target::has_fp8_mma},
-    {.input = f16, .accumulator = f32, .k = 32},
-    {.input = f16, .accumulator = f16, .k = 32},
+    {.input = f16, .accumulator = f32, .k = 32, .converted = any_float8},
+    {.input = f16, .accumulator = f16, .k = 32, .converted = from(e4m3, e5m2)},
     {.input = bf16, .accumulator = f32, .k = 32},
     {.input = tf32, .accumulator = f32, .k = 16, .converted = from(f32)},
     {.input = i8, .accumulator = i32, .k = 64},
@@ -59,6 +59,8 @@ constexpr Row sparse_mma_rows[] = {
 constexpr Row sparse_wgmma_rows[] = {
     {.input = e4m3, .accumulator = f32, .k = 64},
     {.input = e5m2, .accumulator = f32, .k = 64},
+    {.input = e4m3, .accumulator = f16, .k = 64},
+    {.input = e5m2, .accumulator = f16, .k = 64},
     {.input = f16, .accumulator = f32, .k = 32, .takes_mn_major = true},
     {.input = f16, .accumulator = f16, .k = 32, .takes_mn_major = true},
     {.input = bf16, .accumulator = f32, .k = 32, .takes_mn_major = true},

@@ -11,12 +11,12 @@ from test_schedules import HOPPER, small
 AMPERE = {"kind": "cuda", "arch": "sm_80"}
 
 
-def sparse_product(m, n, k, dtype, word, threads=128, turned="", scope="shared"):
+def sparse_product(m, n, k, dtype, word, threads=128, turned="", scope="shared", total=None):
     """`turned` names the operands that are stored transposed; B's usual form is (n, k)."""
     words = k // (2 if dtype == "float32" else 4) * 4 // np.iinfo(word).bits
     shapes = {"A": (m, k // 2), "E": (m, words), "B": (n, k)}
     a_shape, e_shape, b_shape = (shape[:: -1 if name in turned else 1] for name, shape in shapes.items())
-    total = "int32" if dtype == "int8" else "float32"
+    total = total or ("int32" if dtype == "int8" else "float32")
 
     @T.prim_func
     def main(
@@ -86,6 +86,17 @@ def test_it_takes_the_sparse_instruction(target, dtype, instruction):
     kernel = tilelang.compile(sparse_product(128, 64, 128, dtype, "int16"), target=target)
     assert instruction in kernel.get_kernel_source()
     assert "C75" not in kernel.compile_log
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("threads", [128, 64])
+def test_sparse_fp8_accumulates_in_float16(on_gpu, rng, dtype, threads):
+    inputs, expected = operands(rng, 64, 32, 64, dtype, "int16", "")
+    func, c = sparse_product(64, 32, 64, dtype, "int16", threads, total="float16"), np.zeros((64, 32), "float16")
+    on_gpu.run(on_gpu.compile(func), *inputs, c)
+    assert_array_equal(c, expected)
+    instruction = "wgmma.mma_async.sp.sync.aligned.m64n32k64.f16" if threads == 128 else "mma.sp.sync.aligned.m16n8k32"
+    assert instruction in tilelang.compile(func, target=HOPPER).get_kernel_source()
 
 
 def test_explain_says_why_a_sparse_gemm_runs_as_a_dense_one():
