@@ -40,7 +40,7 @@ def test_a_range_is_that_part_of_the_list(opt):
     ("arguments", "words"),
     [
         (["-", "Simplfy"], "sm_90a has no pass named 'Simplfy'\nhint: --list"),
-        (["-", "PlanRings", "--arch", "metal"], "metal has no pass named 'PlanRings'"),
+        (["-", "Schedule", "--arch", "metal"], "metal has no pass named 'Schedule'"),
         (["-", "Vectorize..CheckProgram"], "no pass named 'CheckProgram' after Vectorize"),
         (["missing.tw"], "missing.tw"),
     ],

@@ -103,7 +103,7 @@ def main():
     missed = 0
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         copy = Path(folder)
-        for part in ("src", "include", "cmake", "python"):
+        for part in ("src", "include", "cmake", "python", "third_party"):
             shutil.copytree(ROOT / part, copy / part)
         for part in ("CMakeLists.txt", "pyproject.toml"):
             shutil.copy(ROOT / part, copy)

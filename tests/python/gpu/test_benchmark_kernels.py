@@ -11,7 +11,10 @@ import tilelang
 import tilelang.language as T
 from attention import attention
 from attention_backward import attention_backward
+from fp8_gemm import fp8_gemm
+from moe_up import moe_up
 from quickstart import matmul
+from sparse_gemm import sparse_gemm
 
 KERNELS = runpy.run_path(str(Path(__file__).resolve().parents[3] / "benchmarks" / "kernels.py"))
 HEADS, CUBE = (4, 32, 4096), (4096,) * 3
@@ -26,6 +29,10 @@ PROGRAMS = {
     "attention dynamic": functools.partial(attention.get_tir, *map(T.dynamic, "bhn"), 128),
     "backward 128": functools.partial(attention_backward.get_tir, *HEADS, 128, True),
     "backward 64": functools.partial(attention_backward.get_tir, *HEADS, 64, False, 64, 64, 2, 128),
+    "backward 64 in tiles of 128": functools.partial(attention_backward.get_tir, *HEADS, 64, True, 128, 128),
+    "block-scaled fp8": functools.partial(fp8_gemm.get_tir, 7168, 4096, stages=4, out_dtype="bfloat16"),
+    "MoE up-projection": functools.partial(moe_up.get_tir, 64, 1408, 2048),
+    "sparse gemm": functools.partial(sparse_gemm.get_tir, 4096, 8192, 8192, 256, 128, 128, 3, 256),
     **{
         f"attention {kind}": functools.partial(KERNELS["attention_variant"], *HEADS, 128, kind)
         for kind in ("bias", "soft cap", "window")
