@@ -1,6 +1,7 @@
 """The kernels of an LLM that have specialist libraries, written as plain tile programs, against those libraries."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,8 +13,9 @@ from gpu_contests import checked, normal
 from int4_gemm import GROUP, int4_gemm
 from paged_decode import paged_decode
 from quickstart import matmul
-from race import Contest
+from race import Contest, require_close
 from sparse_gemm import prune, sparse_gemm
+from varlen_attention import each_sequence, varlen_backward, varlen_forward
 
 FP8 = "float8_e4m3fn"
 
@@ -56,6 +58,34 @@ def paged(page: int, cache_dtype: str, batch: int = 32, length: int = 8192) -> C
         for splits, step in ((1, 128), (3, 64), (4, 64))
     }
     return reading(k.nbytes + v.nbytes, checked(ours, (q, k, v, table, lengths), expected, 1e-2))
+
+
+def packed_attention(is_backward: bool, heads: int = 32, kv_heads: int = 8, dim: int = 128) -> Contest:
+    """The rival is PyTorch's attention on each sequence, whose tensors it gets and leaves apart."""
+    lengths = [4096, 700, 2500, 1200, 3333, 300, 1900, 2355]
+    bounds = [0, *itertools.accumulate(lengths)]
+    starts = torch.tensor(bounds, dtype=torch.int32, device="cuda")
+    q, k, v, d_out = (normal(bounds[-1], count, dim) for count in (heads, kv_heads, kv_heads, heads))
+    apart = [[part[None].transpose(1, 2).requires_grad_() for part in x.split(lengths)] for x in (q, k, v, d_out)]
+
+    def attend() -> list[torch.Tensor]:
+        attention = functools.partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True, enable_gqa=True)
+        return list(map(attention, *apart[:3]))
+
+    work = 2 * heads * dim * sum(length**2 for length in lengths)
+    forward = functools.partial(varlen_forward(heads, kv_heads, dim), q, k, v, starts, max(lengths))
+    out, log_sum = forward()
+    require_close("the result", out, each_sequence(q, k, v, bounds), 1e-2)
+    if not is_backward:
+        return Contest({"SDPA": replayed(torch.no_grad()(attend)), "ours": forward}, work, "FLOP")
+    inputs = [part for parts in apart[:3] for part in parts]
+    rival = functools.partial(torch.autograd.grad, attend(), inputs, apart[3], retain_graph=True)
+    ours = functools.partial(varlen_backward(heads, kv_heads, dim), q, k, v, out, log_sum, d_out, starts, max(lengths))
+    gradients = iter(rival())
+    for result in ours():
+        expected = torch.cat([next(gradients)[0].transpose(0, 1) for _ in lengths])
+        require_close("a gradient", result.flatten(1), expected.flatten(1), 1e-2)
+    return Contest({"SDPA": rival, "ours": ours}, 2.5 * work, "FLOP")
 
 
 def experts_up(tokens: int = 8192, experts: int = 64, top: int = 6, n: int = 1408, k: int = 2048) -> Contest:
@@ -112,6 +142,8 @@ def contests() -> Iterator[tuple[str, Callable[[], Contest]]]:
     for cache_dtype in ("float16", FP8):
         for page in (16, 64):
             yield f"paged decode {cache_dtype}, pages of {page}", functools.partial(paged, page, cache_dtype)
+    for direction in ("forward", "backward"):
+        yield f"varlen GQA {direction}", functools.partial(packed_attention, direction == "backward")
     yield "MoE up-projection", experts_up
     for m in (1, 16, 32):
         yield f"W4A16 {m}x28672x8192", functools.partial(four_bit_weights, m)

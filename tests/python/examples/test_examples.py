@@ -98,6 +98,7 @@ LARGER = [
     "paged_decode",
     "moe_up",
     "sparse_gemm",
+    "varlen_attention",
 ]
 
 
