@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilelang
 import tilelang.language as T
+from attention import attention
 
 HOPPER = {"kind": "cuda", "arch": "sm_90a"}
 NO_TMA = {"tl.disable_warp_specialized": True}
@@ -72,8 +73,9 @@ def test_chained_products_with_a_mask_for_any_trip_count(on_gpu, rng, rows, stag
 
 
 def test_rotation_leaves_a_product_in_flight():
-    assert "wgmma_wait<1>" in source_for_hopper(two_products())
-    assert "wgmma_wait<1>" not in source_for_hopper(two_products(), **{"tw.disable_loop_rotation": True})
+    program = attention.get_tir(1, 2, 1024, 128)
+    assert "wgmma_wait<1>" in source_for_hopper(program)
+    assert "wgmma_wait<1>" not in source_for_hopper(program, **{"tw.disable_loop_rotation": True})
 
 
 def test_fragments_that_would_spill_get_more_threads_unless_that_is_forbidden():

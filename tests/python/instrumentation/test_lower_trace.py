@@ -58,7 +58,7 @@ def test_the_environment_variable_traces_a_script_through_the_plugin(folder, tmp
     assert re.search(r"\[lower_trace] pipeline_c/\d\d_CheckProgram: NO-OP", out) and re.search(
         r"codegen/\d+_codegen_device: CODEGEN", out
     )
-    assert "GuardAccesses: CHANGED" in out and "\033[32m+" in out
+    assert "GuardAccesses: CHANGED" in out and "\n+" in out and "\033" not in out
     (run,) = (folder / ".run_records").iterdir()
     assert re.fullmatch(r"run_\d{8}_\d{6}_\d{6}_\d+_[0-9a-f]{8}", run.name)
     assert (folder / "report.html").resolve() == run / "report.html"
