@@ -96,7 +96,7 @@ def test_scales_that_are_loaded_ahead_belong_to_their_step(on_gpu, rng, steps):
 
 
 def test_scales_are_loaded_ahead():
-    assert "RowScales is loaded a trip ahead" in str(tilelang.compile(scaled_product(), target=HOPPER).explain())
+    assert "RowScales is loaded an iteration ahead" in str(tilelang.compile(scaled_product(), target=HOPPER).explain())
 
 
 def test_every_e4m3_value_widens_exactly_in_a_wide_copy(on):

@@ -8,7 +8,7 @@ import tilelang
 import tilelang.language as T
 from numpy.testing import assert_array_equal
 from test_load_order import kernel_body
-from test_schedules import HOPPER, small
+from test_schedules import HOPPER, small, source_for_hopper
 
 
 def elements_per_thread(program, name):
@@ -291,3 +291,34 @@ def test_a_masked_load_that_may_pass_the_tensor_is_still_asynchronous(on_gpu, rn
     for rows in (19, 40):
         assert_array_equal(result_of(on_gpu, main, x, rows, like=x[0]), x[:rows, ::-1].sum(0))
     assert "tw_cp_async16" in kernel_body(main)
+
+
+def product_from_any_column(blocks):
+    @T.prim_func
+    def main(
+        X: T.Tensor((256, 256), "float16"),
+        W: T.Tensor((64, 512), "float16"),
+        Range: T.Tensor((2,), "int32"),
+        Y: T.Tensor((blocks, 256, 64), "float32"),
+    ):
+        with T.Kernel(blocks, threads=128) as block:
+            x, w = T.alloc_shared((256, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            y = T.alloc_fragment((256, 64), "float32")
+            first, count = Range[0], Range[1]
+            T.clear(y)
+            for step in T.Pipelined(T.ceildiv(count, 64), num_stages=2):
+                T.copy(X[0, step * 64], x, disable_tma=True)
+                for i, j in T.Parallel(64, 64):
+                    w[i, j] = T.if_then_else(j < T.min(64, count - step * 64), W[i, first + step * 64 + j], 0)
+                T.gemm(x, w, y, transpose_B=True)
+            T.copy(y, Y[block, :, :])
+
+    return main
+
+
+def test_a_pipeline_has_all_its_unaligned_loads_in_flight_together(on_gpu, rng):
+    x, w = small(rng, 256, 256), small(rng, 64, 512)
+    expected = (x[:, :150].astype("float32") @ w[:, 7:157].T)[None]
+    assert_array_equal(result_of(on_gpu, product_from_any_column(1), x, w, np.int32([7, 150]), like=expected), expected)
+    source = source_for_hopper(product_from_any_column(4096))
+    assert "#pragma unroll 16" not in source and "__launch_bounds__(128, 1)" in source

@@ -95,7 +95,7 @@ class LoopPlanner {
     if (load.count() <= prefetches_left_ && !kernel_.attrs.has(attr::roles) && is_worth_prefetching(load)) {
       prefetches_left_ -= load.count();
       context_.chose(load.span, "pipeline",
-                     format("the next trip's part of {} is prefetched", load.access->buffer->name));
+                     format("the next iteration's part of {} is prefetched", load.access->buffer->name));
       append(prefetches_, prefetch(load));
     }
     return {};
@@ -142,7 +142,9 @@ class LoopPlanner {
                                 : make_store(span, values, first, access);
       return load.each(move, load.condition);
     };
-    const char* when = is_repeated ? "once, before the loop" : is_needed_soon ? "a trip ahead" : "as the trip starts";
+    const char* when = is_repeated      ? "once, before the loop"
+                       : is_needed_soon ? "an iteration ahead"
+                                        : "as the iteration starts";
     context_.chose(span, "pipeline", format("{} is loaded {}", access->buffer->name, when));
     const Buffer now = add(is_repeated ? storage_ : handover_, "_now");
     if (is_repeated) {

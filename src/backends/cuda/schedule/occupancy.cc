@@ -119,7 +119,8 @@ int64_t stream_length(const Block& block) {
 }
 
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
-// loads in each thread, is better served by spending them on loads in flight.
+// loads in each thread, is better served by spending them on loads in flight. So is a kernel whose shared memory leaves
+// room for so few threads that each could have all the registers.
 int64_t blocks_for_spare_registers(const Kernel& kernel, const PassContext& context) {
   const Device& device = context.target.device;
   const bool streams = stream_length(kernel.body) == long_stream;
@@ -127,7 +128,10 @@ int64_t blocks_for_spare_registers(const Kernel& kernel, const PassContext& cont
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
   const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= device.multiprocessors);
   const bool is_small = leaves_gpu_half_empty(kernel, device);
-  if (!(is_small || streams) || kernel.attrs.has(attr::min_blocks) || !may_grow) return 0;
+  const int64_t resident =
+      blocks_by_memory(kernel, context) * kernel.threads[0] * kernel.threads[1] * kernel.threads[2];
+  const bool are_free = resident > 0 && device.registers_for(resident) == device.most_registers;
+  if (!(is_small || streams || are_free) || kernel.attrs.has(attr::min_blocks) || !may_grow) return 0;
   return is_small ? blocks_of_one_wave(kernel, context) : 1;
 }
 

@@ -239,7 +239,7 @@ class Stager {
   // the threads' own additions of four floats are not waited for.
   std::optional<Block> add_tile(const Stmt& stmt, const Expr& add, const Analyzer& known, const Block& loops) {
     if (!loops.empty() && add->args[0]->buffer->type == dtype::f32 && !add->attrs.flag(attr::use_tma)) {
-      context_.declined(stmt.span(), "copy", "not TMA: each trip would wait for it; use_tma=True insists");
+      context_.declined(stmt.span(), "copy", "not TMA: each iteration would wait for it; use_tma=True insists");
       return std::nullopt;
     }
     return store_tile(stmt, make_op(Op::copy, dtype::none, {add->args[1], add->args[0]}), {{attr::reduce, "add"}},
@@ -314,7 +314,8 @@ class Stager {
     if (!may_land_late(block[storing], region, loops, !write->attrs.empty())) return std::nullopt;
     const Meeting meeting = write->attrs.empty() ? how_trips_meet(region, loops, known) : Meeting::never;
     if (meeting == Meeting::in_part) {
-      context_.declined(block[i].span(), "copy", "not staged for TMA: another warp may store there in a later trip");
+      context_.declined(block[i].span(), "copy",
+                        "not staged for TMA: another warp may store there in a later iteration");
       return std::nullopt;
     }
     const Corner corner(block[i].span(), region, known);

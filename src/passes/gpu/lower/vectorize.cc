@@ -90,8 +90,10 @@ class Vectorizer {
     int64_t nodes = 0;
     walk_exprs(loop_.body, [&](const Expr&) { ++nodes; });
     const auto is_global = [](const Buffer& buffer) { return buffer->scope == Scope::global; };
+    // A pipeline waits for each stretch of a load that could not become asynchronous, in each of its iterations.
+    const int64_t room = most_unrolled_nodes * (loop_.attrs.flag(attr::async) ? 2 : 1);
     const auto fitting =
-        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most_unrolled_nodes / std::max<int64_t>(nodes, 1))));
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(room / std::max<int64_t>(nodes, 1))));
     if (fitting < least_loading_factor || std::ranges::none_of(effects_of(loop_.body).reads, is_global))
       return partial_factor;
     return as_int(loop_.extent) ? std::min(fitting, most_loading_factor) : least_loading_factor;

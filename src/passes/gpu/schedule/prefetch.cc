@@ -62,7 +62,7 @@ Block prefetch(const Stmt& stmt, int64_t threads, const Addresses& addresses, Pa
     append(before, load_for(make_int(0, loop.var->type)));
     body.back() = make_call(part.span(), Op::copy, {next, tile});
     append(body, load_for(loop.var + 1));
-    context.chose(part.span(), "copy", "through registers, one trip ahead");
+    context.chose(part.span(), "copy", "through registers, one iteration ahead");
   }
   before.push_back(make_stmt(span, For{loop.var, trips, loop.kind, body, loop.attrs}));
   return before;
