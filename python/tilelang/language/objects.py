@@ -15,6 +15,7 @@ import io
 import itertools
 import operator
 import random
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ WHOLE: Any = object()  # the key of a container's size, or of the state of an ob
 
 _CONTAINERS = (list, dict, collections.deque, bytearray)
 _MISSING = object()  # what a Counter or a defaultdict has for a key that it lacks, which unlike UNSET can be read
+_TORCH_DRAWS = ("rand", "normal", "uniform", "bernoulli", "multinomial", "poisson")  # how their names start
 _MOST_PARTS, _MOST_OBJECTS, _MOST_DEPTH = 4096, 256, 6
 
 
@@ -109,6 +111,8 @@ def _find_reader(kind: Any) -> Callable[[Any], Parts] | None:
         return _array_parts
     if kind.__module__.startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState"):
         return _numpy_generator_parts
+    if kind.__module__ == "torch._C" and kind.__name__ == "Generator":
+        return lambda generator: {WHOLE: hash(tuple(generator.get_state().tolist()))}
     if kind.__module__ == "torch" and kind.__name__ == "Tensor":
         return lambda tensor: {WHOLE: None if tensor.is_inference() else tensor._version}
     if not is_library(kind.__module__):
@@ -140,6 +144,8 @@ def _random_generators(module: Any, attributes: tuple[str, ...]) -> list[tuple[s
     name = module.__name__ if isinstance(module, types.ModuleType) else None
     if name == "numpy" and "random" in attributes:
         return _random_generators(module.random, attributes)
+    if name == "torch" and any(each.startswith(_TORCH_DRAWS) for each in attributes):
+        return [("torch's generator", each) for each in (module.default_generator, *module.cuda.default_generators)]
     return [(name, module.random.__self__)] if name in ("random", "numpy.random") else []
 
 
@@ -301,7 +307,10 @@ class Objects:
         if isinstance(holder, functools.partial):
             return ((label, item) for item in (holder.func, *holder.args, *holder.keywords.values()))
         if not isinstance(holder, types.FunctionType):
-            return [(label, holder.__self__), (label, getattr(holder, "__func__", None))]
+            generators = _random_generators(
+                sys.modules.get(getattr(holder, "__module__", None) or ""), (getattr(holder, "__name__", ""),)
+            )
+            return [(label, holder.__self__), (label, getattr(holder, "__func__", None)), *generators]
         code, names = holder.__code__, holder.__globals__
         if is_library(names.get("__name__")) or NAMESPACE in code.co_freevars and code.co_name == "<lambda>":
             return ()

@@ -44,7 +44,8 @@ def _inner_functions(code: CodeType) -> list[CodeType]:
 
 def _is_stateless_module(value: Any) -> bool:
     """Whether `value` is a module, such as `T`, whose functions change nothing that a kernel reads."""
-    return isinstance(value, ModuleType) and is_library(value.__name__) and not value.__name__.endswith("random")
+    name = value.__name__ if isinstance(value, ModuleType) else None
+    return name is not None and is_library(name) and not name.endswith("random") and name != "torch"
 
 
 class _Rewriter(ExpressionRewriter):

@@ -8,6 +8,7 @@ import types
 
 import numpy as np
 import tilelang.language as T
+import torch
 from python_meaning import gives, refused
 
 
@@ -232,6 +233,36 @@ def test_numpys_generator_in_a_loop(X, Y):
     generator = np.random.default_rng(0)
     for k in range(4):
         Y[k] = int(generator.integers(100))  # refused
+
+
+def torch_noise():
+    return int(torch.randint(100, ()))
+
+
+@refused
+def test_torchs_random_number_in_a_loop(X, Y):
+    for k in range(4):
+        Y[k] = int(torch.rand(()) * 100)  # refused
+
+
+@refused
+def test_torchs_random_number_from_a_helper(X, Y):
+    for k in range(4):
+        Y[k] = torch_noise()  # refused
+
+
+@refused
+def test_torchs_generator_in_a_loop(X, Y):
+    generator = torch.Generator()
+    for k in range(4):
+        Y[k] = int(torch.randint(100, (), generator=generator))  # refused
+
+
+@gives(9, 9, 9, 9)
+def test_torch_in_a_loop_that_draws_nothing(X, Y):
+    drawn = int(torch.randint(1, 2, ()))
+    for k in range(4):
+        Y[k] = drawn + torch.iinfo(torch.int8).bits
 
 
 @gives(5, 5, 5, 5)
