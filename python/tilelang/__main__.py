@@ -182,7 +182,7 @@ def _compile(arguments: argparse.Namespace) -> None:
     target = _target_of(arguments.arch) if arguments.arch else arguments.target or options.get("target")
     kernel = tilelang.compile(found, **{**options, "target": target})
     if arguments.output is not None:
-        kernel.export_library(arguments.output)
+        kernel.export_library(arguments.output, arguments.prefix)
     elif not kernel._program.is_stored():
         why = f"{env.TILELANG_CACHE_DIR} did not take it" if env.is_cache_enabled() else "the cache is switched off"
         raise ToolchainError(f"{name} compiles, but is not kept: {why}")
@@ -216,6 +216,7 @@ def _parser(program: str) -> argparse.ArgumentParser:
     where.add_argument("--arch", help="such as sm_90a, gfx942 or avx2; it need not be this machine's")
     where.add_argument("--target", help='such as cpu, metal or "cuda -arch=sm_80"')
     command.add_argument("-o", "--output", metavar="LIBRARY.so", help="write a shared library, and a header beside it")
+    command.add_argument("--prefix", default="", help="with -o, what the names of the library's functions start with")
     command.set_defaults(run=_compile)
 
     command = commands.add_parser("check", help="run a set of kernels on this GPU against NumPy, and print a table")

@@ -140,6 +140,7 @@ void bind_libraries(nb::module_& m) {
   m.attr("LIBRARY_CASES") = library_cases;
   m.def("declared_overlap", declared_overlap);
   m.def("launcher_source", launcher_source, RunsUnlocked());
+  m.def("prefixed_entry_points", prefixed_entry_points);
   m.def("launcher_header", launcher_header);
   m.def("wrap_source", wrap_source);
   m.def("build_wrapped", [](const std::string& wrapped, const BuildSettings& settings) {

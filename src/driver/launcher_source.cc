@@ -360,9 +360,9 @@ std::string dispatch_source(const Function& fn, const VariantChoices& choices, b
   return format("static void run({}) {{\n{}}}\n", join(writer.parameters), body);
 }
 
-std::string call_prototype(Words parameters, const Target& target) {
+std::string call_prototype(Words parameters, const Target& target, std::string_view prefix = "") {
   if (target.is_gpu()) parameters.emplace_back("void* stream");
-  return format("int call({})", parameters.empty() ? "void" : join(parameters));
+  return format("int {}call({})", prefix, parameters.empty() ? "void" : join(parameters));
 }
 
 std::string entry_points(const Function& fn, const Target& target) {
@@ -428,7 +428,18 @@ std::string launcher_source(const Function& fn, const std::vector<Function>& hos
   return text + "\n}  // namespace tw::runtime\n\n" + entry_points(hosts[0], target);
 }
 
-std::string launcher_header(const Function& fn, const Target& target) {
+std::string prefixed_entry_points(const Function& fn, const Target& target, const std::string& prefix) {
+  Writer writer(runtime::Inputs(fn).vars());
+  if (target.is_gpu()) writer.arguments.emplace_back("stream");
+  return format(R"(
+TW_EXPORT int {0}init() {{ return init(); }}
+TW_EXPORT {1} {{ return call({2}); }}
+TW_EXPORT const char* {0}get_last_error() {{ return get_last_error(); }}
+)",
+                prefix, call_prototype(writer.parameters, target, prefix), join(writer.arguments));
+}
+
+std::string launcher_header(const Function& fn, const Target& target, const std::string& prefix) {
   std::string tensors;
   for (const Param& param : fn.params) {
     if (param.buffer) tensors += format("//   {}\n", comment_text(describe(param.buffer)));
@@ -445,22 +456,22 @@ std::string launcher_header(const Function& fn, const Target& target) {
 extern "C" {{
 #endif
 
-// Checks that this machine can run the kernel. Like `call`, gives 0 on success.
-int init(void);
+// Checks that this machine can run the kernel. Like `{}call`, gives 0 on success.
+int {}init(void);
 
 // The caller allocates every tensor, outputs too; their sizes are not checked.
 {}// {}
 {};
 
 // Why this thread's last call failed.
-const char* get_last_error(void);
+const char* {}get_last_error(void);
 
 #ifdef __cplusplus
 }}
 #endif
 )",
-                comment_text(fn.name), target.arch, library_format, tensors, where,
-                call_prototype(Writer(runtime::Inputs(fn).vars()).parameters, target));
+                comment_text(fn.name), target.arch, library_format, prefix, prefix, tensors, where,
+                call_prototype(Writer(runtime::Inputs(fn).vars()).parameters, target, prefix), prefix);
 }
 
 }  // namespace tw::driver

@@ -33,7 +33,10 @@ std::string variant_suffix(size_t variant);
 std::string launcher_source(const Function& fn, const std::vector<Function>& hosts, const VariantChoices& choices,
                             const Target& target);
 
+// Goes after a launcher, and exports its three functions again under names that start with `prefix`, a C identifier.
+std::string prefixed_entry_points(const Function& fn, const Target& target, const std::string& prefix);
+
 // The C header that declares the three functions.
-std::string launcher_header(const Function& fn, const Target& target);
+std::string launcher_header(const Function& fn, const Target& target, const std::string& prefix = "");
 
 }  // namespace tw::driver

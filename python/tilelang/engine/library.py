@@ -62,6 +62,9 @@ class LibraryProgram(Program):
     def host_source(self) -> str:
         return _text(self._shown[1]) or (super().host_source() if self.func else "")
 
+    def library_with_prefix(self, prefix: str) -> bytes:
+        raise ValueError(f"a loaded library cannot be given the prefix {prefix}; compile the kernel and export that")
+
     def executable(self, outputs: Sequence[int]) -> _core.Executable | MetalExecutable:
         if self.settings.simulate and self.func:  # the library holds code for a real GPU
             return super().executable(outputs)

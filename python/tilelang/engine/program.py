@@ -220,9 +220,16 @@ class Program:
     @cached_property
     def library(self) -> bytes:
         """A shared library that holds the kernels and their launcher."""
+        return self._link(self.host_source())
+
+    def library_with_prefix(self, prefix: str) -> bytes:
+        """The same, with `prefix` before the names of its functions too."""
+        return self._link(self.host_source() + _core.prefixed_entry_points(self.ir, self.native_target, prefix))
+
+    def _link(self, launcher: str) -> bytes:
         variants = [self._to_compile(variant) for variant in self._library_variants]
         with self._phase("link"):
-            return _core.build_library(self.host_source(), variants, self.build_settings, self.cache)
+            return _core.build_library(launcher, variants, self.build_settings, self.cache)
 
     def executable(self, outputs: Sequence[int]) -> _core.Executable | MetalExecutable:
         """Build and load the function, for calls that leave out the parameters in `outputs`."""

@@ -70,16 +70,19 @@ class KernelInspection:
         """The same as `get_host_source()`."""
         return self.get_host_source()
 
-    def export_library(self, kernel_file: PathLike) -> None:
+    def export_library(self, kernel_file: PathLike, prefix: str = "") -> None:
         """Write the shared library `kernel_file`, with `init`, `call` and `get_last_error`, and a C header beside it.
 
         It needs neither Python nor Tilewright; for a GPU, only the driver. `JITKernel.from_database` loads it.
+        A `prefix`, such as "gemm_", goes before the three names, so that a program can use several libraries.
         """
+        if prefix and not (prefix.isascii() and prefix.isidentifier()) or prefix == "tilewright_":
+            raise ValueError(f"the prefix {prefix!r} must be a C identifier, other than tilewright_")
         header = Path(kernel_file).with_suffix(".h")
         if header == Path(kernel_file) or os.fspath(kernel_file).endswith(os.sep):
             raise ValueError(f"{kernel_file} names a header or a folder; give the library's name, such as kernel.so")
-        write_whole(kernel_file, self._program.library)
-        write_whole(header, _core.launcher_header(self._program.ir, self._program.native_target).encode())
+        write_whole(kernel_file, self._program.library_with_prefix(prefix) if prefix else self._program.library)
+        write_whole(header, _core.launcher_header(self._program.ir, self._program.native_target, prefix).encode())
 
     def show_source(self, which: str = "kernel") -> None:
         """Print the source. `which` is "kernel", "host" or "both"."""

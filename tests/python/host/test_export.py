@@ -77,6 +77,48 @@ def test_a_library_has_a_variant_for_any_alignment(really, tmp_path, rng):
     check_gemm(really, JITKernel.from_database(gemm(), "", "", path, None, kernel.target, None, 2, "auto"), rng)
 
 
+def test_two_libraries_with_prefixes_serve_one_program(tmp_path):
+    tilelang.compile(two_steps(), target="cpu").export_library(tmp_path / "steps.so", prefix="steps_")
+
+    @T.prim_func
+    def negate(X: T.Tensor((3,), "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(3):
+                X[i] = -X[i]
+
+    tilelang.compile(negate, target="cpu").export_library(tmp_path / "negate.so", prefix="negate_")
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "negate.h"
+        #include "steps.h"
+        int main(void) {
+          float a[3] = {1, 2, 3}, b[3];
+          if (steps_init() || negate_init() || steps_call(a, 0.5f, 2, b, 3) || negate_call(b)) return 1;
+          steps_call(a, 0.5f, 2, b, 1000);
+          printf("%g %g [%s] %s", b[0], b[2], negate_get_last_error(), steps_get_last_error());
+        }
+    """)
+    libraries = tmp_path / "negate.so", tmp_path / "steps.so"
+    output_of(_core.host_compiler().path, "-xc", tmp_path / "main.c", "-xnone", *libraries, "-o", tmp_path / "main")
+    printed = output_of(tmp_path / "main")
+    assert printed.startswith("-6 -14 [] ") and "n < 1000" in printed
+    kernel, x = (
+        JITKernel.from_database(negate, None, None, libraries[0], None, "cpu", None, None, "auto"),
+        np.ones(3, "f"),
+    )
+    kernel(x)
+    assert (x == -1).all()
+    with pytest.raises(ValueError, match="a loaded library"):
+        kernel.export_library(tmp_path / "again.so", prefix="again_")
+
+
+@pytest.mark.parametrize("prefix", ["a b", "1st", "x(); int y", "tilewright_", "é"])
+def test_a_prefix_must_be_an_identifier(tmp_path, prefix):
+    with pytest.raises(ValueError, match="C identifier"):
+        tilelang.compile(add(), target="cpu").export_library(tmp_path / "add.so", prefix=prefix)
+    assert not list(tmp_path.iterdir())
+
+
 def test_names_that_mean_something_in_c_stay_names(tmp_path):
     size = T.dynamic('a"b*/')
 
@@ -225,7 +267,9 @@ def test_kernels_are_found_in_source():
 def test_the_command_line(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path / "cache"))
     kernel = f"{HERE}/host_kernels.py:scale"
-    assert main(["compile", kernel, "dtype=float16", "offset=3", "--arch", "sm_89", "-o", str(tmp_path / "k.so")]) == 0
+    output = "-o", str(tmp_path / "k.so"), "--prefix", "k_"
+    assert main(["compile", kernel, "dtype=float16", "offset=3", "--arch", "sm_89", *output]) == 0
+    assert "int k_call(" in (tmp_path / "k.h").read_text()
     assert "void* stream" in (tmp_path / "k.h").read_text() and b"sm_89" in (tmp_path / "k.so").read_bytes()
     assert main(["cache", "list"]) == 0 and "binary sm_89 scale" in capsys.readouterr().out
     assert main(["cache", "clear"]) == 0 and "0 entries" in capsys.readouterr().out
