@@ -143,25 +143,29 @@ Remark describe(const Finding& found, const Function& traced) {
   const bool is_users = any_stmt(traced.body, [&](const Stmt& stmt) {
     return stmt.as<Alloc>() != nullptr && stmt.as<Alloc>()->buffer->name == found.buffer->name;
   });
-  const char* advice = is_users ? "; pad its rows, or give it a swizzle with T.annotate_layout" : "";
-  return {found.span, "banks", format("{} has a {}-way bank conflict{}", what, found.factor, advice), true};
+  return {found.span, "banks",
+          is_users ? format("{} has a {}-way bank conflict; pad its rows, or give it a swizzle with T.annotate_layout",
+                            what, found.factor)
+                   : format("the data passes through shared memory, with a {}-way bank conflict", found.factor),
+          true};
 }
 
 // Loads of shared tiles, in a loop, of which no pass had anything to say.
-void find_waiting_loads(const Block& block, bool in_loop, const std::vector<Remark>& made, std::vector<Remark>& found) {
+// `stages` is the most that a loop around the block asks for, or -1 outside all loops.
+void find_waiting_loads(const Block& block, int64_t stages, const std::vector<Remark>& made,
+                        std::vector<Remark>& found) {
   for (const Stmt& stmt : block) {
-    for_each_block(stmt, [&](const Block& inner) { find_waiting_loads(inner, in_loop || is_loop(stmt), made, found); });
+    const int64_t inside = is_loop(stmt) ? std::max(stages, attrs_of(stmt).integer(attr::stages)) : stages;
+    for_each_block(stmt, [&](const Block& inner) { find_waiting_loads(inner, inside, made, found); });
     const Expr copy = call_of(stmt, Op::copy);
-    if (!copy || !in_loop || copy->attrs.flag(attr::unawaited)) continue;
+    if (!copy || stages < 0 || copy->attrs.flag(attr::unawaited)) continue;
     if (copy->args[0]->buffer->scope != Scope::global || copy->args[1]->buffer->scope != Scope::shared) continue;
     const auto covers = [&](const Remark& one) {
       return one.span == stmt.span() && (one.topic == "copy" || one.topic == "pipeline");
     };
     if (std::ranges::any_of(made, covers)) continue;
-    found.push_back(
-        {stmt.span(), "copy",
-         "plain loads, which the threads wait for; in T.Pipelined with num_stages of 2 or more they can run ahead",
-         true});
+    const char* advice = stages < 2 ? "; in T.Pipelined with num_stages of 2 or more they can run ahead" : "";
+    found.push_back({stmt.span(), "copy", format("plain loads, which the threads wait for{}", advice), true});
   }
 }
 
@@ -177,7 +181,7 @@ std::vector<Remark> find_slow_accesses(const Function& traced, const Function& l
     }
   });
   std::vector<Remark> remarks;
-  find_waiting_loads(traced.body, false, made, remarks);
+  find_waiting_loads(traced.body, -1, made, remarks);
   for (const Finding& found : findings) remarks.push_back(describe(found, traced));
   return remarks;
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import tilelang
 import tilelang.language as T
+from attention_backward import attention_backward
 from tilelang.instrumentation import unregister_pass_instrumentation_tool
 from tilelang.tools import plot_layout
 from traced_kernels import SM80, SM90, add_constant, matmul
@@ -163,3 +164,36 @@ def test_the_passes_that_only_look(capsys):
     assert capsys.readouterr().out.startswith(f"{func}\nheld inferred layout:")
     with pytest.raises(tilelang.errors.CompileError, match="inside T.Parallel"):
         analysis.NestedLoopChecker()(make(True))
+
+
+def two_large_tiles_in_turn(rows):
+    @T.prim_func
+    def main(X: T.Tensor((8, 2, rows, 128), "float32"), Y: T.Tensor((8, 2, 128, rows), "float32")):
+        with T.Kernel(1, threads=256):
+            first, second = T.alloc_shared((rows, 128), "float32"), T.alloc_shared((rows, 128), "float32")
+            for step in T.Pipelined(8, num_stages=2):
+                T.copy(X[step, 0, :, :], first)
+                for j, i in T.Parallel(128, rows):
+                    Y[step, 0, j, i] = first[i, j]
+                T.copy(X[step, 1, :, :], second)
+                for j, i in T.Parallel(128, rows):
+                    Y[step, 1, j, i] = second[i, j]
+
+    return main
+
+
+def test_a_pipeline_that_does_not_fit_is_not_told_to_be_a_pipeline():
+    explanation = explained(two_large_tiles_in_turn(256), SM80)
+    assert "fit" in said_of(explanation, "T.Pipelined") and "num_stages of 2" not in str(explanation)
+
+
+def test_a_pipeline_without_asynchronous_copies_is_not_told_to_be_a_pipeline():
+    switches = {"tl.enable_async_copy": False, "tw.disable_prefetch": True}
+    explanation = explained(two_large_tiles_in_turn(32), SM80, pass_configs=switches)
+    assert said_of(explanation, "T.copy(X[step, 0").count("plain loads") == 1
+    assert "num_stages of 2" not in str(explanation)
+
+
+def test_the_compilers_own_tiles_are_not_named():
+    text = str(explained(attention_backward.get_tir(1, 2, 1024, 128), SM90))
+    assert "passes through shared memory, with a 2-way bank conflict" in text and "_panels" not in text

@@ -159,6 +159,9 @@ class Planner {
         context_.declined(
             pipeline->span(), "pipeline",
             format("{} stages do not fit in shared memory; {} do", stages_of(*pipeline), candidate.slots));
+      if (plan_.rings.empty() && copies_async_ && plan_.copies.most == 0 && !pipelines_.empty())
+        context_.declined(pipelines_[0].loop.span(), "pipeline",
+                          "no stage fits in shared memory, so loads do not run ahead");
       return result;
     };
     for (const LoadCandidate& candidate : load_candidates(has_panels)) {
