@@ -86,7 +86,7 @@ def varlen_forward(heads, kv_heads, dim, queries=128, keys=128, stages=2, thread
 
 @tilelang.jit(out_idx=[-3, -2, -1], pass_configs=FAST_MATH)
 def varlen_backward(heads, kv_heads, dim, queries=64, keys=128, stages=3, threads=256, dtype="float16"):
-    """dQ, dK and dV. A block keeps `keys` rows of dK and dV, and the queries of its whole group of heads stream past."""
+    """dQ, dK and dV. A block keeps `keys` rows of dK and dV, and the queries of its group of heads stream past."""
     tokens, bounds = T.dynamic("tokens"), T.dynamic("bounds")
     q_shape, kv_shape, group = (tokens, heads, dim), (tokens, kv_heads, dim), heads // kv_heads
     scale = 1 / math.sqrt(dim)

@@ -18,7 +18,8 @@ def test_the_distribution_is_used_while_it_is_installed_and_leaves_ours_whole(tm
         code = "import sys, tilelang, tilelang_devkit as d\n"
         code += "print(d.__version__, 'tilelang.tools.lower_trace' in sys.modules)"
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]), "TL_LOWER_TRACE": "off"}
-        return subprocess.check_output([sys.executable, "-W", "error", "-c", code], env=environment, text=True).split()
+        command = [sys.executable, "-S", "-W", "error", "-c", code]  # -S keeps out the finder of an editable install
+        return subprocess.check_output(command, env=environment, text=True).split()
 
     shutil.copy(tilelang_devkit.__file__, tmp_path)
     files = {
