@@ -307,10 +307,10 @@ class Objects:
         if isinstance(holder, functools.partial):
             return ((label, item) for item in (holder.func, *holder.args, *holder.keywords.values()))
         if not isinstance(holder, types.FunctionType):
-            generators = _random_generators(
+            drawn_from = _random_generators(
                 sys.modules.get(getattr(holder, "__module__", None) or ""), (getattr(holder, "__name__", ""),)
             )
-            return [(label, holder.__self__), (label, getattr(holder, "__func__", None)), *generators]
+            return [(label, holder.__self__), (label, getattr(holder, "__func__", None)), *drawn_from]
         code, names = holder.__code__, holder.__globals__
         if is_library(names.get("__name__")) or NAMESPACE in code.co_freevars and code.co_name == "<lambda>":
             return ()
