@@ -111,7 +111,7 @@ def main():
     table = np.random.default_rng(0).permutation(batch * longest).reshape(batch, longest).astype(np.int32)
     lengths = np.linspace(1, longest * 16, batch).astype(np.int32)
     for cache_dtype in (np.float16, ml_dtypes.float8_e4m3fn):
-        k, v = (random(batch * longest, 16, kv_heads, 128, dtype=cache_dtype) for _ in range(2))
+        k, v = (random(batch * longest, 16, kv_heads, 128).astype(cache_dtype) for _ in range(2))
         inputs = (random(batch, heads, 128), k, v, table, lengths)
         check(paged_decode(heads, kv_heads, 128, 16, cache_dtype=k.dtype.name), inputs, reference(*inputs))
 

@@ -206,8 +206,8 @@ def main():
     device, starts, dim = ("cuda", [0, 700, 701, 2000], 128) if has_gpu() else ("cpu", [0, 150, 151, 220], 64)
     longest = max(end - begin for begin, end in itertools.pairwise(starts))
     torch.manual_seed(0)
-    parameters = [torch.randn(starts[-1], heads, dim, device=device, requires_grad=True) for heads in (4, 2, 2)]
-    target = torch.randn_like(parameters[0])
+    q, k, v = (torch.randn(starts[-1], heads, dim, device=device, requires_grad=True) for heads in (4, 2, 2))
+    parameters, target = [q, k, v], torch.randn_like(q)
     optimizer = torch.optim.SGD(parameters, lr=0.05)
     for step in range(3):
         inputs = (x.half() for x in parameters)
@@ -215,7 +215,7 @@ def main():
         loss = (out - target).square().sum()
         optimizer.zero_grad()
         loss.backward()
-        expected = torch.autograd.grad((each_sequence(*parameters, starts) - target).square().sum(), parameters)
+        expected = torch.autograd.grad((each_sequence(q, k, v, starts) - target).square().sum(), parameters)
         torch.testing.assert_close([x.grad for x in parameters], list(expected), rtol=3e-2, atol=3e-2)
         optimizer.step()
         print(f"step {step}: loss {loss.item():.0f}, gradients correct on the {'GPU' if has_gpu() else 'CPU'}")
