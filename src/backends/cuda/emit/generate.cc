@@ -312,7 +312,7 @@ class Cuda final : public Dialect {
   }
 
   std::string loop_hint(const For& loop) const override {
-    const std::string unroll = unroll_pragma(loop);
+    std::string unroll = unroll_pragma(loop);
     if (!unroll.empty()) return unroll;
     return stays_rolled(loop) ? "#pragma unroll 1" : has_few_divisors(loop) ? "#pragma unroll" : "";
   }
