@@ -83,7 +83,7 @@ Block flatten_nests(const Block& block, Analyzer known) {
   for (const Stmt& stmt : block) {
     if (is_short_nest(stmt, known)) {
       flatten({stmt}, make_bool(true), out);
-    } else if (any_stmt({stmt}, branches_on_registers)) {
+    } else if (any_stmt({stmt}, &branches_on_registers)) {
       out.push_back(
           map_blocks(stmt, [&](const Block& inner) { return flatten_nests(inner, known.inside(stmt, inner)); }));
     } else {

@@ -98,7 +98,7 @@ class Finder {
     if (stmt.as<If>() == nullptr && !is_loop(stmt)) return stmt;
     const bool is_scalar = !has_collective({stmt});
     const bool has_parted = place.has_parted || (is_scalar && parts_threads(stmt, place.active));
-    const Stmt result = map_blocks(stmt, [&](const Block& inner) {
+    Stmt result = map_blocks(stmt, [&](const Block& inner) {
       if (inner.empty()) return inner;
       const Place inside{uniformity_.inside(place.active, stmt, inner),
                          conditions_inside(place.conditions, stmt, inner), has_parted};
@@ -118,7 +118,7 @@ class Finder {
     const Effects effects = effects_of(stmt);
     const auto exchange = [&] {
       const Active active{ThreadSet(threads_at(kernel_, known)), uniformity_.everyone().rows};
-      return find_exchange({stmt}, uniformity_, active, {}, known, 1, is_shared);
+      return find_exchange({stmt}, uniformity_, active, {}, known, 1, &is_shared);
     };
     if (stmt.as<For>()->kind == LoopKind::vectorized) {
       // Its iterations have no order, so threads can only meet in a tile that it both reads and writes.
