@@ -31,6 +31,8 @@ struct Options {
   bool mask_skipping = true;
   bool persistent_blocks = true;
   bool prefetch = true;
+  bool multicast = true;
+  bool ping_pong = true;
 };
 
 }  // namespace tw
