@@ -11,8 +11,9 @@ namespace tw::runtime {
 
 using Dim3 = std::array<uint32_t, 3>;
 
-// What a TMA reduction adds up. A plain copy needs only the width.
-enum class TensorMapElement : uint8_t { u8, u16, u32, i32, u64, f16, bf16, f32 };
+// What a TMA reduction adds up. A plain copy needs only the width. The last three are Blackwell's, and are packed in
+// global memory; a load pads each 16 elements of a padded type to 16 bytes.
+enum class TensorMapElement : uint8_t { u8, u16, u32, i32, u64, f16, bf16, f32, u4, u4_padded, u6_padded };
 
 // The arguments of cuTensorMapEncodeTiled. Axes are listed innermost first; reads outside the tensor give zero.
 struct TensorMapSpec {

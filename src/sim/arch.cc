@@ -35,11 +35,11 @@ Arch Arch::parse(const std::string& name) {
   if (name.starts_with("sm_")) std::from_chars(name.data() + 3, name.data() + name.size(), number);
   if (number < 50)
     throw ToolchainError("the simulator needs an architecture such as sm_90a, gfx90a, gfx942 or metal, not '{}'", name);
-  const uint32_t shared_kib = number == 90 || number / 10 == 10 ? 227
-                              : number == 80 || number == 87    ? 163
-                              : number > 80                     ? 99
-                                                                : 96;
-  return {name, &cuda, shared_kib << 10, number, name.ends_with('a')};
+  const uint32_t shared_kib = number == 90 || number / 10 == 10 || number == 110 ? 227
+                              : number == 80 || number == 87                     ? 163
+                              : number > 80                                      ? 99
+                                                                                 : 96;
+  return {name, &cuda, shared_kib << 10, number, name.ends_with('a'), name.ends_with('a') || name.ends_with('f')};
 }
 
 }  // namespace tw::sim

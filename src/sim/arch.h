@@ -25,6 +25,7 @@ struct Arch {
   // "sm_90a" is 90 with its specific features. Parts of every prelude are written in PTX, so the others count as 90.
   int number = 90;
   bool specific = false;
+  bool family = false;  // it has the features of its family, as "sm_100f" and "sm_100a" do
 
   static Arch parse(const std::string& name);
   bool is(Language language) const { return dialect->language == language; }

@@ -10,6 +10,7 @@
 #include "sim/ptx/barriers.h"
 #include "sim/ptx/statement.h"
 #include "sim/report.h"
+#include "sim/tcgen05/tensor_memory.h"
 #include "support/format.h"
 
 namespace tw::sim {
@@ -71,15 +72,26 @@ Cluster::~Cluster() {
   for (std::byte* stack : stacks_) return_stack(stack);
 }
 
+runtime::Dim3 Cluster::first_block_of(uint64_t cluster) const {
+  const runtime::Dim3 &grid = run_.launch.grid, &size = run_.cluster;
+  runtime::Dim3 corner = coordinates(cluster, {grid[0] / size[0], grid[1] / size[1], grid[2] / size[2]});
+  for (int axis = 0; axis < 3; ++axis) corner[axis] *= size[axis];
+  return corner;
+}
+
+TensorMemory& Cluster::tensor_memory() {
+  if (!tensor_memory_) tensor_memory_ = std::make_unique<TensorMemory>(*this);
+  return *tensor_memory_;
+}
+
 void Cluster::start(uint64_t number) {
   number_ = number;
   random_ = run_.seed * golden + number;
-  const runtime::Dim3 &grid = run_.launch.grid, &size = run_.cluster;
-  const runtime::Dim3 corner = coordinates(number, {grid[0] / size[0], grid[1] / size[1], grid[2] / size[2]});
+  const runtime::Dim3 &size = run_.cluster, corner = first_block_of(number);
   const int count = static_cast<int>(volume(run_.launch.block));
   for (int rank = 0; rank < std::ssize(blocks_); ++rank) {
     Block& block = blocks_[rank] = {.index = coordinates(rank, size), .rank = rank, .threads = count, .alive = count};
-    for (int axis = 0; axis < 3; ++axis) block.index[axis] += corner[axis] * size[axis];
+    for (int axis = 0; axis < 3; ++axis) block.index[axis] += corner[axis];
   }
   alive_ = count * static_cast<int>(blocks_.size());
   for (Thread& thread : threads_) {
@@ -89,6 +101,7 @@ void Cluster::start(uint64_t number) {
     thread.copy_arrivals = {};
     thread.recent_polls = {};
     thread.fence_time = 0;
+    thread.has_tensor_fence = false;
     thread.fenced_for_warp = thread.fenced_for_block = {};
     thread.cluster_arrivals = thread.cluster_waits = 0;
     for (Groups* groups : {&thread.copies, &thread.bulk_reads, &thread.bulk_writes, &thread.wgmmas}) groups->reset();
@@ -104,6 +117,8 @@ void Cluster::start(uint64_t number) {
   barrier = {};
   flags.reset();
   follows_previous_launch = run_.launch.programmatic;
+  cancellations = {};
+  tensor_memory_.reset();
   ticks = 0;
   last_printed.clear();
   order_.reset(static_cast<int>(threads_.size()), arch().dialect->lanes, !arch().is(Language::cuda));
@@ -212,6 +227,7 @@ void Cluster::retire(Thread& thread) {
   thread.warp->alive &= ~thread.bit();
   wake(*thread.warp, thread.warp->meeting);  // they may have been waiting for this lane alone
   arch().is(Language::cuda) ? leave_barriers(thread) : leave_block_barrier(thread);
+  if (tensor_memory_ && thread.block->alive == 0) tensor_memory_->check_freed(*thread.block);
 }
 
 void Cluster::abandon(Thread& thread) {

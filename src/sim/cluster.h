@@ -6,6 +6,8 @@
 #include <atomic>
 #include <exception>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -22,6 +24,7 @@ namespace tw::sim {
 class GridOrder;
 class GridShadow;
 class Substitution;
+class TensorMemory;
 
 // One pass over a launch's grid.
 struct Run {
@@ -68,6 +71,8 @@ class Cluster {
   uint64_t events() const { return events_; }  // stands still while the threads only poll
   uint64_t idle_polls() const { return idle_polls_; }
   uint64_t steps() const { return steps_; }
+  // Takes a cluster that has not started out of the grid, and returns its number.
+  std::function<std::optional<uint64_t>()> cancel_another;
 
   // ---- for the running thread ----
 
@@ -111,6 +116,8 @@ class Cluster {
   Order& order() { return order_; }
   Memory& memory() { return memory_; }
   const Memory& memory() const { return memory_; }
+  TensorMemory& tensor_memory();  // made on first use
+  runtime::Dim3 first_block_of(uint64_t cluster) const;
   std::span<Block> blocks() { return blocks_; }
   std::span<Warp> warps() { return warps_; }
   std::span<Thread> threads() { return threads_; }
@@ -121,6 +128,10 @@ class Cluster {
   ClusterBarrier barrier;
   Flags flags{*this};
   bool follows_previous_launch = false;  // until a thread waits for that launch, it may still be running
+  struct {
+    int granted = 0;
+    Stamp refusal;  // the phase that brings the first one
+  } cancellations;
   uint64_t ticks = 0;
   std::string last_printed;
 
@@ -138,6 +149,7 @@ class Cluster {
   std::vector<Thread> threads_;
   Order order_;
   Memory memory_;
+  std::unique_ptr<TensorMemory> tensor_memory_;
 
   uint64_t number_ = 0, random_ = 0, events_ = 0, idle_polls_ = 0, steps_ = 0;
   Thread* breathing_ = nullptr;

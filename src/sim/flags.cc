@@ -32,13 +32,13 @@ Knowledge Flags::published_by(Thread& thread, bool relaxed) {
 
 void Flags::arrive(Thread& thread, Signal& signal, bool relaxed) {
   if (!relaxed) return cluster_.order().release(thread.id, signal);
-  if (thread.fence_time) signal.add(published_by(thread, true));
+  if (thread.has_fenced()) signal.add(published_by(thread, true));
 }
 
 void Flags::write(Thread& thread, const std::byte* address, size_t bytes, Write how, Scope release) {
   if (cluster_.run().grid_order && !cluster_.memory().is_shared(address))
     write_for_grid(thread, address, bytes, how, release);
-  const bool publishes = release != Scope::none || thread.fence_time;
+  const bool publishes = release != Scope::none || thread.has_fenced();
   if (publishes && cluster_.run().takes_turns && !cluster_.memory().is_shared(address)) cluster_.give_way();
   if (!publishes && (how == Write::update || publications_.empty())) return;
   const auto [granule, mask] = Bytes::at(address, bytes);

@@ -15,7 +15,8 @@ namespace {
 constexpr uint64_t no_cluster = UINT64_MAX;
 
 // Each worker takes clusters in order and runs one at a time, so memory does not grow with the grid. Only when all of
-// its clusters spin, as they do at a grid barrier, does it take on another.
+// its clusters spin, as they do at a grid barrier, does it take on another. Clusters that cancel others get
+// one worker, so that the seed decides which does what.
 class Grid {
  public:
   Grid(const Run& run, const Schedule& schedule, Overlaps* overlaps)
@@ -23,7 +24,7 @@ class Grid {
         overlaps_(overlaps),
         schedule_(schedule),
         count_(volume(run.launch.grid) / volume(run.cluster)),
-        workers_(static_cast<int>(std::min<uint64_t>(schedule.workers, count_))),
+        workers_(static_cast<int>(std::min<uint64_t>(run.program.cancels_clusters() ? 1 : schedule.workers, count_))),
         most_resident_(resident_threads / (volume(run.launch.block) * volume(run.cluster) * std::max(workers_, 1)) +
                        1) {}
 
@@ -111,13 +112,18 @@ class Grid {
     ++progress_;
   }
 
-  bool admit(Worker& worker) {
-    if (worker.running.size() >= most_resident_) return false;
+  std::optional<uint64_t> take_next() {
     const uint64_t number = next_++;
-    if (number >= std::min<uint64_t>(count_, error_cluster_)) return false;
-    if (worker.idle.empty()) worker.idle.emplace_back(run_);
+    if (number >= std::min<uint64_t>(count_, error_cluster_)) return std::nullopt;
+    return schedule_.is_reversed ? count_ - 1 - number : number;
+  }
+
+  bool admit(Worker& worker) {
+    const std::optional<uint64_t> number = worker.running.size() < most_resident_ ? take_next() : std::nullopt;
+    if (!number) return false;
+    if (worker.idle.empty()) worker.idle.emplace_back(run_).cancel_another = [this] { return take_next(); };
     worker.running.splice(worker.running.end(), worker.idle, worker.idle.begin());
-    worker.running.back().start(schedule_.is_reversed ? count_ - 1 - number : number);
+    worker.running.back().start(*number);
     return true;
   }
 

@@ -22,7 +22,7 @@ struct Schedule {
 struct Outcome {
   bool is_finished;
   uint64_t steps;              // calls into the simulator
-  std::string unwritten_read;  // the first read of shared memory that nothing wrote, if there was one
+  std::string unwritten_read;  // the first read of shared or tensor memory that nothing wrote, if there was one
 };
 
 // Throws the fault of the first cluster that has one. Adds each cluster to `overlaps`, if there is one.

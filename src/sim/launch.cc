@@ -49,8 +49,8 @@ Run rewound(Run run) {
   return run;
 }
 
-// Shared memory that nothing wrote was read. That is harmless in padding whose results are dropped, so run again with
-// other fillings and see whether a result changes.
+// Shared or tensor memory that nothing wrote was read. That is harmless in padding whose results are dropped, so run
+// again with other fillings and see whether a result changes.
 void check_fillings(const Run& run, const std::string& unwritten_read, const Tensors::Contents& first) {
   Tensors& tensors = run.tensors;
   const auto rerun = [&](std::byte filling, int workers) {
@@ -59,10 +59,7 @@ void check_fillings(const Run& run, const std::string& unwritten_read, const Ten
     run_grid(again, {.workers = workers});
   };
   const auto complain = [&](const std::string& effect) {
-    throw SimulationError(
-        run.conclude(format("read of uninitialised shared memory: nothing wrote {}\nwith other bytes there, {}",
-                            unwritten_read, effect),
-                     ""));
+    throw SimulationError(run.conclude(format("{}\nwith other bytes there, {}", unwritten_read, effect), ""));
   };
   // As floats: large, and large and negative. The usual filling is a NaN, which a maximum would ignore.
   for (const std::byte filling : {std::byte{0x7B}, std::byte{0xFB}}) {

@@ -156,7 +156,11 @@ void Memory::access(Thread& thread, Actor& actor, std::byte* begin, size_t bytes
   }
   conflicts_.clear();
   if (shared && unwritten && access.effect != Effect::write && unwritten_read_.empty())
-    unwritten_read_ = format("{}\n  {}", name_of(unwritten, access.site), describe(cluster_, access));
+    note_unwritten_read("shared", name_of(unwritten, access.site), describe(cluster_, access));
+}
+
+void Memory::note_unwritten_read(std::string_view memory, const std::string& what, const std::string& reader) {
+  unwritten_read_ = format("read of uninitialised {} memory: nothing wrote {}\n  {}", memory, what, reader);
 }
 
 void Memory::stream_from(Thread& thread, Actor& actor, std::byte* begin, size_t bytes, size_t alignment) {
@@ -282,7 +286,8 @@ void Memory::report(const Conflict& conflict, const Access& access) const {
   if (conflict.kind == Conflict::Kind::unfenced) {
     what = "missing proxy fence on";
     hint = writes(earlier.effect)
-               ? "TMA and wgmma see an ordinary write only after fence.proxy.async, which belongs before the barrier"
+               ? "TMA and tensor cores see an ordinary write only after fence.proxy.async, which belongs before the "
+                 "barrier"
                : "TMA may overtake an ordinary read, unless fence.proxy.async follows the read before the barrier";
   } else if (earlier.engine != Engine::thread) {
     what = writes(earlier.effect) ? "use of an asynchronous result before the wait: data race on"

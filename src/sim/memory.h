@@ -56,8 +56,9 @@ class Memory {
 
   Shadow& shadow() { return shadow_; }
   std::string name_of(const std::byte* address, Site site) const;
-  // The first read of shared memory that nothing wrote, in words; empty if there was none.
+  // The first read of shared or tensor memory that nothing wrote, in words; empty if there was none.
   const std::string& unwritten_read() const { return unwritten_read_; }
+  void note_unwritten_read(std::string_view memory, const std::string& what, const std::string& reader);
 
  private:
   struct Suspect {

@@ -15,7 +15,8 @@
 //   a warpgroup   its wgmmas, counted as they are issued;
 //   an mbarrier   its phases, which is how the end of a TMA load becomes known.
 //
-// flags.h adds an agent for a thread's atomics alone, and grid_order.h agents for what other clusters release.
+// flags.h adds an agent for a thread's atomics alone, grid_order.h agents for what other clusters release, and
+// tcgen05/tensor_order.h agents for the work on tensor memory.
 //
 // Clocks are immutable and shared: after a barrier all its threads point to the same one.
 #pragma once

@@ -90,6 +90,7 @@ std::string prelude(const Arch& arch, std::string_view source, bool includes) {
   if (arch.specific)
     text +=
         format("#define __CUDA_ARCH_FEAT_SM{}_ALL 1\n#define __CUDA_ARCH_SPECIFIC__ {}0\n", arch.number, arch.number);
+  if (arch.family && arch.number >= 100) text += format("#define __CUDA_ARCH_FAMILY_SPECIFIC__ {}0\n", arch.number);
   return text + format("{}{}{}", common, cuda, math);
 }
 

@@ -63,6 +63,10 @@ Program::~Program() {
   for (const auto& statement : statements_) delete statement.load();
 }
 
+bool Program::cancels_clusters() const {
+  return unpack(binary_).library.find("clusterlaunchcontrol.try_cancel") != std::string_view::npos;
+}
+
 const SourceMap& Program::source_map() const {
   const std::lock_guard lock(mutex_);
   return source_map_ ? *source_map_

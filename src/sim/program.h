@@ -42,6 +42,9 @@ class Program {
   const std::byte* image() const { return image_; }
   bool in_image(const std::byte* address) const { return address >= image_ && address < image_end_; }
 
+  // Whether its clusters take over the work of others, through cluster launch control.
+  bool cancels_clusters() const;
+
   // Both are built on first use.
   const SourceMap& source_map() const;
   const Statement& statement(int number, const char* text) const;

@@ -29,7 +29,7 @@ std::string place(const Cluster& cluster, Site site) {
 
 std::string describe(const Cluster& cluster, const Access& access, std::span<const runtime::Dim3> blocks) {
   constexpr std::array effects = {"read", "write", "atomic read", "atomic update"};
-  constexpr std::array engines = {"", "cp.async ", "TMA ", "wgmma "};
+  constexpr std::array engines = {"", "cp.async ", "TMA ", "wgmma ", "tcgen05 "};
   const Thread& thread = cluster.thread(access.warp * 32 + std::countr_zero(access.lanes));
   const std::string who = access.engine == Engine::wgmma ? format("threads {}-{}", thread.index, thread.index + 127)
                                                          : format("thread {}", thread.index);

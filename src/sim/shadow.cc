@@ -7,7 +7,7 @@
 namespace tw::sim {
 namespace {
 
-bool in_async_proxy(const Access& access) { return access.engine == Engine::tma || access.engine == Engine::wgmma; }
+bool in_async_proxy(const Access& access) { return access.engine >= Engine::tma; }
 bool is_plain(const Access& access, Effect effect) {
   return access.engine == Engine::thread && access.effect == effect;
 }

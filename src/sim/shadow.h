@@ -27,7 +27,7 @@
 namespace tw::sim {
 
 enum class Effect : uint8_t { read, write, atomic_read, atomic_write };
-enum class Engine : uint8_t { thread, cp_async, tma, wgmma };
+enum class Engine : uint8_t { thread, cp_async, tma, wgmma, tcgen05 };
 
 inline bool writes(Effect effect) { return effect == Effect::write || effect == Effect::atomic_write; }
 inline bool is_atomic(Effect effect) { return effect >= Effect::atomic_read; }
@@ -71,7 +71,7 @@ struct Access {
 // Asynchronous work is over for those who know either stamp.
 struct Operation {
   Stamp waited;     // its thread's wait, or its number among the wgmmas of its warpgroup
-  Stamp signalled;  // the phase of an mbarrier
+  Stamp signalled;  // the phase of an mbarrier, or its thread's tcgen05.commit
 };
 
 struct Conflict {

@@ -77,7 +77,8 @@ struct Thread {
   Fenced fenced_for_warp, fenced_for_block;
 
   std::array<uint64_t, 4> recent_polls;
-  Time fence_time;  // its relaxed atomics and arrivals release what it wrote up to then; 0 before its first fence
+  Time fence_time;        // its relaxed atomics and arrivals release what it wrote up to then; 0 before its first fence
+  bool has_tensor_fence;  // after tcgen05.fence::before_thread_sync they pass on what it knows, but not what it wrote
   uint32_t cluster_arrivals, cluster_waits;
   Groups copies, bulk_reads, bulk_writes, wgmmas;
   Stamp copy_arrivals;  // its latest cp.async.mbarrier.arrive
@@ -85,6 +86,7 @@ struct Thread {
   RegisterWatch registers;
 
   LaneMask bit() const { return LaneMask{1} << lane; }
+  bool has_fenced() const { return fence_time || has_tensor_fence; }
 };
 
 inline bool on_stack_of(const Thread& thread, const std::byte* address) {

@@ -44,6 +44,9 @@ using Address = GpuAddress;
   X(map_f16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                                      \
   X(map_f32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                                      \
   X(map_bf16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                                    \
+  X(map_u4, CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, 13)                                 \
+  X(map_u4_padded, CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 14)                         \
+  X(map_u6_padded, CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 15)                         \
   X(map_no_interleave, CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                              \
   X(map_no_swizzle, CU_TENSOR_MAP_SWIZZLE_NONE, 0)                                    \
   X(map_swizzle_32, CU_TENSOR_MAP_SWIZZLE_32B, 1)                                     \

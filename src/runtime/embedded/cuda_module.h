@@ -123,8 +123,8 @@ class CudaModule : public GpuModule<cu::OnDevice> {
   }
 
   static TensorMap encoded(const TensorMapSpec& spec) {
-    constexpr int types[] = {cu::map_u8,  cu::map_u16, cu::map_u32,  cu::map_i32,
-                             cu::map_u64, cu::map_f16, cu::map_bf16, cu::map_f32};
+    constexpr int types[] = {cu::map_u8,   cu::map_u16, cu::map_u32, cu::map_i32,       cu::map_u64,      cu::map_f16,
+                             cu::map_bf16, cu::map_f32, cu::map_u4,  cu::map_u4_padded, cu::map_u6_padded};
     constexpr int swizzles[] = {cu::map_no_swizzle, cu::map_swizzle_32, cu::map_swizzle_64, 0, cu::map_swizzle_128};
     constexpr uint32_t steps[] = {1, 1, 1, 1, 1};
     const cu::OnDevice on(spec.device);

@@ -168,6 +168,14 @@ Action decode_cluster_barrier(Decoder& in) {
 
 Action decode_fence(Decoder& in) {
   if (in.take("proxy")) {
+    if (in.take("async::generic")) {
+      in.needs(90);
+      in.require({in.take("acquire") ? "sync_restrict::shared::cluster" : "sync_restrict::shared::cta", "cluster"});
+      return [releases = in.take("release")](Frame& f) {
+        f.thread.cluster->order().fence_proxy(f.thread.id, Space::shared);
+        if (releases) f.thread.cluster->flags.fence(f.thread, Scope::cluster);
+      };
+    }
     if (!in.take("async")) {
       in.ignore({"alias", "tensormap::generic", "release", "acquire"});
       in.ignore_scope();
@@ -183,7 +191,7 @@ Action decode_fence(Decoder& in) {
     };
   }
   const bool for_mbarriers = in.take("mbarrier_init");
-  if (for_mbarriers) in.needs(90);
+  if (for_mbarriers || in.choose({"sync_restrict::shared::cta", "sync_restrict::shared::cluster"}) >= 0) in.needs(90);
   in.ignore({"sc", "acq_rel", "release", "acquire"});
   return [for_mbarriers, scope = decode_scope(in)](Frame& f) {
     f.thread.cluster->flags.fence(f.thread, scope);
@@ -208,7 +216,7 @@ std::string describe_register_wait(const Thread& thread) {
 }
 
 Action decode_register_move(Decoder& in) {
-  in.needs_sm_90a();
+  in.needs_family({90, 100, 110, 120});
   in.require({"sync", "aligned", "u32"});
   const bool grows = in.take("inc");
   if (!grows) in.require({"dec"});

@@ -78,11 +78,15 @@ struct SharedSide {
   Address start;
   Address barrier{};
   Reg multicast = -1;
+  bool paired = false;  // the mbarrier may be in the other block of a pair
 
   static SharedSide of_load(Decoder& in, StateSpace space, size_t barrier_operand) {
     in.require({"mbarrier::complete_tx::bytes"});
-    return {in.address(0, space), in.address(barrier_operand, space),
-            in.take("multicast::cluster") ? in.reg(barrier_operand + 1) : -1};
+    const int group = in.choose({"cta_group::1", "cta_group::2"}) + 1;
+    if (group > 0) in.needs_family({100, 110});
+    const bool multicasts = space == StateSpace::shared_cluster && in.take("multicast::cluster");
+    return {in.address(0, space), in.address(barrier_operand, group == 2 ? StateSpace::shared_cluster : space),
+            multicasts ? in.reg(barrier_operand + 1) : -1, group == 2};
   }
 
   // Calls `copy(writer, start)` for each block, which returns the number of bytes.
@@ -91,8 +95,8 @@ struct SharedSide {
     Thread& thread = f.thread;
     Memory& memory = thread.cluster->memory();
     const auto into = [&](std::byte* target, std::byte* signal) {
-      if (&memory.owner(target) != &memory.owner(signal))
-        fail(thread, "a TMA load and its mbarrier must be in the same block");
+      if (memory.owner(target).rank >> paired != memory.owner(signal).rank >> paired)
+        fail(thread, format("a TMA load and its mbarrier must be in the same {}", paired ? "pair of blocks" : "block"));
       Mbarrier& mbarrier = mbarrier_for_copy(thread, signal);
       Actor writer = memory.actor(thread, effect, Engine::tma,
                                   memory.shadow().new_operation({.signalled = mbarrier.current_phase()}));
@@ -100,11 +104,13 @@ struct SharedSide {
     };
     if (multicast < 0) return into(start.resolve(f), barrier.resolve(f));
     for (const int rank : Lanes(f[multicast] & 0xFFFF)) {
-      const auto in_block = [&](const Address& address) {
+      // A pair's loads signal its even or its odd block, as the address of the mbarrier does.
+      const auto in_block = [&](const Address& address, bool keeps_parity) {
+        const uint64_t kept = (1 << rank_shift << keeps_parity) - 1;
         return memory.cluster_shared(thread,
-                                     rank << rank_shift | (f[address.base] + f[address.offset]) % (1 << rank_shift));
+                                     (rank << rank_shift & ~kept) | ((f[address.base] + f[address.offset]) & kept));
       };
-      into(in_block(start), in_block(barrier));
+      into(in_block(start, false), in_block(barrier, paired));
     }
   }
 };
@@ -140,9 +146,11 @@ void put(std::byte* to, const std::byte* from, size_t bytes, const Type* type, U
 
 struct Box {
   runtime::TensorMapSpec spec;
-  std::array<int32_t, 5> corner{};
+  std::array<std::array<int32_t, 5>, 4> corners{};
+  int parts;  // gather4 and scatter4 move four boxes of one row, with the coordinates {column, row, row, row, row}
 
-  Box(Frame& f, const Address& map, const std::vector<Reg>& coordinates, bool store) {
+  Box(Frame& f, const Address& map, const std::vector<Reg>& coordinates, bool store, bool four_rows)
+      : parts(four_rows ? 4 : 1) {
     Thread& thread = f.thread;
     std::byte* address = map.resolve(f);
     thread.cluster->memory().access(thread, Effect::read, address, sizeof(runtime::TensorMap),
@@ -150,18 +158,28 @@ struct Box {
     const std::optional<runtime::TensorMapSpec> found = decode_tensor_map(address);
     if (!found) fail_copy(thread, "its tensor map was never encoded");
     spec = *found;
-    if (spec.rank != std::ssize(coordinates))
+    if (spec.rank != std::ssize(coordinates) + 1 - parts)
       fail_copy(thread, format("it has {} coordinates, and its tensor map {} axes", coordinates.size(), spec.rank));
-    for (int axis = 0; axis < spec.rank; ++axis) {
-      corner[axis] = static_cast<int32_t>(f[coordinates[axis]]);
-      if (store && corner[axis] < 0)
-        fail_copy(thread, format("a store at the negative coordinate {} of axis {}", corner[axis], axis));
-    }
-    if (int64_t{corner[0]} * element_type(spec).bytes() % 16 != 0)
-      fail_copy(thread, format("its innermost coordinate, {}, is no multiple of 16 bytes", corner[0]));
+    if (four_rows && spec.box[1] != 1)
+      fail_copy(thread, format("it moves four single rows, and the box of its tensor map has {}", spec.box[1]));
+    for (int part = 0; part < parts; ++part)
+      for (int axis = 0; axis < spec.rank; ++axis) {
+        const int32_t index = corners[part][axis] = static_cast<int32_t>(f[coordinates[axis ? axis + part : 0]]);
+        if (store && index < 0)
+          fail_copy(thread, format("a store at the negative coordinate {} of axis {}", index, axis));
+      }
+    const int bits = element_type(spec).bits, column = corners[0][0];
+    if (bits < 8 && thread.cluster->arch().number < 100)
+      fail_copy(thread, format("elements of {} bits need sm_100", bits));
+    if (piece_bytes(spec) < 16 && store) fail(thread, "the simulator has no model of a TMA store of padded elements");
+    if (piece_bytes(spec) < 16 && column % 128 != 0)
+      fail_copy(thread, format("its innermost coordinate, {}, is no multiple of 128 padded elements", column));
+    if (int64_t{column} * bits % 128 != 0)
+      fail_copy(thread, format("its innermost coordinate, {}, is no multiple of 16 bytes", column));
   }
 
-  // Calls `move(shared, global, bytes inside)` for each piece of 16 bytes, and returns the size of the box.
+  // Calls `move(shared, global, bytes inside)` for each 16 shared bytes, and returns the size of the box without
+  // padding.
   template <class Row, class Move>
   size_t walk(Thread& thread, Actor& actor, std::byte* start, Row check_row, Move move) const {
     Memory& memory = thread.cluster->memory();
@@ -170,16 +188,17 @@ struct Box {
       fail_copy(thread,
                 format("its shared address, {}, is no multiple of 128", memory.name_of(start, actor.access.site)));
     size_t total = 0;
-    for_each_row(spec, corner, [&](const BoxRow& row) {
-      if (row.inside) check_row(row);
-      for (uint32_t at = 0; at < row.bytes; at += 16) {
-        std::byte* piece =
-            window + static_cast<int32_t>(swizzled(start - window + row.shared_offset + at, spec.swizzle_bytes));
-        const uint32_t into_tensor = at - row.first_inside;
-        move(piece, row.global + into_tensor, into_tensor < row.inside ? std::min(row.inside - into_tensor, 16u) : 0);
-      }
-      total += row.bytes;
-    });
+    const uint32_t step = piece_bytes(spec);
+    for (int part = 0; part < parts; ++part, start += row_pitch(spec))
+      for_each_row(spec, corners[part], [&](const BoxRow& row) {
+        if (row.inside) check_row(row);
+        for (uint32_t at = 0, offset = start - window + row.shared_offset; at < row.bytes; at += step, offset += 16) {
+          const uint32_t into_tensor = at - row.first_inside;
+          move(window + static_cast<int32_t>(swizzled(offset, spec.swizzle_bytes)), row.global + into_tensor,
+               into_tensor < row.inside ? std::min(row.inside - into_tensor, step) : 0);
+        }
+        total += row.bytes;
+      });
     return total;
   }
 };
@@ -188,12 +207,16 @@ Action decode_tensor_copy(Decoder& in, Update update) {
   const size_t rank = 1 + in.choose({"1d", "2d", "3d", "4d", "5d"});
   in.take("tile");
   const StateSpace to = in.space(), from = in.space();
+  const bool four_rows =
+      rank == 2 && !reduces(update) && in.take(to == StateSpace::global ? "tile::scatter4" : "tile::gather4");
+  if (four_rows) to == StateSpace::shared ? in.needs(100) : in.needs_family({100, 110});
+  const size_t count = four_rows ? 5 : rank;
   if (from == StateSpace::global && to >= StateSpace::shared && !reduces(update)) {
-    return [side = SharedSide::of_load(in, to, 2), map = in.address(1, StateSpace::generic),
-            coordinates = in.regs(1, rank)](Frame& f) {
+    return [four_rows, side = SharedSide::of_load(in, to, 2), map = in.address(1, StateSpace::generic),
+            coordinates = in.regs(1, count)](Frame& f) {
       Thread& thread = f.thread;
       Memory& memory = thread.cluster->memory();
-      const Box box(f, map, coordinates, false);
+      const Box box(f, map, coordinates, false, four_rows);
       side.load(f, Effect::write, [&](Actor& writer, std::byte* start) {
         Actor reader = writer;
         reader.access.effect = Effect::read;
@@ -203,7 +226,7 @@ Action decode_tensor_copy(Decoder& in, Update update) {
             [&](std::byte* shared, const std::byte* global, size_t inside) {
               memory.access(thread, writer, shared, 16, 16);
               if (inside == 16) return void(std::memcpy(shared, global, 16));
-              std::memset(shared, 0, 16);
+              std::memset(shared, 0, piece_bytes(box.spec));
               std::copy_n(global, inside, shared);
             });
       });
@@ -211,11 +234,11 @@ Action decode_tensor_copy(Decoder& in, Update update) {
   }
   if (to != StateSpace::global || from != StateSpace::shared) in.unknown();
   in.require({"bulk_group"});
-  return [update, map = in.address(0, StateSpace::generic), coordinates = in.regs(0, rank),
+  return [update, four_rows, map = in.address(0, StateSpace::generic), coordinates = in.regs(0, count),
           start = in.address(1, from)](Frame& f) {
     Thread& thread = f.thread;
     Memory& memory = thread.cluster->memory();
-    const Box box(f, map, coordinates, true);
+    const Box box(f, map, coordinates, true, four_rows);
     const Type& type = element_type(box.spec);
     if (reduces(update) && type.bits < 16 + 16 * !type.is_float())
       fail_copy(thread, format("it cannot reduce elements of type {}", type.name));
@@ -289,7 +312,7 @@ Action decode_bulk(Decoder& in) {
     };
   }
   if (in.take("prefetch")) {
-    in.ignore({"tensor", "1d", "2d", "3d", "4d", "5d", "L2", "global", "tile"});
+    in.ignore({"tensor", "1d", "2d", "3d", "4d", "5d", "L2", "global", "tile", "tile::gather4"});
     return do_nothing;
   }
   const Update update = in.take("reduce") ? decode_update(in) : Update::exchange;

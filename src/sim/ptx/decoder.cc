@@ -102,8 +102,7 @@ const std::vector<Reg>& Decoder::regs(size_t operand, size_t count) const {
 }
 
 Address Decoder::address(size_t operand, StateSpace space) const {
-  if (operand >= size() || operands_[operand].base < 0)
-    throw PtxError("`{}` needs an address as its operand {}", name_, operand + 1);
+  if (!is_address(operand)) throw PtxError("`{}` needs an address as its operand {}", name_, operand + 1);
   return {operands_[operand].base, operands_[operand].offset, space};
 }
 
@@ -113,7 +112,14 @@ void Decoder::needs(int arch) const {
 
 void Decoder::needs_sm_90a() const {
   if (arch_.number != 90 || !arch_.specific)
-    throw PtxError("`{}` needs sm_90a, and the kernel is for sm_{}", name_, arch_.number);
+    throw PtxError("`{}` needs sm_90a, and the kernel is for {}", name_, arch_.name);
+}
+
+void Decoder::needs_family(std::initializer_list<int> families) const {
+  if (arch_.family && std::ranges::count(families, arch_.number / 10 * 10) > 0) return;
+  std::vector<std::string> names;
+  for (const int family : families) names.push_back(format("sm_{}a", family));
+  throw PtxError("`{}` needs {}, and the kernel is for {}", name_, join(names, " or "), arch_.name);
 }
 
 void Decoder::unknown() const { throw PtxError("unknown instruction: the simulator has no model of `{}`", name_); }
@@ -124,8 +130,9 @@ void Decoder::finish() const {
 
 Action decode_instruction(const std::string& name, std::vector<Operand> operands, const Arch& arch, bool in_loop) {
   Decoder in(name, std::move(operands), arch, in_loop);
-  for (const auto model : {decode_floats, decode_integers, decode_conversions, decode_loads, decode_warps,
-                           decode_barriers, decode_mbarriers, decode_copies, decode_mma, decode_wgmma})
+  for (const auto model :
+       {decode_floats, decode_integers, decode_conversions, decode_loads, decode_warps, decode_barriers,
+        decode_mbarriers, decode_copies, decode_mma, decode_wgmma, decode_tcgen05, decode_launch_control})
     if (Action action = model(in)) {
       in.finish();
       return action;

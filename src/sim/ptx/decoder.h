@@ -18,7 +18,7 @@ class PtxError : public Error {
   using Error::Error;
 };
 
-// `a`, `a|p`, `{a, b}`, `[base + offset]` or `[base, {x, y}]`.
+// `a`, `a|p`, `{a, b}`, `[base + offset]` or `[base, {x, y}]`. A register of 128 bits counts as `{low, high}`.
 struct Operand {
   std::vector<Reg> regs;
   Reg base = -1, offset = -1;
@@ -66,10 +66,15 @@ class Decoder {
   const std::vector<Reg>& regs(size_t operand) const;
   const std::vector<Reg>& regs(size_t operand, size_t count) const;
   bool is_predicate(size_t operand) const { return operands_[operand].is_predicate; }
+  bool is_address(size_t operand) const { return operand < size() && operands_[operand].base >= 0; }
   Address address(size_t operand, StateSpace space) const;
 
   void needs(int arch) const;
   void needs_sm_90a() const;
+  // For what only some families have, and only with the suffix `a` or `f`: 100 stands for sm_100a, sm_103f and so on.
+  void needs_family(std::initializer_list<int> families) const;
+  void needs_blackwell_features() const { needs_family({100, 110, 120}); }
+  const Arch& arch() const { return arch_; }
   [[noreturn]] void unknown() const;
   void finish() const;
 
@@ -94,6 +99,8 @@ Action decode_mbarriers(Decoder& in);
 Action decode_copies(Decoder& in);
 Action decode_mma(Decoder& in);
 Action decode_wgmma(Decoder& in);
+Action decode_tcgen05(Decoder& in);
+Action decode_launch_control(Decoder& in);
 
 inline void do_nothing(Frame& /*frame*/) {}
 

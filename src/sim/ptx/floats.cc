@@ -79,20 +79,35 @@ struct Finish {
 
 Action decode_arithmetic(Decoder& in, size_t operands, Function function) {
   const Type& type = in.type();
+  // With a second type, all sources but the last have that one.
+  const Type& first_type = type.name == "f32" && in.peek_type() && in.peek_type()->bits == 16 ? in.type() : type;
+  if (in.size() == 4 && (function == minimum || function == maximum)) {
+    operands = 3;
+    function = in.is("min") ? [](double a, double b, double c) { return minimum(minimum(a, b, 0), c, 0); }
+                            : [](double a, double b, double c) { return maximum(maximum(a, b, 0), c, 0); };
+    in.needs(100);
+  }
+  if (type.name == "f32x2" || &first_type != &type) in.needs(100);
   if (type.name.starts_with("bf16"))
     in.needs(in.is("add") || in.is("sub") || in.is("mul") || in.is("ex2") || in.is("tanh") ? 90 : 80);
   const Finish finish = Finish::read(in);
-  const bool keep_nan = in.take("NaN");
+  const bool keep_nan = in.take("NaN"), magnitudes = operands == 3 && in.take("abs");
   if (in.choose({"approx", "full"}) == 0 && in.is("div")) function = divide_approximately;
   if (function == fused && type.bits == 32) function = fused_single;
-  return [=, &type, d = in.reg(0), a = in.reg(1), b = in.reg(std::min<size_t>(2, operands)),
+  return [=, &type, &first_type, d = in.reg(0), a = in.reg(1), b = in.reg(std::min<size_t>(2, operands)),
           c = in.reg(operands)](Frame& f) {
     uint64_t packed = 0;
     for (int i = 0; i < type.count; ++i) {
-      const auto value = [&](Reg reg) { return finish.input(type, type.element(f[reg], i)); };
-      const double x = value(a), y = operands > 1 ? value(b) : 0, z = operands > 2 ? value(c) : 0;
+      const auto value = [&](Reg reg, size_t position) {
+        if (position > operands) return 0.0;
+        const Type& own = position < operands ? first_type : type;
+        const double number = finish.input(own, own.element(f[reg], i));
+        return magnitudes ? std::fabs(number) : number;
+      };
+      const double x = value(a, 1), y = value(b, 2), z = value(c, 3);
       const double result = with_host_rounding(finish.rounding, [&] { return function(x, y, z); });
-      packed |= finish.output(type, keep_nan && std::isunordered(x, y) ? x + y : result) << i * type.bits;
+      packed |= finish.output(type, keep_nan && (std::isunordered(x, y) || std::isnan(z)) ? x + y + z : result)
+                << i * type.bits;
     }
     f[d] = packed;
   };
@@ -154,6 +169,8 @@ Action decode_conversions(Decoder& in) {
   const Type &to = in.type(), &from = in.type();
   const Reg d = in.reg(0), a = in.reg(1);
   if ((to.is_float() && to.bits == 8) || (from.is_float() && from.bits == 8)) in.needs(89);
+  for (const Type* type : {&to, &from})
+    if (type->is_float() && (type->bits < 8 || type->fraction_bits == 0)) in.needs_blackwell_features();
 
   if (!from.is_float()) {
     return [=, &to, &from](Frame& f) {
@@ -190,7 +207,7 @@ Action decode_conversions(Decoder& in) {
     }
     uint64_t packed = 0;
     for (int i = 0; i < to.count; ++i)
-      packed |= narrow.output(to, read(from.element(f[sources[i]], i % from.count))) << i * to.bits;
+      packed |= narrow.output(to, read(from.element(f[sources[i]], i % from.count))) << i * to.slot_bits();
     f[d] = packed;
   };
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <tuple>
 
 #include "sim/ptx/decoder.h"
 
@@ -181,6 +182,11 @@ Action decode_comparison(Decoder& in) {
 
 // Also packs a vector into one register, or unpacks it.
 Action decode_move(Decoder& in) {
+  if (in.take("b128")) {
+    return [to = in.regs(0, 2), from = in.regs(1, 2)](Frame& f) {
+      std::tie(f[to[0]], f[to[1]]) = std::pair(f[from[0]], f[from[1]]);
+    };
+  }
   const Type& type = in.type();
   return [&type, to = in.regs(0), from = in.regs(1)](Frame& f) {
     const size_t total = type.bits * type.count, from_bits = total / from.size(), to_bits = total / to.size();

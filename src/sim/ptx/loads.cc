@@ -62,26 +62,46 @@ struct Semantics {
 
 size_t vector_length(Decoder& in) { return size_t{1} << (1 + in.choose({"v2", "v4", "v8"})); }
 
+// The registers that a load or store moves. Only global memory takes 32 bytes at once.
+struct Values {
+  const Type& type;
+  std::vector<Reg> regs;
+
+  static Values read(Decoder& in, size_t operand) {
+    if (in.take("b128")) return {*find_type("b64"), in.regs(operand, 2)};
+    Values values{in.type(), in.regs(operand, vector_length(in))};
+    if (values.bytes() > 32) in.unknown();
+    if (values.bytes() == 32) in.needs(100);
+    return values;
+  }
+  size_t bytes() const { return type.bytes() * regs.size(); }
+
+  void check(Frame& f, Effect effect, std::byte* address) const {
+    Memory& memory = f.thread.cluster->memory();
+    if (bytes() == 32 && memory.is_shared(address)) fail(f.thread, "accesses of 256 bits work on global memory only");
+    memory.access(f.thread, effect, address, bytes(), bytes());
+  }
+  void load(const Frame& f, const std::byte* address) const {
+    for (size_t i = 0; i < regs.size(); ++i) {
+      uint64_t value = 0;
+      std::memcpy(&value, address + i * type.bytes(), type.bytes());
+      f[regs[i]] = type.is_signed() ? type.extend(value) : value;
+    }
+  }
+  void store(const Frame& f, std::byte* address) const {
+    for (size_t i = 0; i < regs.size(); ++i) std::memcpy(address + i * type.bytes(), &f[regs[i]], type.bytes());
+  }
+};
+
 Action decode_load(Decoder& in) {
   const Semantics semantics = Semantics::read(in);
   in.ignore_cache_hints();
-  return [semantics, &type = in.type(), values = in.regs(0, vector_length(in)),
-          from = in.address(1, in.space())](Frame& f) {
+  return [semantics, values = Values::read(in, 0), from = in.address(1, in.space())](Frame& f) {
     std::byte* address = from.resolve(f);
-    const size_t bytes = type.bytes() * values.size();
-    f.thread.cluster->memory().access(f.thread, semantics.strong ? Effect::atomic_read : Effect::read, address, bytes,
-                                      bytes);
-    for (size_t i = 0; i < values.size(); ++i) {
-      uint64_t value = 0;
-      std::memcpy(&value, address + i * type.bytes(), type.bytes());
-      f[values[i]] = type.is_signed() ? type.extend(value) : value;
-    }
-    if (semantics.strong) f.thread.cluster->observe(f.thread, address, bytes, f[values[0]]);
+    values.check(f, semantics.strong ? Effect::atomic_read : Effect::read, address);
+    values.load(f, address);
+    if (semantics.strong) f.thread.cluster->observe(f.thread, address, values.bytes(), f[values.regs[0]]);
   };
-}
-
-void store_values(const Frame& f, std::byte* address, const Type& type, const std::vector<Reg>& values) {
-  for (size_t i = 0; i < values.size(); ++i) std::memcpy(address + i * type.bytes(), &f[values[i]], type.bytes());
 }
 
 // A store to another block, which signals an mbarrier there.
@@ -90,15 +110,14 @@ Action decode_asynchronous_store(Decoder& in) {
   in.ignore({"weak", "cluster"});
   in.require({"mbarrier::complete_tx::bytes"});
   const StateSpace space = in.space();
-  return [&type = in.type(), values = in.regs(1, vector_length(in)), to = in.address(0, space),
-          signal = in.address(2, space)](Frame& f) {
+  return [values = Values::read(in, 1), to = in.address(0, space), signal = in.address(2, space)](Frame& f) {
     Memory& memory = f.thread.cluster->memory();
     Mbarrier& barrier = mbarrier_for_copy(f.thread, signal.resolve(f));
     Actor actor = memory.actor(f.thread, Effect::write, Engine::cp_async,
                                memory.shadow().new_operation({.signalled = barrier.current_phase()}));
-    const size_t bytes = type.bytes() * values.size();
+    const size_t bytes = values.bytes();
     memory.access(f.thread, actor, to.resolve(f), bytes, bytes);
-    store_values(f, to.resolve(f), type, values);
+    values.store(f, to.resolve(f));
     deliver_bytes(f.thread, barrier, bytes);
   };
 }
@@ -107,16 +126,13 @@ Action decode_store(Decoder& in) {
   if (in.take("async")) return decode_asynchronous_store(in);
   const Semantics semantics = Semantics::read(in);
   in.ignore_cache_hints();
-  return
-      [semantics, &type = in.type(), values = in.regs(1, vector_length(in)), to = in.address(0, in.space())](Frame& f) {
-        std::byte* address = to.resolve(f);
-        const size_t bytes = type.bytes() * values.size();
-        f.thread.cluster->memory().access(f.thread, semantics.strong ? Effect::atomic_write : Effect::write, address,
-                                          bytes, bytes);
-        if (semantics.strong)
-          f.thread.cluster->flags.write(f.thread, address, bytes, Flags::Write::store, semantics.release);
-        store_values(f, address, type, values);
-      };
+  return [semantics, values = Values::read(in, 1), to = in.address(0, in.space())](Frame& f) {
+    std::byte* address = to.resolve(f);
+    values.check(f, semantics.strong ? Effect::atomic_write : Effect::write, address);
+    if (semantics.strong)
+      f.thread.cluster->flags.write(f.thread, address, values.bytes(), Flags::Write::store, semantics.release);
+    values.store(f, address);
+  };
 }
 
 Action decode_atomic(Decoder& in) {

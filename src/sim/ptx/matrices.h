@@ -1,4 +1,4 @@
-// What mma and wgmma share: the layout of operands in a warp's registers, and the product itself.
+// What the matrix instructions share: the layout of operands in a warp's registers, and the product itself.
 //
 // Lane 4g + t belongs to group g. Of an operand with `per` elements in a register:
 //
@@ -25,7 +25,7 @@ class ElementReader {
     if (type.bits <= 16 && std::is_same_v<T, float>) table_ = float_table(type);
   }
   const Type& type() const { return *type_; }
-  int per_register() const { return std::max(32 / type_->bits, 1); }
+  int per_register() const { return std::max(32 / type_->slot_bits(), 1); }
 
   T operator()(uint64_t packed, int index) const {
     const uint64_t bits = type_->element(packed, index);
@@ -131,6 +131,20 @@ void multiply_add(const T* a, const T* b, T* c, int m, int n, int k) {
       }
 #pragma GCC unroll 8
       for (int j = 0; j < 8; ++j) c[column + j] += sums[j];
+    }
+}
+
+// The same with `blocks` scales for each row of a (m x blocks) and each column of b (blocks x n), each over its part of
+// k.
+inline void multiply_add_scaled(const float* a, const float* a_scales, const float* b, const float* b_scales, float* c,
+                                int m, int n, int k, int blocks) {
+  const int depth = k / blocks;
+  std::array<float, 256> sums;
+  for (int row = 0; row < m; ++row, c += n)
+    for (int block = 0; block < blocks; ++block, a += depth, ++a_scales) {
+      std::fill_n(sums.data(), n, 0.0F);
+      multiply_add(a, b + block * depth * n, sums.data(), 1, n, depth);
+      for (int j = 0; j < n; ++j) c[j] += static_cast<float>(double{*a_scales} * b_scales[block * n + j] * sums[j]);
     }
 }
 

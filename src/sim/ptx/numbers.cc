@@ -12,6 +12,7 @@ namespace tw::sim {
 namespace {
 
 using enum Type::Kind;
+using Specials = Type::Specials;
 
 constexpr Type types[] = {
     {"pred", predicate, 1},
@@ -20,6 +21,7 @@ constexpr Type types[] = {
     {"b32", bits, 32},
     {"b64", bits, 64},
     {"u4", unsigned_integer, 4},
+    {"u6", unsigned_integer, 6},
     {"u8", unsigned_integer, 8},
     {"u16", unsigned_integer, 16},
     {"u32", unsigned_integer, 32},
@@ -31,15 +33,25 @@ constexpr Type types[] = {
     {"s64", signed_integer, 64},
     {"f64", floating, 64, 1, 11, 52},
     {"f32", floating, 32, 1, 8, 23},
+    {"f32x2", floating, 32, 2, 8, 23},
     {"tf32", floating, 32, 1, 8, 10},
     {"f16", floating, 16, 1, 5, 10},
     {"f16x2", floating, 16, 2, 5, 10},
     {"bf16", floating, 16, 1, 8, 7},
     {"bf16x2", floating, 16, 2, 8, 7},
-    {"e4m3", floating, 8, 1, 4, 3, false},
-    {"e4m3x2", floating, 8, 2, 4, 3, false},
+    {"e4m3", floating, 8, 1, 4, 3, Specials::nan},
+    {"e4m3x2", floating, 8, 2, 4, 3, Specials::nan},
     {"e5m2", floating, 8, 1, 5, 2},
     {"e5m2x2", floating, 8, 2, 5, 2},
+    {"e3m2", floating, 6, 1, 3, 2, Specials::none},
+    {"e3m2x2", floating, 6, 2, 3, 2, Specials::none},
+    {"e2m3", floating, 6, 1, 2, 3, Specials::none},
+    {"e2m3x2", floating, 6, 2, 2, 3, Specials::none},
+    {"e2m1", floating, 4, 1, 2, 1, Specials::none},
+    {"e2m1x2", floating, 4, 2, 2, 1, Specials::none},
+    {"ue4m3", floating, 8, 1, 4, 3, Specials::nan},
+    {"ue8m0", floating, 8, 1, 8, 0, Specials::nan},
+    {"ue8m0x2", floating, 8, 2, 8, 0, Specials::nan},
 };
 
 double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52); }
@@ -47,10 +59,23 @@ double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<uin
 int least_exponent(const Type& type) { return 2 - (1 << (type.exponent_bits - 1)); }
 int padding_bits(const Type& type) { return type.bits - 1 - type.exponent_bits - type.fraction_bits; }
 
-// The code after that of the largest number: infinity, or NaN in a format that has none.
+// The code after that of the largest number: infinity, or NaN in a format that has no infinity.
 uint64_t first_special(const Type& type) {
   const uint64_t all = (uint64_t{1} << (type.exponent_bits + type.fraction_bits)) - 1;
-  return type.has_infinity ? all >> type.fraction_bits << type.fraction_bits : all;
+  if (type.specials == Specials::none) return all + 1;
+  return type.specials == Specials::nan ? all : all >> type.fraction_bits << type.fraction_bits;
+}
+
+// A ue8m0 is a power of two, with no sign and no zero.
+constexpr uint64_t scale_nan = 255;
+constexpr int scale_bias = 127;
+
+uint64_t encode_scale(double magnitude, Rounding rounding, bool saturate) {
+  if (std::isnan(magnitude)) return scale_nan;
+  magnitude = std::clamp(magnitude, power_of_two(-scale_bias), power_of_two(scale_bias + 1));
+  const int exponent = std::ilogb(magnitude);
+  const uint64_t code = exponent + scale_bias + (rounding == Rounding::up && magnitude > power_of_two(exponent));
+  return std::min(code, scale_nan - saturate);
 }
 
 // Whether a magnitude with this whole and fractional part goes to the next whole number.
@@ -72,20 +97,31 @@ const Type* find_type(std::string_view name) {
   return found == std::end(types) ? nullptr : found;
 }
 
+const Type& in_byte(const Type& type) {
+  static constexpr Type padded_e2m1{"e2m1", floating, 6, 1, 2, 1, Specials::none};
+  return type.bits == 4 ? padded_e2m1 : type;
+}
+
 double Type::decode(uint64_t value) const {
   if (bits == 64) return std::bit_cast<double>(value);
   if (fraction_bits == 23) return std::bit_cast<float>(static_cast<uint32_t>(value));
+  if (fraction_bits == 0)
+    return truncate(value) == scale_nan ? std::numeric_limits<double>::quiet_NaN()
+                                        : power_of_two(static_cast<int>(truncate(value)) - scale_bias);
   const uint64_t code = (truncate(value) & ~(uint64_t{1} << (bits - 1))) >> padding_bits(*this);
   const int exponent = std::max(static_cast<int>(code >> fraction_bits), 1) - 1;
   double magnitude = static_cast<double>(code - (static_cast<uint64_t>(exponent) << fraction_bits)) *
                      power_of_two(exponent + least_exponent(*this) - fraction_bits);
   if (code >= first_special(*this))
-    magnitude = has_infinity && code == first_special(*this) ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
+    magnitude = specials == Specials::infinity_and_nan && code == first_special(*this)
+                    ? HUGE_VAL
+                    : std::numeric_limits<double>::quiet_NaN();
   return value >> (bits - 1) & 1 ? -magnitude : magnitude;
 }
 
 uint64_t Type::encode(double value, Rounding rounding, bool saturate) const {
   if (bits == 64) return std::bit_cast<uint64_t>(value);
+  if (fraction_bits == 0) return encode_scale(std::fabs(value), rounding, saturate);
   const int padding = padding_bits(*this);
   if (std::isnan(value)) return truncate(~uint64_t{0}) >> 1 >> padding << padding;
   if (fraction_bits == 23 && rounding == Rounding::nearest_even && !saturate)
@@ -103,7 +139,7 @@ uint64_t Type::encode(double value, Rounding rounding, bool saturate) const {
            rounds_away(rounding, negative, whole & 1, scaled - static_cast<double>(whole));
     saturate |= !rounds_away(rounding, negative, true, 0.75);
   }
-  if (code >= special) code = special - saturate;
+  if (code >= special) code = special - (saturate || specials == Specials::none);
   return static_cast<uint64_t>(negative) << (bits - 1) | code << padding;
 }
 

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <map>
+#include <mutex>
 
 #include "sim/cluster.h"
 #include "sim/embedded/abi.h"
@@ -80,6 +81,33 @@ std::vector<std::string> split(std::string_view text) {
   return tokens;
 }
 
+// A name may hold constant operands, as in `cta_group::%2`, and each instance of a template gives them other values.
+Action decode_when_run(std::vector<Operand> operands, size_t constants, const Arch& arch, bool in_loop) {
+  struct Known {
+    std::mutex mutex;
+    std::map<std::string, Action> actions;
+  };
+  return [operands = std::move(operands), constants, &arch, in_loop, known = std::make_shared<Known>()](Frame& f) {
+    std::string name = f.instruction->name;
+    for (size_t at = 0; (at = name.find('%', at)) != std::string::npos; ++at) {
+      char* end = nullptr;
+      const size_t index = std::strtoul(&name[at + 1], &end, 10), length = end - &name[at];
+      if (length > 1 && index < constants) name.replace(at, length, text_of(f[static_cast<Reg>(index)]));
+    }
+    const Action* action = nullptr;
+    try {
+      const std::lock_guard lock(known->mutex);
+      Action& found = known->actions[name];
+      if (!found) found = decode_instruction(name, operands, arch, in_loop);
+      action = &found;
+    } catch (const PtxError& error) {
+      fail(f.thread, error.what());
+    }
+    std::string().swap(name);  // a fault in another thread drops this stack without unwinding it
+    (*action)(f);
+  };
+}
+
 class Parser {
  public:
   Parser(std::string_view text, const Arch& arch, Statement& statement)
@@ -124,21 +152,23 @@ class Parser {
   }
 
   void declaration() {
-    bool predicate = false;
-    while (peek().starts_with('.')) predicate |= take().ends_with(".pred");
-    const Reg first = static_cast<Reg>(out_.initial.size());
+    std::string type;
+    while (peek().starts_with('.')) type = take();
+    const auto declare = [&](const std::string& name) {
+      const Reg reg = names_[name] = add_register();
+      if (type.ends_with(".pred")) predicates_.push_back(reg);
+      if (type.ends_with(".b128")) upper_halves_[reg] = add_register();
+    };
     do {
       const std::string name = take();
       if (accept("<")) {
-        for (long i = std::min(std::strtol(take().c_str(), nullptr, 10), 1024L); i-- > 0;)
-          names_[name + text_of(i)] = add_register();
+        for (long i = std::min(std::strtol(take().c_str(), nullptr, 10), 1024L); i-- > 0;) declare(name + text_of(i));
         expect(">");
       } else {
-        names_[name] = add_register();
+        declare(name);
       }
     } while (accept(","));
     expect(";");
-    for (Reg reg = first; predicate && reg < std::ssize(out_.initial); ++reg) predicates_.push_back(reg);
   }
 
   Reg constant(const std::string& text, bool negative) {
@@ -203,6 +233,7 @@ class Parser {
     }
     Operand plain{.regs = {value()}};
     plain.is_predicate = std::ranges::count(predicates_, plain.regs[0]) > 0;
+    if (upper_halves_.contains(plain.regs[0])) plain.regs.push_back(upper_halves_[plain.regs[0]]);
     if (accept("|")) plain.regs.push_back(value());
     return plain;
   }
@@ -222,7 +253,9 @@ class Parser {
       while (peek() != ";" && (operands.empty() || accept(","))) operands.push_back(operand());
       const bool in_loop =
           !labels_.empty() && std::ranges::any_of(tokens_, [](auto& t) { return t.starts_with("bra"); });
-      result.action = decode_instruction(name_, std::move(operands), arch_, in_loop);
+      result.action = name_.find('%') == std::string::npos
+                          ? decode_instruction(name_, std::move(operands), arch_, in_loop)
+                          : decode_when_run(std::move(operands), out_.operands.size(), arch_, in_loop);
       out_.asynchronous |= name_.starts_with("wgmma.mma_async");
     }
     expect(";");
@@ -236,6 +269,7 @@ class Parser {
   std::string name_;  // of the instruction being read
   std::map<std::string, Reg> names_;
   std::vector<Reg> predicates_;
+  std::map<Reg, Reg> upper_halves_;  // of the registers of 128 bits
   std::map<std::string, size_t> labels_;
   std::vector<std::pair<size_t, std::string>> branches_;
 };

@@ -17,6 +17,10 @@ void encode_tensor_map(const runtime::TensorMapSpec& spec, runtime::TensorMap& m
 std::optional<runtime::TensorMapSpec> decode_tensor_map(const std::byte* map);
 
 const Type& element_type(const runtime::TensorMapSpec& spec);
+// How many bytes of the tensor go into 16 of shared memory. They are fewer for the padded types of 4 and 6 bits.
+uint32_t piece_bytes(const runtime::TensorMapSpec& spec);
+// The distance between the rows of a box in shared memory. A box narrower than its swizzle keeps the swizzle's pitch.
+uint32_t row_pitch(const runtime::TensorMapSpec& spec);
 
 // The XOR that a swizzle of 32, 64 or 128 bytes applies to a shared address. With 0 or 16 bytes there is none.
 inline uint32_t swizzled(uint32_t address, uint32_t swizzle_bytes) {
@@ -26,7 +30,7 @@ inline uint32_t swizzled(uint32_t address, uint32_t swizzle_bytes) {
 // One run of a box along its innermost axis.
 struct BoxRow {
   uint32_t shared_offset;         // of its start, before the swizzle
-  uint32_t bytes;                 // the whole row
+  uint32_t bytes;                 // the whole row, as the tensor stores it
   uint32_t first_inside, inside;  // the bytes that lie within the tensor
   std::byte* global;              // the first of those
 };

@@ -1,6 +1,7 @@
 #include "sim/ptx/warps.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "sim/ptx/atomics.h"
@@ -75,12 +76,16 @@ Action decode_reduction(Decoder& in) {
   in.needs(80);
   in.require({"sync"});
   const Type& type = in.type();
-  if (type.is_float()) in.unknown();
-  return [update = decode_update(in), &type, d = in.reg(0), a = in.reg(1), mask = in.reg(2)](Frame& f) {
+  if (type.is_float()) in.needs_family({100});
+  return [update = decode_update(in), &type, kept_bits = in.take("abs") ? INT32_MAX : UINT32_MAX,
+          keep_nan = in.take("NaN"), d = in.reg(0), a = in.reg(1), mask = in.reg(2)](Frame& f) {
     together(f, f[mask], Cluster::Exited::excused, [&](Warp& warp, uint32_t lanes) {
-      uint64_t total = f[a];
+      uint64_t total = f[a] & kept_bits;
       for (const int lane : Lanes(lanes & ~f.thread.bit()))
-        update_atomically(reinterpret_cast<std::byte*>(&total), type, update, frame_of(warp, lane)[a], 0, false);
+        update_atomically(reinterpret_cast<std::byte*>(&total), type, update, frame_of(warp, lane)[a] & kept_bits, 0,
+                          false);
+      if (keep_nan && lanes_where(warp, lanes, [&](const Frame& own) { return std::isnan(type.decode(own[a])); }))
+        total = type.encode(std::nan(""));
       for (const int lane : Lanes(lanes)) frame_of(warp, lane)[d] = total;
     });
   };
@@ -138,25 +143,69 @@ void scatter_matrix(const Warp& warp, Reg reg, const Matrix& matrix) {
   }
 }
 
+std::byte* matrix_row(Thread& lane, const Address& rows, bool store, size_t bytes = 16) {
+  Memory& memory = lane.cluster->memory();
+  std::byte* address = rows.resolve(*lane.frame);
+  if (!memory.is_shared(address)) fail(lane, lane.frame->instruction->name + " needs an address in shared memory");
+  memory.access(lane, store ? Effect::write : Effect::read, address, bytes, 16);
+  return address;
+}
+
+// Blackwell's matrices of bytes, with 16 in a row of memory. Byte e of a register of lane 4g + t is, in its matrix:
+//
+//   ldmatrix.m8n16          row g,            column 4t + e
+//   ldmatrix.m16n16.trans   row 4t + e,       column g, or g + 8 in the second register
+//   stmatrix.m16n8.trans    row 2t + e % 2,   column g + 8 (e / 2)
+Action decode_byte_matrices(Decoder& in, bool store, int count) {
+  in.needs_blackwell_features();
+  const bool square = !store && in.take("m16n16");
+  in.require({store ? "m16n8" : square ? "trans" : "m8n16"});
+  const int bits = std::array{8, 4, 6}[store ? 0 : in.choose({"b4x16_p64", "b6x16_p32"}) + 1];
+  in.require({bits == 8 ? "b8" : "b8x16"});
+  if (store) in.require({"trans"});
+  if (square && count > 2) in.unknown();
+  return [=, regs = in.regs(store, count << square), rows = in.address(!store, in.space())](Frame& f) {
+    with_whole_warp(f, [&](Warp& warp) {
+      std::array<std::byte*, 32> row_at{};
+      for (size_t row = 0; row < 8 * regs.size(); ++row)
+        row_at[row] = matrix_row(warp.lanes[row], rows, store, 2 * bits);
+      for (int lane = 0; lane < 32; ++lane)
+        for (int r = 0; r < std::ssize(regs); ++r) {
+          uint64_t& word = frame_of(warp, lane)[regs[r]];
+          const int g = lane / 4, t = lane % 4;
+          if (!store) word = 0;
+          for (int e = 0; e < 4; ++e) {
+            if (store) {
+              row_at[8 * r + 2 * t + e % 2][g + e / 2 * 8] = static_cast<std::byte>(word >> 8 * e);
+              continue;
+            }
+            __uint128_t row = 0;
+            std::memcpy(&row, row_at[square ? r / 2 * 16 + 4 * t + e : 8 * r + g], 2 * bits);
+            word |= static_cast<uint64_t>(row >> bits * (square ? g + r % 2 * 8 : 4 * t + e) & ((1 << bits) - 1))
+                    << 8 * e;
+          }
+        }
+    });
+  };
+}
+
 // Lane 8m + r gives the address of row r of matrix m, and counts as the one that accesses it.
 Action decode_matrix_transfer(Decoder& in) {
   const bool store = in.is("stmatrix");
   in.needs(store ? 90 : 75);
-  in.require({"sync", "aligned", "m8n8", "b16"});
+  in.require({"sync", "aligned"});
   const int count = in.choose({"x1", "x2", "x4"});
   if (count < 0) in.unknown();
+  if (!in.take("m8n8")) return decode_byte_matrices(in, store, 1 << count);
+  in.require({"b16"});
   return [store, transpose = in.take("trans"), regs = in.regs(store, 1 << count),
           rows = in.address(!store, in.space())](Frame& f) {
     with_whole_warp(f, [&](Warp& warp) {
-      Memory& memory = f.thread.cluster->memory();
       for (size_t m = 0; m < regs.size(); ++m) {
         Matrix matrix = store ? gather_matrix(warp, regs[m]) : Matrix();
         if (store && transpose) matrix = transposed(matrix);
         for (int row = 0; row < 8; ++row) {
-          Thread& lane = warp.lanes[8 * m + row];
-          std::byte* address = rows.resolve(*lane.frame);
-          if (!memory.is_shared(address)) fail(lane, f.instruction->name + " needs an address in shared memory");
-          memory.access(lane, store ? Effect::write : Effect::read, address, 16, 16);
+          std::byte* address = matrix_row(warp.lanes[8 * m + row], rows, store);
           store ? std::memcpy(address, &matrix[row], 16) : std::memcpy(&matrix[row], address, 16);
         }
         if (!store) scatter_matrix(warp, regs[m], transpose ? transposed(matrix) : matrix);

@@ -2,51 +2,16 @@
 // shared memory by the race check, in registers by the thread's RegisterWatch.
 #include "sim/embedded/abi.h"
 #include "sim/ptx/matrices.h"
-#include "sim/ptx/tensor_map.h"
+#include "sim/ptx/shared_operand.h"
 #include "sim/report.h"
 
 namespace tw::sim {
 namespace {
 
-// An operand in shared memory, as its descriptor gives it. It is read in pieces of 16 bytes, eight rows of which form a
-// core matrix. In a K-major operand a row is one m or n; in an MN-major one it is one k.
-struct SharedOperand {
-  uint32_t start, leading, stride, span;
-  bool mn_major;
-
-  SharedOperand(Thread& thread, uint64_t descriptor, bool mn_major)
-      : start((descriptor & 0x3FFF) << 4),
-        leading((descriptor >> 16 & 0x3FFF) << 4),
-        stride((descriptor >> 32 & 0x3FFF) << 4),
-        span(std::array{16, 128, 64, 32}[descriptor >> 62]),
-        mn_major(mn_major) {
-    if (descriptor >> 49 & 7) fail(thread, "the simulator has no model of a base offset in a wgmma descriptor");
-    if (mn_major && span == 16) std::swap(leading, stride);
-  }
-
-  uint32_t address(uint32_t row, uint32_t byte) const {
-    return swizzled(start + row / 8 * stride + row % 8 * span + byte / span * leading + byte % span, span);
-  }
-
-  // Element (mn, k) goes to out[mn * mn_step + k * k_step].
-  template <class T>
-  void read(Thread& thread, Actor& actor, const ElementReader<T>& element, int extent, int depth, T* out, int mn_step,
-            int k_step) const {
-    Memory& memory = thread.cluster->memory();
-    const int per_word = 64 / element.type().bits, rows = mn_major ? depth : extent,
-              columns = mn_major ? extent : depth;
-    const ptrdiff_t row_step = mn_major ? k_step : mn_step, column_step = mn_major ? mn_step : k_step;
-    for (int row = 0; row < rows; ++row)
-      for (int column = 0, byte = 0; column < columns; byte += 16) {
-        std::byte* piece = thread.block->shared + address(row, byte);
-        memory.access(thread, actor, piece, 16, 16);
-        std::array<uint64_t, 2> words;
-        std::memcpy(words.data(), piece, 16);
-        for (const uint64_t word : words)
-          for (int e = 0; e < per_word; ++e, ++column) out[row * row_step + column * column_step] = element(word, e);
-      }
-  }
-};
+SharedOperand described(Thread& thread, uint64_t descriptor, bool mn_major) {
+  if (descriptor >> 49 & 7) fail(thread, "the simulator has no model of a base offset in a wgmma descriptor");
+  return {*thread.block, descriptor, std::array{16u, 128u, 64u, 32u}[descriptor >> 62], mn_major};
+}
 
 struct Operands {
   std::vector<Reg> d, a;  // a: one descriptor, or four registers
@@ -116,9 +81,8 @@ void issue(Frame& f, const Operands& in, const std::array<ElementReader<T>, 3>& 
   const auto is_set = [&](Reg flag) { return flag >= 0 && f[flag] != 0; };
   const auto is_negative = [&](Reg scale) { return scale >= 0 && static_cast<int32_t>(f[scale]) < 0; };
   if (!in.a_in_registers())
-    SharedOperand(leader, f[in.a[0]], is_set(in.transpose_a))
-        .read(leader, actor, read[1], 64, stored_k, a, stored_k, 1);
-  SharedOperand(leader, f[in.b], is_set(in.transpose_b)).read(leader, actor, read[2], in.n, in.k, b, 1, in.n);
+    described(leader, f[in.a[0]], is_set(in.transpose_a)).read(leader, actor, read[1], 64, stored_k, a, stored_k, 1);
+  described(leader, f[in.b], is_set(in.transpose_b)).read(leader, actor, read[2], in.n, in.k, b, 1, in.n);
   if (is_negative(in.scale_a) != is_negative(in.scale_b)) std::transform(b, b + in.n * in.k, b, std::negate());
 
   for (int w = 0; w < 4; ++w) {
@@ -165,7 +129,7 @@ Action decode_product(Decoder& in) {
   const size_t next = is_sparse ? 5 : 3;  // the operand after those of the matrices
   const Decoder::Shape shape = in.shape();
   const Type &d = in.type(), &a = in.type(), &b = in.type();
-  const bool known_types = a.bits == b.bits && a.is_float() == b.is_float() && d.bits <= 32 &&
+  const bool known_types = a.bits == b.bits && a.bits >= 8 && a.is_float() == b.is_float() && d.bits <= 32 &&
                            (a.is_float() ? d.name == "f32" || d.name == "f16" : d.name == "s32" && a.bits == 8);
   const bool known_n = shape.n >= 8 && shape.n <= 256 && shape.n % (a.is_float() || shape.n <= 24 ? 8 : 16) == 0;
   if (!known_types || !known_n || shape.m != 64 || shape.k * a.bits != (is_sparse ? 512 : 256)) in.unknown();

@@ -5,7 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-ELEMENTS = ["uint8", "uint16", "uint32", "int32", "uint64", "float16", "bfloat16", "float32"]
+ELEMENTS = [
+    "uint8",
+    "uint16",
+    "uint32",
+    "int32",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "u4",
+    "u4_padded",
+    "u6_padded",
+]
 
 PRELUDE = r"""
 typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
@@ -55,12 +67,13 @@ class Map:
     array: np.ndarray
     box: tuple
     swizzle: int = 0
-    width: int | None = None  # of a row, if the rest of it is padding
+    width: int | None = None  # of a row, if the rest of it is padding or its elements are packed
+    element: str | None = None  # if it is not the array's
 
     def fields(self):
         array = self.array
         extents = self.width or array.shape[-1], *array.shape[-2::-1]
-        return ELEMENTS.index(array.dtype.name), extents, array.strides[::-1], self.box, self.swizzle
+        return ELEMENTS.index(self.element or array.dtype.name), extents, array.strides[::-1], self.box, self.swizzle
 
 
 def aligned(array):

@@ -401,7 +401,7 @@ MISTAKES = r"""extern "C" __global__ void __launch_bounds__(384, 1) kernel(int* 
     case 13: if (t == 2) A[0] = ((int4*)(A + 2))->x + (*(int4*)local = *(int4*)(A + 2)).y; break;
     case 14: if (t == 2) copy16(smem + 24, A); break;
     case 15: A[t] = t / zero; break;
-    case 16: asm volatile("tcgen05.wait::ld.sync.aligned;"); break;
+    case 16: asm volatile("wmma.load.a.sync.aligned;"); break;
     case 17: asm volatile("add.magic.s32 %0, %0, 1;" : "+r"(t)); break;
     case 18: if (t == 9) printf("negative size %d\n", -t), __trap(); break;
     case 19: wait(smem + 16, 0); break;
@@ -430,7 +430,7 @@ MISTAKE_MESSAGES = [
     r"misaligned access: 16 bytes at A\[2\] in global memory, whose address is 8 past a multiple of 16",
     r"misaligned access: 16 bytes at bars\[3\].*cp.async write",
     "integer division by zero",
-    "unknown instruction: .*`tcgen05.wait::ld.sync.aligned`",
+    "unknown instruction: .*`wmma.load.a.sync.aligned`",
     "unknown instruction: .*`add.magic.s32`",
     "trapped after printing: negative size -9\n  thread 9",
     r"the mbarrier at bars\[2\] in shared memory is used before it is initialised",
