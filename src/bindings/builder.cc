@@ -79,7 +79,7 @@ void bind_tiles(nb::class_<Builder>& c) {
   c.def("transpose", build::transpose);
   c.def("fill", build::fill);
   c.def("gemm", [](Builder& b, const Exprs& x, handle attrs) {
-    build::gemm(b, x.at(0), x.at(1), x.at(2), x.at(3), x.at(4), take<Attrs>(attrs));
+    build::gemm(b, x.at(0), x.at(1), x.at(2), x.at(3), x.at(4), take<Attrs>(attrs), {x.begin() + 5, x.end()});
   });
   for (const auto& [name, op] :
        {std::pair("atomic_tile", &build::atomic_tile), {"reduce", build::reduce}, {"scan", build::scan}}) {

@@ -104,7 +104,7 @@ void from_python(nb::handle source, Op& op) {
 }
 
 void from_python(nb::handle source, Scope& scope) {
-  scope = named<Scope>(source, {"global", "shared", "fragment", "local"});
+  scope = named<Scope>(source, {"global", "shared", "fragment", "local", "tensor"});
 }
 
 void from_python(nb::handle source, LoopKind& kind) {

@@ -255,9 +255,10 @@ void atomic_tile(Builder& b, const Expr& dst, const Expr& value, Attrs attrs) {
 }
 
 void gemm(Builder& b, const Expr& a, const Expr& rhs, const Expr& c, const Expr& clear, const Expr& metadata,
-          Attrs attrs) {
-  const Matrix left = matrix_of(a, attrs.flag(attr::transpose_a)),
-               right = matrix_of(rhs, attrs.flag(attr::transpose_b));
+          Attrs attrs, const Exprs& scales) {
+  const Matrix left = matrix_of(a, attrs.flag(attr::transpose_a));
+  Matrix right = matrix_of(rhs, attrs.flag(attr::transpose_b));
+  if (attrs.flag(attr::paired)) right.columns *= 2;  // each block holds half of B
   const Matrix result = matrix_of(c, false);
   const int64_t k = metadata ? left.columns * 2 : left.columns;
   if (k != right.rows) {
@@ -275,6 +276,7 @@ void gemm(Builder& b, const Expr& a, const Expr& rhs, const Expr& c, const Expr&
   check_gemm_types(a->buffer, rhs->buffer, c->buffer);
   Exprs args{a, rhs, c, truth(is_stable(clear) ? clear : b.let("clear", clear))};
   if (metadata) args.push_back(as_region(metadata));
+  for (const Expr& scale : scales) args.push_back(scale->op == Op::region ? scale : b.let("first_k", scale));
   b.call(metadata ? Op::gemm_sparse : Op::gemm, std::move(args), std::move(attrs));
 }
 

@@ -20,9 +20,9 @@ void fill(Builder& b, const Expr& dst, const Expr& value);
 // `value` is a region, a point or a scalar.
 void atomic_tile(Builder& b, const Expr& dst, const Expr& value, Attrs attrs);
 
-// With `metadata`, `a` is 2:4 sparse.
+// With `metadata`, `a` is 2:4 sparse. `scales` are the operands that go with [scale_blocks].
 void gemm(Builder& b, const Expr& a, const Expr& rhs, const Expr& c, const Expr& clear, const Expr& metadata,
-          Attrs attrs);
+          Attrs attrs, const Exprs& scales = {});
 // A negative [dim] counts from the end.
 void reduce(Builder& b, const Expr& src, const Expr& dst, Attrs attrs);
 void scan(Builder& b, const Expr& src, const Expr& dst, Attrs attrs);

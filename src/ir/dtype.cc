@@ -34,6 +34,7 @@ constexpr std::pair<std::string_view, DType> names[] = {
     {"float8_e5m2fnuz", dtype::e5m2fnuz},
     {"float8_e8m0fnu", dtype::e8m0},
     {"float4_e2m1fn", dtype::e2m1},
+    {"custom[float4_e2m1_unpacked]", dtype::e2m1_padded},
 };
 
 }  // namespace

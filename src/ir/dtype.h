@@ -54,6 +54,8 @@ inline constexpr DType f16{TypeCode::fp, 16}, f32{TypeCode::fp, 32}, f64{TypeCod
 inline constexpr DType bf16{TypeCode::bfloat, 16}, tf32{TypeCode::tfloat, 32};
 inline constexpr DType e4m3{TypeCode::e4m3, 8}, e5m2{TypeCode::e5m2, 8}, e8m0{TypeCode::e8m0, 8};
 inline constexpr DType e2m1{TypeCode::e2m1, 4};
+// As tcgen05 reads it beside 8-bit floats: each 16 elements are packed, and then padded to 16 bytes.
+inline constexpr DType e2m1_padded{TypeCode::e2m1, 8};
 // AMD's: the bias is one more, there is no infinity, and the bits of -0 are the one NaN.
 inline constexpr DType e4m3fnuz{TypeCode::e4m3fnuz, 8}, e5m2fnuz{TypeCode::e5m2fnuz, 8};
 }  // namespace dtype

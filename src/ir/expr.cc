@@ -167,7 +167,7 @@ int64_t product(const Ints& values) {
 }
 
 std::string to_string(Scope scope) {
-  constexpr const char* names[] = {"global", "shared", "fragment", "local"};
+  constexpr const char* names[] = {"global", "shared", "fragment", "local", "tensor"};
   return names[static_cast<int>(scope)];
 }
 

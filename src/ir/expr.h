@@ -64,6 +64,7 @@ enum class Scope : uint8_t {
   shared,
   fragment,  // one tile for a set of threads, spread over their registers
   local,     // private to each thread; a mutable scalar is a local buffer of one element
+  tensor,    // Blackwell's tensor memory, which only gemms and copies of tiles reach
 };
 
 struct BufferNode {

@@ -31,7 +31,7 @@ struct Operand {
 };
 
 // The unit that does an op's work, or whose work the op commits or awaits.
-enum class Engine : uint8_t { threads, cp_async, tma, wgmma };
+enum class Engine : uint8_t { threads, cp_async, tma, wgmma, tcgen05 };
 
 // The path by which an op reaches the memory of its regions (PTX manual, "Proxies"). With `none` it only names them.
 enum class Proxy : uint8_t { generic, async, none };

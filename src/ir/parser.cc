@@ -110,7 +110,7 @@ class Parser {
   }
 
   std::optional<Scope> scope_at(size_t ahead) const {
-    for (const Scope scope : {Scope::global, Scope::shared, Scope::fragment, Scope::local}) {
+    for (const Scope scope : {Scope::global, Scope::shared, Scope::fragment, Scope::local, Scope::tensor}) {
       if (at(to_string(scope), ahead)) return scope;
     }
     return std::nullopt;

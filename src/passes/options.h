@@ -22,6 +22,7 @@ struct Options {
   bool async_copy = true;
   bool tma = true;
   bool wgmma = true;
+  bool tcgen05 = true;
   bool warp_specialization = true;
   bool producer_gathers = true;
   bool extra_threads = true;

@@ -32,6 +32,7 @@ TensorMapElement map_element(const std::string& name) {
   using enum TensorMapElement;
   const std::optional<DType> type = parse_dtype(name);
   require(type && type->bytes() <= 8, "a tensor map has no element type");
+  if (*type == dtype::e2m1_padded) return u4_padded;
   constexpr std::pair<DType, TensorMapElement> summable[] = {
       {dtype::f16, f16}, {dtype::bf16, bf16}, {dtype::f32, f32}, {dtype::tf32, f32}, {dtype::i32, i32}};
   for (const auto& [known, element] : summable) {

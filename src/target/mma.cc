@@ -18,6 +18,8 @@ struct Row {
   std::array<DType, 4> converted = {none, none, none, none};  // other inputs, which become `input` on the way
   bool Target::*needs = nullptr;
   bool takes_mn_major = false;
+  DType scale = none;
+  int64_t scale_block = 0;
 };
 
 constexpr std::array<DType, 4> from(DType a, DType b = none) { return {a, b, none, none}; }
@@ -67,6 +69,13 @@ constexpr Row sparse_wgmma_rows[] = {
     {.input = tf32, .accumulator = f32, .k = 16, .converted = from(f32)},
     {.input = i8, .accumulator = i32, .k = 64},
     {.input = u8, .accumulator = i32, .k = 64},
+};
+// MXFP8, MXFP4 and NVFP4. A scale may also cover several of an instruction's blocks.
+constexpr Row scaled_mma_rows[] = {
+    {.input = e4m3, .accumulator = f32, .k = 32, .scale = e8m0, .scale_block = 32},
+    {.input = e5m2, .accumulator = f32, .k = 32, .scale = e8m0, .scale_block = 32},
+    {.input = e2m1, .accumulator = f32, .k = 64, .scale = e8m0, .scale_block = 32},
+    {.input = e2m1, .accumulator = f32, .k = 64, .scale = e4m3, .scale_block = 16},
 };
 // gfx90a flushes subnormal inputs, and no 8-bit float is one in bfloat16. The deeper int8 form came with 8-bit floats.
 constexpr Row mfma_rows[] = {
@@ -140,6 +149,7 @@ constexpr Family sparse_wgmma{.name = "sparse WGMMA",
                               .layouts = nvidia_sparse_layouts,
                               .warps = 4,
                               .reads_shared = true};
+constexpr Family scaled_mma{"block-scaled mma.sync", scaled_mma_rows, nvidia_layouts};
 constexpr Family mfma{"MFMA", mfma_rows, amd_layouts};
 constexpr Family simdgroup{"simdgroup_matrix", simdgroup_rows, apple_layouts};
 
@@ -148,7 +158,8 @@ std::optional<MatrixInstruction> find_instruction(const Family& family, MmaTypes
   const auto row_for = [&](DType input) {
     return std::ranges::find_if(family.rows, [&](const Row& row) {
       return (row.input == input || std::ranges::count(row.converted, input) != 0) && row.accumulator == given.c &&
-             (row.needs == nullptr || target.*row.needs);
+             (row.needs == nullptr || target.*row.needs) &&
+             (row.scale_block == 0 || given.scale_block % row.scale_block == 0);
     });
   };
   const auto left = row_for(given.a), right = row_for(given.b);
@@ -156,10 +167,12 @@ std::optional<MatrixInstruction> find_instruction(const Family& family, MmaTypes
   const bool may_mix = left->input.bits == 8 && right->input.bits == 8;
   if (left != right && !may_mix) return std::nullopt;
   auto [a, b, c] = family.layouts(left->k * k_pack);
-  return MatrixInstruction{family.name,         {left->input, right->input, given.c, given.is_sparse},
-                           std::move(a),        std::move(b),
-                           std::move(c),        family.warps,
-                           family.reads_shared, left->takes_mn_major};
+  return MatrixInstruction{
+      family.name,         {left->input, right->input, given.c, given.is_sparse, left->scale_block},
+      std::move(a),        std::move(b),
+      std::move(c),        family.warps,
+      family.reads_shared, left->takes_mn_major,
+      left->scale};
 }
 
 // One warp's `part`, with further digits for the warps and for the steps that each takes.
@@ -195,6 +208,19 @@ Fragment MatrixInstruction::b_tile(int64_t columns, int64_t depth, const WarpGri
                {{steps, 0, n()}, {depth / k(), 1, k()}});
 }
 
+// From "Block Scaling" under mma in the PTX manual, with thread selectors of 0. The other lanes hold copies.
+Fragment MatrixInstruction::a_scales_tile(int64_t rows, const WarpGrid& warps) const {
+  const int64_t band = m() * warps.rows;
+  return tiled({{}, {{2, 0, 8}, {2}, {8, 0, 1}}, {}}, {rows}, warps, {warps.rows, 0, m()}, {warps.columns},
+               {{ceil_div(rows, band), 0, band}});
+}
+
+Fragment MatrixInstruction::b_scales_tile(int64_t columns, const WarpGrid& warps) const {
+  const int64_t steps = ceil_div(columns, n() * warps.columns);
+  return tiled({{}, {{4}, {8, 0, 1}}, {}}, {columns}, warps, {warps.rows}, {warps.columns, 0, n() * steps},
+               {{steps, 0, n()}});
+}
+
 Fragment MatrixInstruction::c_tile(int64_t rows, int64_t columns, const WarpGrid& warps) const {
   const int64_t band = m() * warps.rows, steps = ceil_div(columns, n() * warps.columns);
   return tiled(c, {rows, columns}, warps, {warps.rows, 0, m()}, {warps.columns, 1, n() * steps},
@@ -203,6 +229,7 @@ Fragment MatrixInstruction::c_tile(int64_t rows, int64_t columns, const WarpGrid
 
 std::optional<MatrixInstruction> warp_instruction(MmaTypes types, const Target& target, int64_t k_pack) {
   if (types.is_sparse && target.kind != TargetKind::cuda) return std::nullopt;
+  if (types.scale_block != 0) return target.has_scaled_mma ? find_instruction(scaled_mma, types, target) : std::nullopt;
   switch (target.kind) {
     case TargetKind::cuda: return find_instruction(types.is_sparse ? sparse_mma : mma_sync, types, target);
     case TargetKind::hip: return find_instruction(mfma, types, target, k_pack);

@@ -11,7 +11,8 @@ namespace tw {
 
 struct MmaTypes {
   DType a, b, c;
-  bool is_sparse = false;  // A keeps half of each group along k
+  bool is_sparse = false;   // A keeps half of each group along k
+  int64_t scale_block = 0;  // the elements along k that share a scale, if there are scales
 };
 
 // Warps take the rows of one instruction each in turn, and a run of columns each. Any left over repeat the work.
@@ -30,6 +31,7 @@ struct MatrixInstruction {
   int64_t warps = 1;            // that issue it together, each for its own m rows
   bool reads_shared = false;    // B lies in shared memory, and A may; otherwise both are in registers
   bool takes_mn_major = false;  // an operand in shared memory need not have k as its last axis
+  DType scale;                  // of its block scales, if it has any; `types` then has the instruction's own block
 
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }
@@ -42,6 +44,9 @@ struct MatrixInstruction {
   Fragment a_tile(int64_t rows, int64_t depth, const WarpGrid& warps) const;
   Fragment b_tile(int64_t columns, int64_t depth, const WarpGrid& warps) const;
   Fragment places_tile(int64_t rows, int64_t words, const WarpGrid& warps) const;
+  // Of one word of scales for each row of A, and for each column of B.
+  Fragment a_scales_tile(int64_t rows, const WarpGrid& warps) const;
+  Fragment b_scales_tile(int64_t columns, const WarpGrid& warps) const;
   Fragment c_tile(int64_t rows, int64_t columns, const WarpGrid& warps) const;
 };
 

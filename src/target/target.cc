@@ -46,7 +46,13 @@ Target cuda_target(std::string_view arch) {
   target.has_fp8_mma = version >= 89;
   target.has_tma = target.has_mbarriers = target.has_clusters = target.has_dependent_launch = version >= 90;
   target.has_elect = target.has_stmatrix = target.has_wide_atomics = target.has_bfloat16_atomics = version >= 90;
-  target.has_wgmma = target.has_register_moves = version == 90;
+  target.has_wgmma = version == 90;
+  // Code without a suffix must run on later cards too, which rules out the instructions of one family.
+  target.has_register_moves = version == 90 || (version > 90 && !suffix.empty());
+  target.has_tensor_memory = version >= 100 && version < 120 && !suffix.empty();
+  target.has_int8_tcgen05 = (version == 100 || version == 101 || version == 110) && suffix == "a";
+  target.has_scaled_mma = version / 10 == 12 && !suffix.empty();
+  target.has_launch_control = target.has_32_byte_accesses = target.has_own_tma_loads = version >= 100;
   return target;
 }
 

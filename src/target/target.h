@@ -35,6 +35,12 @@ struct Target {
   bool has_fp8_mma = false;
   bool has_wgmma = false;
   bool has_register_moves = false;  // setmaxnreg
+  bool has_tensor_memory = false;   // and tcgen05
+  bool has_int8_tcgen05 = false;
+  bool has_scaled_mma = false;  // mma.sync with block scales
+  bool has_launch_control = false;
+  bool has_32_byte_accesses = false;
+  bool has_own_tma_loads = false;  // a form that cannot reach other blocks, and so needs no help from the driver
 
   bool is_gpu() const { return kind != TargetKind::cpu; }
 };

@@ -14,6 +14,18 @@ Function choose_stages(const Function& fn, PassContext& context);
 // Leaves: the loads of pipelined loops as plain copies in the loop's own body, where they can be.
 Function prepare_loads(const Function& fn, PassContext& context);
 
+// Leaves: no warp_schedule and no label. The kernel has the roles and the mbarriers that they describe.
+Function apply_warp_schedules(const Function& fn, PassContext& context);
+
+// Leaves: tensor memory named only by gemms, tmem_copy_scales and tmem_copy; and [paired] on kernels that work so.
+Function prepare_tensor_memory(const Function& fn, PassContext& context);
+
+// Leaves: in tensor memory, the accumulators all of whose gemms tcgen05 can do. Other statements work on copies.
+Function move_accumulators(const Function& fn, PassContext& context);
+
+// Leaves: the [unit] "tcgen05" on each gemm into tensor memory, and a layout on the fragment of each tmem_copy.
+Function plan_tensor_memory(const Function& fn, PassContext& context);
+
 // Leaves: as gpu::plan_gemms, with the [unit] "wgmma" where that can be had.
 Function plan_gemms(const Function& fn, PassContext& context);
 
@@ -27,6 +39,9 @@ Function lower_explicit_async(const Function& fn, PassContext& context);
 // in their orders, a [token] and a wait for each WGMMA, and its [roles] with their registers.
 Function schedule(const Function& fn, PassContext& context);
 
+// Leaves: in a kernel with a producer, the gemms into tensor memory in a role of their own, if it can run ahead.
+Function delegate_gemms(const Function& fn, PassContext& context);
+
 // Leaves: on each wait, the number of groups that may stay pending.
 Function count_waits(const Function& fn, PassContext& context);
 
@@ -35,6 +50,9 @@ Function widen_additions(const Function& fn, PassContext& context);
 
 // Leaves: short loops that load from global memory unrolled, where that has more loads in flight.
 Function unroll_loads(const Function& fn, PassContext& context);
+
+// Leaves: the tile ops on tensor memory as instructions, a [first_column] on its tiles, and [tensor_columns].
+Function lower_tensor_memory(const Function& fn, PassContext& context);
 
 // Leaves: no gemm.
 Function lower_gemms(const Function& fn, PassContext& context);
@@ -48,7 +66,7 @@ Function split_roles(const Function& fn, PassContext& context);
 // Needs: barriers. Leaves: the loads of loops with barriers at the top of their trip or of the one before.
 Function load_ahead(const Function& fn, PassContext& context);
 
-// Leaves: mbarriers initialised, and warp-uniform values computed, at the top of each kernel.
+// Leaves: mbarriers initialised, tensor memory allocated, and warp-uniform values computed, at the top of each kernel.
 Function write_prologue(const Function& fn, PassContext& context);
 
 // Runs last, since simplification would undo it. Leaves: neither of two forms that NVRTC is known to compile wrongly.

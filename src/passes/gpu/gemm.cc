@@ -1,5 +1,7 @@
 #include "passes/gpu/gemm.h"
 
+#include <numeric>
+
 #include "passes/gpu/tiles.h"
 
 namespace tw::gpu {
@@ -12,12 +14,21 @@ Gemm::Gemm(const Expr& call)
     : a{call->args[0], !call->attrs.flag(attr::transpose_a)},
       b{call->args[1], call->attrs.flag(attr::transpose_b)},
       c(call->args[2]->buffer),
-      places(call->args.size() > 4 ? call->args[4]->buffer : Buffer()),
+      places(call->args.size() == 5 ? call->args[4]->buffer : Buffer()),
+      sums(call->args[2]),
       clear(call->args[3]),
       attrs(call->attrs),
-      m(static_shape(c)[0]),
-      n(static_shape(c)[1]),
-      k(b.region->args.end()[b.k_major ? -1 : -2]->integer) {}
+      m(sums->args.end()[-2]->integer),
+      n(sums->args.back()->integer),
+      k(b.region->args.end()[b.k_major ? -1 : -2]->integer) {
+  if (attrs.has(attr::scale_blocks)) scales = {call->args[4], call->args[5]}, first_k = call->args[6];
+}
+
+MmaTypes Gemm::types() const {
+  const Ints& blocks = attrs.integers(attr::scale_blocks);
+  return {a.buffer()->type, b.buffer()->type, c->type, static_cast<bool>(places),
+          blocks.empty() ? 0 : std::gcd(blocks[0], blocks[1])};
+}
 
 WarpGrid Gemm::warps() const {
   const Ints& warps = attrs.integers(attr::warps);

@@ -22,20 +22,24 @@ struct GemmOperand {
 struct Gemm {
   explicit Gemm(const Expr& call);
 
-  MmaTypes types() const { return {a.buffer()->type, b.buffer()->type, c->type, static_cast<bool>(places)}; }
+  MmaTypes types() const;
 
   int64_t kept_k() const { return places ? k / 2 : k; }
 
   // As planned.
   WarpGrid warps() const;
   bool is_wgmma() const { return attrs.text(attr::unit) == "wgmma"; }
-  MatrixInstruction instruction(const Target& target) const;
+  bool in_tensor_memory() const { return c->scope == Scope::tensor; }
+  MatrixInstruction instruction(const Target& target) const;  // of a gemm into registers
   // The last operands of the instruction for this row and this step along k: none, or its places and their selector.
   Exprs sparse_operands(const MatrixInstruction& instruction, const Expr& row, const Expr& step) const;
 
   GemmOperand a, b;
   Buffer c, places;  // the second is null unless A is sparse
+  Expr sums;         // the region of c, which is all of a fragment
   Expr clear;
+  Exprs scales;  // none, or the regions for A and for B
+  Expr first_k;  // with scales: the place of this tile along the whole product's k
   Attrs attrs;
   int64_t m, n, k;  // k counts the zeros of a sparse A too
 };
