@@ -55,6 +55,8 @@ Action decode_request(Decoder& in) {
       std::memcpy(in_block(to), &response, sizeof response);
       if (response.mark == refused && &block == thread.block && cluster.cancellations.refusal.agent < 0)
         cluster.cancellations.refusal = barrier.current_phase();
+      // Whoever sees the response comes after the request, which is how a scheduler knows that its slot is free.
+      cluster.order().release(thread.id, barrier.signal);
       deliver_bytes(thread, barrier, sizeof response);
     }
   };

@@ -208,7 +208,10 @@ Action decode_commit(Decoder& in) {
     Thread& thread = f.thread;
     Memory& memory = thread.cluster->memory();
     tensor_memory(f).group_of(thread, group);
-    const uint32_t named = memory.shared_address(thread, at.resolve(f));
+    // The hardware looks only at the low half of a generic address, so Triton passes a shared one in its place.
+    const std::byte* address = at.resolve(f);
+    const uint32_t named =
+        memory.is_shared(address) ? memory.shared_address(thread, address) : reinterpret_cast<uintptr_t>(address);
     // The arrivals are accesses too, which must come before what they publish.
     std::array<Mbarrier*, 16> barriers{};
     const LaneMask ranks = multicast < 0 ? 1 << (named >> rank_shift & 15) : f[multicast] & 0xFFFF;

@@ -16,7 +16,7 @@ Clock clock_of(Stamp stamp) {
 }
 
 // Whether the tensor core runs the two in the order of their issue. The manual promises it for products into one
-// accumulator, and for a product after a copy. CUTLASS also overwrites scales and operands that earlier products read.
+// accumulator, and for a product after a copy. Block-scaled GEMMs also overwrite the scales that earlier products read.
 bool is_pipelined(const TensorOperation& earlier, bool earlier_writes, const TensorOperation& later,
                   bool later_writes) {
   if (!earlier.is_queued() || !later.is_queued()) return false;
