@@ -33,7 +33,10 @@ struct Options {
   bool persistent_blocks = true;
   bool prefetch = true;
   bool multicast = true;
-  bool ping_pong = true;
+  bool store_role = true;
+  bool operand_forwarding = true;
+  bool deferred_sums = true;
+  bool narrow_teams = true;
 };
 
 }  // namespace tw
