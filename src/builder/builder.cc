@@ -373,9 +373,10 @@ void Builder::assume(const Expr& condition) {
   call(Op::assume, {truth(condition)});
   const Expr formula = expanded(truth(condition));
   const bool is_unconditional = !in_kernel() || std::holds_alternative<Kernel>(frames_.back().node.data);
-  if (!is_unconditional || !is_stable(formula) ||
-      contains(formula, [&](const Expr& part) { return part->op == Op::var && !is_symbol(part); }))
-    return;
+  const auto is_of_device = [&](const Expr& part) {
+    return part->op == Op::cluster_rank || (part->op == Op::var && !is_symbol(part));
+  };
+  if (!is_unconditional || !is_stable(formula) || contains(formula, is_of_device)) return;
   // It goes before the assumption, which would make it seem redundant.
   Block& host = frames_.rbegin()[in_kernel() ? 1 : 0].block;
   const Stmt check = make_call(span_, Op::check, {formula}, {{attr::message, format("Assume: {}", condition)}});

@@ -34,7 +34,7 @@ def eager(A, scale, tile=64):
 
         T.gemmm(a, a, c)  # pyright: ignore[reportAttributeAccessIssue]
         T.alloc_shared((tile, tile), T.flaot16)  # pyright: ignore[reportAttributeAccessIssue]
-        T.alloc_tmem((tile, tile), T.float32)  # pyright: ignore[reportAttributeAccessIssue]
+        T.alloc_tcgen05_smem_desc()  # pyright: ignore[reportAttributeAccessIssue]
         T.reduce_max(c, top, dimm=1)  # pyright: ignore[reportCallIssue]
         T.gemm(a, a, c, transpose_b=True)  # pyright: ignore[reportCallIssue]
         T.Pipelined(4, stages=2)  # pyright: ignore[reportCallIssue]

@@ -15,6 +15,7 @@ from tilelang.language.allreduce import *
 from tilelang.language.annotations import *
 from tilelang.language.asynchrony import *
 from tilelang.language.atomics import *
+from tilelang.language.blackwell import *
 from tilelang.language.buffer import *
 from tilelang.language.dtypes import *
 from tilelang.language.expr import *
@@ -36,6 +37,7 @@ from tilelang.language.script_forms import *
 from tilelang.language.tiles import *
 from tilelang.language.unsupported import unsupported as _unsupported
 from tilelang.language.vectors import *
+from tilelang.language.warp_schedules import *
 from tilelang.language.warps import *
 
 if _typing.TYPE_CHECKING:

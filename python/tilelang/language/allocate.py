@@ -24,6 +24,7 @@ _SCOPES = {
     "shared.dyn": "shared",
     "shared.barrier": "shared",
     "shared.cluster_barrier": "shared",
+    "shared.tmem": "tensor",
     "local.fragment": "fragment",
     "local": "local",
     "local.var": "local",
@@ -124,7 +125,7 @@ def _barriers(arrive_count: Any, scope: str) -> Buffer:
     counts = [static_int(count, "an arrival count") for count in as_tuple(arrive_count)]
     if not counts or min(counts) < 1 or max(counts) >= 2**20:
         raise KernelValueError(f"an arrival count must be from 1 to {2**20 - 1}, but is {arrive_count}")
-    return _allocate(len(counts), "uint64", scope, arrivals=counts)
+    return _allocate(len(counts), "uint64", scope, arrivals=counts, for_cluster=scope == "shared.cluster_barrier")
 
 
 def alloc_barrier(arrive_count: Any) -> Buffer:
@@ -137,7 +138,10 @@ def alloc_barrier(arrive_count: Any) -> Buffer:
 
 
 def alloc_cluster_barrier(arrive_count: Any) -> Buffer:
-    """`alloc_barrier(arrive_count)` for barriers that other blocks of the cluster arrive at."""
+    """`alloc_barrier(arrive_count)` for barriers that other blocks of the cluster arrive at.
+
+    In a kernel whose gemms have `use_2cta`, both blocks' `tma_copy` loads complete on the first block's barrier.
+    """
     return _barriers(arrive_count, "shared.cluster_barrier")
 
 

@@ -118,7 +118,8 @@ def get_mbarrier(number: Any) -> Any:
     return barriers[number]
 
 
-def _barrier(value: Any) -> Ir:
+def barrier_of(value: Any) -> Ir:
+    """The operand for an mbarrier, or for its number."""
     if is_value(value) and not hasattr(value, "buffer") and to_ir(value).type.startswith("int"):
         value = get_mbarrier(value)
     element = as_element(value, "a barrier")
@@ -129,27 +130,27 @@ def _barrier(value: Any) -> Ir:
 
 def cp_async_barrier_noinc(barrier: Any) -> None:
     """Arrives at `barrier` once this thread's asynchronous copies have landed."""
-    current().call("cp_async_arrive", _barrier(barrier))
+    current().call("cp_async_arrive", barrier_of(barrier))
 
 
 def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
     """Makes one arrival at `mbarrier` for each thread that runs this. `cta_id` names another block of the cluster."""
-    current().call("mbarrier_arrive", _barrier(mbarrier), *([] if cta_id is None else [typed(cta_id, "int32")]))
+    current().call("mbarrier_arrive", barrier_of(mbarrier), *([] if cta_id is None else [typed(cta_id, "int32")]))
 
 
 def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:
     """Waits for the end of the phase of `mbarrier` that has this `parity`: 0 for the first phase, then 1, then 0."""
-    current().call("mbarrier_wait", _barrier(mbarrier), typed(parity, "int32"))
+    current().call("mbarrier_wait", barrier_of(mbarrier), typed(parity, "int32"))
 
 
 def mbarrier_expect_tx(mbarrier: Any, tx: Any) -> None:
     """Adds `tx` bytes of TMA transfers to what the current phase of `mbarrier` awaits."""
-    current().call("mbarrier_expect", _barrier(mbarrier), typed(tx, "int32"))
+    current().call("mbarrier_expect", barrier_of(mbarrier), typed(tx, "int32"))
 
 
 def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Any) -> None:
     """`mbarrier_expect_tx(mbarrier, tx)`, then an arrival."""
-    current().call("mbarrier_expect", _barrier(mbarrier), typed(tx, "int32"), arrive=True)
+    current().call("mbarrier_expect", barrier_of(mbarrier), typed(tx, "int32"), arrive=True)
 
 
 def fence_proxy_async() -> None:
@@ -197,7 +198,7 @@ def tma_copy(
     if leader_scope_threads is not None and (leader_scope_threads <= 0 or leader_scope_threads % 32):
         raise KernelValueError(f"leader_scope_threads must be a positive multiple of 32, not {leader_scope_threads}")
     options = {"cluster_mask": cluster_mask, "leader_threads": leader_scope_threads, "eviction_policy": eviction_policy}
-    copy_tile("tma_copy", src, dst, [_barrier(barrier)] if is_load else [], annotations, **options)
+    copy_tile("tma_copy", src, dst, [barrier_of(barrier)] if is_load else [], annotations, **options)
 
 
 def copy_cluster(
@@ -235,7 +236,7 @@ def copy_cluster(
         return
     if options["cluster_mask"]:
         raise KernelValueError("T.copy_cluster takes a dst_block or a cluster_mask, not both")
-    more = [typed(dst_block, "int32"), *([] if remote_barrier is None else [_barrier(remote_barrier)])]
+    more = [typed(dst_block, "int32"), *([] if remote_barrier is None else [barrier_of(remote_barrier)])]
     copy_tile("cluster_copy", src, dst, more, None)
 
 

@@ -5,8 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang.errors import KernelValueError
+from tilelang.language.context import current
 
 Hints = dict[str, Any] | None
+
+WSID = "tl.ws_op_id"
+"""The key of `annotations` that labels an operation or a loop for a `WSSchedule`."""
 
 # Keys that say what some operation does. Any other key is a hint for a pass of TileLang's, or the user's own label.
 _KEYS_WITH_A_MEANING = (
@@ -26,6 +30,8 @@ def annotated(annotations: Hints, **options: Any) -> dict[str, Any]:
     for key, value in (annotations or {}).items():
         if key in options:
             options[key] = value
+        elif key == WSID:
+            current().call("label", name=str(value), single=True)
         elif key in _KEYS_WITH_A_MEANING:
             raise KernelValueError(
                 f"this operation cannot honour the annotation {key!r}",

@@ -18,7 +18,8 @@ from tilelang.language.old_signatures import or_with_offsets
 from tilelang.language.scalars import reinterpret
 
 __all__ = [
-    "address_of", "access_ptr", "type_annotation", "tvm_access_ptr", "__ldg", "ldg32", "ldg64", "ldg128", "lds32",
+    "address_of", "access_ptr", "type_annotation", "tvm_access_ptr", "__ldg", "ldg32", "ldg64", "ldg128", "ldg256",
+    "stg256", "lds32",
     "lds64", "lds128", "stg32", "stg64", "stg128", "sts32", "sts64", "sts128", "prefetch_l1", "prefetchu_l1",
     "prefetch_l2", "dp4a", "any_of", "all_of", "handle_add_byte_offset", "isnullptr", "ptx_ldmatrix", "ptx_mma",
 ]  # fmt: skip
@@ -125,6 +126,19 @@ def ldg64(src: Any, pred: Any = None) -> PrimExpr:
 def ldg128(src: Any, pred: Any = None) -> PrimExpr:
     """Reads a uint32x4 of global memory at the element `src` in one access. It is zero where `pred` is false."""
     return _load(src, pred, 128)
+
+
+def ldg256(src: Any, pred: Any = None) -> PrimExpr:
+    """Reads a uint32x8 of global memory at the element `src`, or zero where `pred` is false.
+
+    That is one access on Blackwell, where the address must be a multiple of 32, and two on other GPUs.
+    """
+    return _load(src, pred, 256)
+
+
+def stg256(dst: Any, value: Any, pred: Any = None) -> None:
+    """Writes the 256 bits of `value` to global memory at the element `dst`, where `pred` is true, as `ldg256` reads."""
+    _store(dst, value, pred, 256)
 
 
 def lds32(src: Any, pred: Any = None) -> PrimExpr:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilelang import _core
 from tilelang.errors import KernelTypeError, KernelValueError
-from tilelang.language.buffer import Buffer, as_buffer, as_region, tile
+from tilelang.language.buffer import Buffer, as_buffer, as_element, as_region, tile
 from tilelang.language.context import current
 from tilelang.language.expr import NO_EXPR, irs, is_static, static_int, to_ir, typed
 from tilelang.language.hints import Hints, annotated, one_of
@@ -161,6 +161,11 @@ class GemmWarpPolicy(enum.IntEnum):
         return cls.FullRow if n_warp == 1 and m_warp > 1 else cls.FullCol if m_warp == 1 and n_warp > 1 else cls.Square
 
 
+def in_tensor_memory(operand: Any, role: str) -> bool:
+    """Whether a buffer, or the region of one, is in tensor memory."""
+    return as_buffer(operand, role).scope() == "shared.tmem"
+
+
 def multiply(
     a: Any,
     b: Any,
@@ -170,17 +175,22 @@ def multiply(
     policy: Any,
     annotations: Hints,
     k_pack: int = 1,
+    scales: tuple[list[Any], list[int]] | None = None,
     **flags: Any,
 ) -> None:
-    """One of the IR's matrix products."""
+    """One of the IR's matrix products. `scales` are the operands of block scales, and the sizes of the blocks."""
     operands = [tile(a, "A"), tile(b, "B"), tile(c, "C"), to_ir(clear_accum)]
     if not all(map(is_static, flags.values())):
         raise KernelTypeError("whether an operand of T.gemm is transposed must be known at compile time")
-    attrs = {"policy": int(one_of(policy, (0, 1, 2), "policy")), **{name: bool(flag) for name, flag in flags.items()}}
+    attrs: dict[str, Any] = {
+        "policy": int(one_of(policy, (0, 1, 2), "policy")),
+        **{name: bool(flag) for name, flag in flags.items()},
+    }
     k_pack = annotated(annotations, k_pack=k_pack)["k_pack"]
     if k_pack in (2, 4):  # a hint for AMD's matrix units
         attrs["k_pack"] = int(k_pack)
-    current().builder.gemm([*operands, NO_EXPR if metadata is None else tile(metadata, "E")], attrs)
+    more, attrs["scale_blocks"] = scales or ([], None)
+    current().builder.gemm([*operands, NO_EXPR if metadata is None else tile(metadata, "E"), *more], attrs)
 
 
 def gemm(
@@ -201,17 +211,19 @@ def gemm(
     Args:
         A: The left tile, (M, K), in shared memory or a fragment.
         B: The right tile, (K, N).
-        C: The accumulator, (M, N), usually a float32 fragment.
+        C: The accumulator, (M, N), usually a float32 fragment. It may be in tensor memory.
         transpose_A: Whether `A` is stored as (K, M).
         transpose_B: Whether `B` is stored as (N, K).
         policy: How the warps divide `C` among them.
         clear_accum: Whether to overwrite `C` instead of adding to it. It may be a run-time condition.
         k_pack: On AMD's GPUs, 2 or 4 instructions share one wider read.
         wg_wait: It has no effect: the compiler puts the wait before the first use of `C`.
-        mbar: It has no effect.
+        mbar: With `C` in tensor memory, a barrier that gets one arrival. Otherwise it has no effect.
         annotations: Options by name, which override the arguments.
     """
     multiply(A, B, C, clear_accum, None, policy, annotations, k_pack, transpose_a=transpose_A, transpose_b=transpose_B)
+    if mbar is not None and in_tensor_memory(C, "C"):
+        current().call("mma_arrive", as_element(mbar, "mbar").span().bounds)
 
 
 def gemm_sp(

@@ -9,12 +9,11 @@ from tilelang.errors import UnsupportedError
 
 # What a group of names is, and the names. A trailing * stands for any ending.
 _GROUPS = {
-    "it needs a Blackwell GPU": """alloc_tmem deallocate_tmem tcgen05_* alloc_tcgen05_* initialize_tcgen05_descriptor
-        ptx_tcgen05_* mma_gemm_blockscaled make_blockscaled_gemm_layout ptx_mma_block_scale tma_gather4
-        tma_gather4_bytes tma_scatter4 tma_load_2sm clc_* ldg256 stg256 make_tcgen05mma_swizzled_layout is_f8f6f4_family
-        validate_gemm_ab_dtypes gemm_blockscaled TCGEN05* TensorCoreIntrinEmitterSM120 compute_umma_descriptor""",
-    "write the roles with T.ws, or leave them to the compiler": """annotate_ws_schedule ws_op WSID WSSchedule WSRole
-        WSPipeline WSScope WSSync WSSyncKind WSInstr WSOpRef annotate_ws_pipeline_depth""",
+    "use T.tcgen05_gemm, T.gemm_blockscaled, T.tma_copy or T.copy, which emit it and choose the layouts": """tcgen05_*
+        alloc_tcgen05_* initialize_tcgen05_descriptor ptx_tcgen05_* make_blockscaled_gemm_layout ptx_mma_block_scale
+        tma_load_2sm make_tcgen05mma_swizzled_layout is_f8f6f4_family validate_gemm_ab_dtypes TCGEN05*
+        TensorCoreIntrinEmitterSM120 compute_umma_descriptor""",
+    "give the depth in a T.WSPipeline": "annotate_ws_pipeline_depth",
     "it is an instruction of AMD, Apple, Ascend or Volta devices": """tvm_mfma* tvm_rdna_wmma* ds_read_tr16_b64
         ds_read_tr8_b64 simdgroup_* cooperative_tensor_* ptx_mma_sm70 make_volta_swizzled_layout
         make_filled_simdgroup_matrix make_mfma_swizzle_layout make_ascend_*""",

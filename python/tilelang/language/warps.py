@@ -67,15 +67,20 @@ def shuffle_elect(thread_extent: int) -> PrimExpr:
 
 
 def _named_barrier(op: str, barrier_id: Any, count: Any) -> None:
-    if is_static(barrier_id) and not 0 <= barrier_id <= 15:
-        raise KernelValueError(f"a barrier's id is from 0 to 15, not {barrier_id}")
+    if is_static(barrier_id):
+        if barrier_id < 0:
+            raise KernelValueError(f"a barrier's id is from 0 to 15, not {barrier_id}")
+        barrier_id %= 16  # as ptxas does, which published kernels rely on
     if count is not None and is_static(count) and (count <= 0 or count % WARP_SIZE != 0):
         raise KernelValueError(f"a barrier counts whole warps, so {count} threads cannot meet at it")
     current().call(op, *(typed(value, "int32") for value in (barrier_id, count) if value is not None))
 
 
 def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
-    """Waits for the whole block, or at the named barrier `barrier_id` for `arrive_count` threads."""
+    """Waits for the whole block, or at the named barrier `barrier_id` for `arrive_count` threads.
+
+    A block has 16 named barriers, and a larger constant id counts modulo 16.
+    """
     if barrier_id is not None:
         _named_barrier("sync_threads", barrier_id, arrive_count)
     elif arrive_count is not None:

@@ -59,6 +59,7 @@ class PassConfigKey(str, enum.Enum):
     TW_DISABLE_MASK_SKIPPING = "tw.disable_mask_skipping"
     TW_DISABLE_PRODUCER_GATHERS = "tw.disable_producer_gathers"
     TW_DISABLE_PERSISTENT_BLOCKS = "tw.disable_persistent_blocks"
+    TW_DISABLE_TCGEN05 = "tw.disable_tcgen05"
     TW_DISABLE_PREFETCH = "tw.disable_prefetch"
 
     # Accepted and ignored: hints for passes that this compiler does not have.
@@ -152,6 +153,7 @@ _SWITCHES = {
     _Key.TW_DISABLE_MASK_SKIPPING: ("mask_skipping", False),
     _Key.TW_DISABLE_PRODUCER_GATHERS: ("producer_gathers", False),
     _Key.TW_DISABLE_PERSISTENT_BLOCKS: ("persistent_blocks", False),
+    _Key.TW_DISABLE_TCGEN05: ("tcgen05", False),
     _Key.TW_DISABLE_PREFETCH: ("prefetch", False),
 }
 

@@ -44,6 +44,7 @@ constexpr TypeRow type_rows[] = {
     {dtype::e5m2fnuz, "e5m2fnuz", "tw_e5m2fnuz", "?"},
     {dtype::e8m0, "e8m0", "tw_e8m0", "?"},
     {dtype::e2m1, "e2m1", "tw_e2m1", "?"},
+    {dtype::e2m1_padded, "e2m1_padded", "unsigned char", "?"},
 };
 
 constexpr std::pair<DType, std::string_view> foreign_rows[] = {

@@ -47,7 +47,8 @@ bool sees_threads(const Kernel& kernel) {
 }  // namespace
 
 Function add_threads(const Function& fn, PassContext& context) {
-  if (!context.target.has_wgmma || !context.options.warp_specialization || !context.options.extra_threads) return fn;
+  const bool has_groups = context.target.has_wgmma || context.target.has_tensor_memory;
+  if (!has_groups || !context.options.warp_specialization || !context.options.extra_threads) return fn;
   return rewrite(fn, [&](const Stmt& stmt) -> std::optional<Block> {
     const auto* found = stmt.as<Kernel>();
     if (found == nullptr || found->threads != std::array<int64_t, 3>{warpgroup_threads, 1, 1} ||

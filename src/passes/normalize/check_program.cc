@@ -58,8 +58,21 @@ bool takes_vector(const Expr& call, std::string_view role, DType type) {
          (role == "value" && call->op != Op::vote);
 }
 
+void check_blackwell_op(const Expr& call, const Target& target) {
+  const auto require = [&](bool is_there, std::string_view what, std::string_view where) {
+    if (!is_there) throw UserError({}, "{} has no {}", target.arch, what).hint("compile for {}", where);
+  };
+  if (call->op == Op::mma_arrive) require(target.has_tensor_memory, "tensor memory", "sm_100a");
+  if (call->op == Op::tma_rows) require(target.has_tensor_memory, "TMA copies of four rows", "sm_100a");
+  if (call->op == Op::cancel_cluster || call->op == Op::cancelled_cluster)
+    require(target.has_launch_control, "cluster launch control", "sm_100a or sm_120a");
+  if (call->attrs.has(attr::scale_blocks))
+    require(target.has_tensor_memory || target.has_scaled_mma, "block-scaled gemms", "sm_100a or sm_120a");
+}
+
 void check_operands(const Expr& operand, const Target& target) {
   walk(operand, [&](const Expr& expr) {
+    check_blackwell_op(expr, target);
     const std::vector<Operand>& roles = info(expr->op).operands;
     for (size_t i = 0; i < std::min(roles.size(), expr->args.size()); ++i) {
       const Expr& arg = expr->args[i];
@@ -85,6 +98,12 @@ void check_alloc(const Alloc& alloc, const Place& place, const Target& target, S
   for (const Expr& size : buffer->shape) {
     if (as_int(size).value_or(0) < 0) throw UserError(span, "{} has the negative size {}", buffer->name, *as_int(size));
   }
+  if ((buffer->scope == Scope::tensor || buffer->type == dtype::e2m1_padded) && !target.has_tensor_memory) {
+    throw UserError(span, "{} needs a GPU with tensor memory, which {} does not have", buffer->name, target.arch)
+        .hint("compile for sm_100a, or use T.alloc_fragment and T.gemm");
+  }
+  if (buffer->scope == Scope::tensor && (buffer->shape.size() < 2 || alloc.pointer))
+    throw UserError(span, "{} is in tensor memory, which holds matrices and has no pointers", buffer->name);
   if (buffer->base || alloc.pointer) return;
   if (buffer->scope == Scope::global) {
     if (place.kernel == nullptr) return;

@@ -60,7 +60,7 @@ class Finder {
       BufferSet writes_now;
       for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
         const Buffer& buffer = storage(access->buffer);
-        if (buffer->scope == Scope::global) return;
+        if (buffer->scope == Scope::global || buffer->scope == Scope::tensor) return;
         if (const std::optional<std::string> kind = accumulation_of(stmt, buffer)) {
           if (!written.has(buffer)) needed_.try_emplace(buffer, *kind);
         } else if (writes(how) || by == Op::address_of) {

@@ -71,11 +71,7 @@ MISTAKES = [
     ("S.shape = 3 #", RuntimeError, "attribute shape of S cannot be assigned"),
     ("L = T.alloc_local(I[0], 'int32') #", RuntimeError, "shape of L must be known"),
     ("L = T.alloc_shared(4, 'float8_e3m4') #", RuntimeError, "float8_e3m4 is unsupported"),
-    (
-        "L = T.alloc_tmem((128, 64), 'float32') #",
-        NotImplementedError,
-        "alloc_tmem is unsupported: it needs a Blackwell",
-    ),
+    ("L = T.alloc_tcgen05_smem_desc() #", NotImplementedError, "smem_desc is unsupported: use T.tcgen05_gemm"),
     ("with T.Kernel(1): #\n    pass", RuntimeError, "inside another"),
     ("with T.ws(1): #\n    pass", ValueError, "128 threads has no warp groups"),
     ("T.annotate_layout({S: lambda i, j: [i, j // 2]}) #", ValueError, "must be injective"),

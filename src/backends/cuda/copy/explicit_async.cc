@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "analysis/signals.h"
-#include "backends/cuda/copy/tma.h"
+#include "backends/cuda/copy/row_copies.h"
 #include "backends/cuda/mma/gemm.h"
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
@@ -48,6 +48,25 @@ std::unordered_map<Expr, Expr> issuing_rows(const Kernel& kernel) {
   return result;
 }
 
+// TMA faults unless a box starts at a multiple of 16 bytes. Where only the user can know that it does, as with an
+// offset that was loaded, the kernel tests it.
+Expr with_column_tested(Span span, const Expr& call, Analyzer& known, Block& before) {
+  Exprs args = call->args;
+  Expr& region = args[args[0]->buffer->scope == Scope::global ? 0 : 1];
+  const int64_t chunk = std::max(128 / region->buffer->type.total_bits(), 1);
+  Exprs starts = region_starts(region);
+  if (starts.empty() || known.divisible(starts.back(), chunk) || known.proves(not_equal(starts.back() % chunk, 0)))
+    return call;
+  const Expr column = make_var("column", starts.back()->type), is_aligned = equal(column % chunk, 0);
+  const Attr message{attr::message, "T.tma_copy starts at a column that is no multiple of 16 bytes"};
+  before = {make_stmt(span, Let{column, starts.back()}), make_call(span, Op::check, {is_aligned}, {message})};
+  known.learn(before.front());
+  known.assume(is_aligned);
+  starts.back() = column;
+  region = make_region(region->buffer, starts, region_extents(region));
+  return with_args(call, args);
+}
+
 // A load from one of the `unfenced` tensors starts with a proxy fence.
 Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& kernel, const Analyzer& known,
                      const BufferSet& unfenced) {
@@ -80,6 +99,13 @@ Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& 
   if (call->args.size() < 3)
     throw UserError(span, "a TMA load needs a barrier").hint("pass barrier= from T.alloc_barrier");
   const Expr& barrier = call->args[2];
+  // The first block of a pair multiplies for both, so it is the one to learn that their tiles have landed.
+  const bool is_paired =
+      kernel.attrs.flag(attr::paired) && allocations_in(kernel.body).at(barrier->buffer).flag(attr::for_cluster);
+  if (is_paired && call->attrs.integer(attr::cluster_mask) != 0)
+    throw UserError(span, "a load on a cluster barrier of a pair of blocks cannot multicast")
+        .hint("use T.alloc_barrier");
+  if (is_paired) attrs.set({attr::paired, true});
   Block loads = tma.issue(span, source, destination, barrier, attrs);
   if (const int64_t mask = call->attrs.integer(attr::cluster_mask); mask != 0) {
     const Expr rank = make_op(Op::cluster_rank, dtype::i32);
@@ -88,11 +114,15 @@ Block lower_tma_copy(Span span, const Expr& call, const Tma& tma, const Kernel& 
                                 tma.issue(span, source, destination, barrier, attrs.with({attr::multicast, mask})),
                                 guarded(span, outside, loads)})};
   }
-  loads.insert(loads.begin(), make_call(span, Op::mbarrier_expect, {barrier, make_int(region_bytes(destination))}));
+  Exprs expected{barrier, make_int(region_bytes(source))};
+  if (is_paired) expected.push_back(make_int(0));
+  loads.insert(loads.begin(), make_call(span, Op::mbarrier_expect, expected));
   if (unfenced.has(source->buffer))
     loads.insert(loads.begin(), make_call(span, Op::fence_proxy_async, {}, {{attr::global, true}}));
   return guarded(span, leader, loads);
 }
+
+bool is_users_bulk_copy(Op op) { return op == Op::tma_copy || op == Op::tma_rows || op == Op::cancel_cluster; }
 
 // A buffer that some wait of the user's may hand back, and the threads whose work uses it.
 struct InFlight {
@@ -118,9 +148,10 @@ std::vector<InFlight> find_in_flight(const Kernel& kernel, const Analyzer& outsi
       if (access->buffer->scope == Scope::global || access->buffer->scope == Scope::local) return;
       InFlight work{Op::constant, storage(access->buffer), how, threads_at(kernel, known)};
       if (by == Op::cp_async || (by == Op::copy && unawaited)) work.wait = Op::cp_async_wait;
-      if (by == Op::tma_copy) work.wait = reads(how) ? Op::bulk_wait : Op::mbarrier_wait;
-      if (by == Op::tma_copy && !reads(how) && stmt.as<Eval>()->call->args.size() > 2)
-        work.barrier = stmt.as<Eval>()->call->args[2];
+      if (is_users_bulk_copy(by)) work.wait = reads(how) ? Op::bulk_wait : Op::mbarrier_wait;
+      if (is_users_bulk_copy(by) && !reads(how) &&
+          stmt.as<Eval>()->call->args.size() > (by == Op::cancel_cluster ? 1 : 2))
+        work.barrier = stmt.as<Eval>()->call->args.back();
       if (by == Op::gemm && unawaited) work.wait = Op::wgmma_wait;
       const bool is_new = std::ranges::none_of(found, [&](const InFlight& other) {
         return other.wait == work.wait && other.buffer == work.buffer && other.threads == work.threads &&
@@ -140,7 +171,7 @@ struct GlobalUses {
   explicit GlobalUses(const Kernel& kernel) {
     walk_accesses(kernel.body, [&](const Expr& access, Access how, Op by) {
       if (access->buffer->scope != Scope::global) return;
-      if (by == Op::tma_copy || writes(how)) (by == Op::tma_copy ? by_tma : written).add(access->buffer);
+      if (is_users_bulk_copy(by) || writes(how)) (is_users_bulk_copy(by) ? by_tma : written).add(access->buffer);
     });
   }
 };
@@ -182,8 +213,17 @@ Kernel lower_kernel(const Kernel& kernel, const Analyzer& outside, const Tma& tm
           if (!target.has_tma)
             throw UserError(span, "T.tma_copy needs sm_90 or later, and the target is {}", target.arch)
                 .hint("use T.copy");
-          return guarded(span, rows.empty() ? make_bool(true) : rows.at(call),
-                         lower_tma_copy(span, call, tma, kernel, known, unfenced));
+          Block block;
+          Analyzer tested = known;
+          const Expr copy = with_column_tested(span, call, tested, block);
+          append(block, lower_tma_copy(span, copy, tma, kernel, tested, unfenced));
+          return guarded(span, rows.empty() ? make_bool(true) : rows.at(call), block);
+        }
+        if (call->op == Op::tma_rows) {
+          Block block = lower_row_copy(span, call, tma, known);
+          if (unfenced.has(call->args[0]->buffer) && call->args[0]->buffer->scope == Scope::global)
+            block.insert(block.begin(), make_call(span, Op::fence_proxy_async, {}, {{attr::global, true}}));
+          return block;
         }
         if (call->op == Op::fence_proxy_async && fences_global)
           return Block{make_call(span, call->op, {}, {{attr::global, true}})};

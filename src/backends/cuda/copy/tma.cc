@@ -81,7 +81,8 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
   const Buffer &tensor = global->buffer, &tile = shared->buffer;
   if (tensor->scope != Scope::global || tile->scope != Scope::shared)
     return "it is not between global and shared memory";
-  if (tensor->type != tile->type) return "it converts";
+  const bool pads = !stores && tensor->type == dtype::e2m1 && tile->type == dtype::e2m1_padded;
+  if (tensor->type != tile->type && !pads) return "it converts";
   if (tile->type.bits < 8 || tile->type.lanes > 1) return format("it cannot move {}", tile->type);
   if (!as_ints(tile->shape) || !as_ints(region_extents(shared)) || region_bytes(shared) <= 0)
     return "its size is not static";
@@ -93,8 +94,10 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
   if (addresses_.is_raw(tensor) || addresses_.is_raw(tile) || !addresses_.is_aligned(tensor))
     return format("the address of {} is not known to be a multiple of 16", tensor->name);
 
-  const int64_t bytes = tile->type.bytes(), chunk = 16 / bytes,
+  const int64_t bytes = tile->type.bytes(), chunk = pads ? 128 : 16 / bytes,
                 span_bytes = allocations_.at(tile).integer(attr::swizzle_bytes);
+  if (pads && (span_bytes != 128 || !known.divisible(tensor->shape.back(), chunk)))
+    return "it pads 4-bit floats only in runs of 128";
   const Boxes boxes(global, shared, span_bytes);
   const Exprs strides = strides_of(tensor);
   const Ints shape = static_shape(tile);
@@ -171,11 +174,11 @@ Block Tma::issue(Span span, const Expr& source, const Expr& destination, const E
   for (Expr& extent : wide.shape) extent = make_cast(dtype::i64, extent);
   const Exprs strides = strides_of(std::make_shared<const BufferNode>(wide));
   for (size_t i = 1; i < axes.size(); ++i)
-    sizes.push_back(make_cast(dtype::i64, strides[axes[i]]) * tensor->type.bytes());
+    sizes.push_back(make_cast(dtype::i64, strides[axes[i]]) * tensor->type.bytes() / (tensor->type.bits < 8 ? 2 : 1));
   const Expr map = make_op(Op::tensor_map, dtype::handle, sizes,
                            {{attr::box, box},
                             {attr::swizzle_bytes, span_bytes > 16 ? span_bytes : 0},
-                            {attr::element, to_string(tensor->type)}});
+                            {attr::element, to_string(shared->buffer->type)}});
 
   Block result;
   for (int64_t number = 0; number < boxes.count(); ++number) {

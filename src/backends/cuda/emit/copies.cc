@@ -62,8 +62,11 @@ Code tma(const Expr& expr, Emitter& emitter) {
   const int64_t multicast = expr->attrs.integer(attr::multicast);
   const std::string& reduce = expr->attrs.text(attr::reduce);
   const std::string_view policy = cache_policy(expr);
+  const bool is_paired = expr->attrs.flag(attr::paired), has_four_rows = expr->attrs.flag(attr::four_rows);
+  const std::string_view rows = loads ? "gather4" : "scatter4";
 
-  std::string name = format("tw_{}_{}d", expr->op, coordinates.size());
+  std::string name = has_four_rows ? format("tw_tma_{}", rows) : format("tw_{}_{}d", expr->op, coordinates.size());
+  if (is_paired) name += "_paired";
   std::string params =
       loads ? "const TensorMap& map, unsigned tile, unsigned barrier" : "const TensorMap& map, unsigned tile";
   std::string args = emitter.expand(loads ? "$0, @1, @2, " : "$0, @1, ", expr->args) + emitter.texts(coordinates);
@@ -78,16 +81,22 @@ Code tma(const Expr& expr, Emitter& emitter) {
     std::vector<std::string> slots;
     for (size_t axis = 0; axis < coordinates.size(); ++axis) slots.push_back(call.input("r", format("c{}", axis)));
     const std::string box = format("[{}, {{{}}}]", map, join(slots));
-    std::string head = format("cp.{}async.bulk.tensor.{}d.", reduce.empty() ? "" : "reduce.", coordinates.size());
+    std::string head =
+        format("cp.{}async.bulk.tensor.{}d.", reduce.empty() ? "" : "reduce.", has_four_rows ? 2 : coordinates.size());
+    const std::string mode = has_four_rows ? format("tile::{}.", rows) : "";
     std::string operands;
     if (loads) {
-      head += "shared::cluster.global.mbarrier::complete_tx::bytes";
-      operands = format("[{}], {}, [{}]", tile, box, call.input("r", "barrier"));
+      // On sm_120, the form that may reach other blocks calls into the driver, which reserves much memory for that.
+      const bool is_own = emitter.context().target.has_own_tma_loads && multicast == 0 && !is_paired;
+      head += format("shared::{}.global.{}mbarrier::complete_tx::bytes", is_own ? "cta" : "cluster", mode);
+      operands =
+          format("[{}], {}, [{}]", tile, box, call.input("r", is_paired ? "tw_address_in(barrier, 0)" : "barrier"));
     } else {
-      head += format("global.shared::cta.{}bulk_group", reduce.empty() ? "" : reduce + '.');
+      head += format("global.shared::cta.{}{}bulk_group", reduce.empty() ? "" : reduce + '.', mode);
       operands = format("{}, [{}]", box, tile);
     }
     if (multicast != 0) head += ".multicast::cluster", operands += ", " + call.input("h", "ranks");
+    if (is_paired) head += ".cta_group::2";
     if (!policy.empty()) head += ".L2::cache_hint", operands += ", " + call.input("l", std::string(policy));
     return call.statement(format("{} {};", head, operands));
   });
@@ -107,6 +116,25 @@ Code read_only_load(const Expr& expr, Emitter& emitter) {
     return format("{} value;\n  {}\n  return value;", is_short ? "unsigned short" : type, call.statement(load, false));
   });
   return emitter.bit_cast(expr->type, words, {name + emitter.expand("(&0)", expr->args)});
+}
+
+// NVRTC would make two accesses of these.
+std::optional<Code> access_of_32_bytes(const Expr& expr, Emitter& emitter) {
+  const bool loads = expr->op == Op::load_bits;
+  const DType words = dtype::u32.with_lanes(8);
+  if ((loads ? expr->type : expr->args[1]->type) != words || expr->args[0]->buffer->scope != Scope::global ||
+      !emitter.context().target.has_32_byte_accesses)
+    return std::nullopt;
+  const std::string type = emitter.type(words), name = loads ? "tw_load_32_bytes" : "tw_store_32_bytes";
+  const std::string params = loads ? "const void* at, bool applies" : format("void* at, {} value, bool applies", type);
+  emitter.define_helper(loads ? type : "void", name, params, [&] {
+    Asm call;
+    const std::string value = call.list(loads ? "=r" : "r", "value.v", 8), at = call.input("l", "at");
+    if (!loads) return "if (applies) " + call.statement(format("st.global.v8.b32 [{}], {};", at, value));
+    return format("{} value = {{}};\n  if (applies) {}\n  return value;", type,
+                  call.statement(format("ld.global.v8.b32 {}, [{}];", value, at)));
+  });
+  return Code{name + emitter.expand(loads ? "(&0, $1)" : "(&0, $1, $2)", expr->args)};
 }
 
 }  // namespace
@@ -148,7 +176,9 @@ std::optional<Code> spell_copy_op(const Expr& expr, Emitter& emitter) {
     case Op::remote_store: return remote_store(expr, emitter);
     case Op::tma_load:
     case Op::tma_store: return tma(expr, emitter);
+    case Op::store_bits: return access_of_32_bytes(expr, emitter);
     case Op::load_bits: {
+      if (std::optional<Code> wide = access_of_32_bytes(expr, emitter)) return wide;
       const bool is_global = expr->args[0]->buffer->scope == Scope::global;
       if (!expr->attrs.flag(attr::read_only) || !is_global || expr->type.total_bits() < 8) return std::nullopt;
       const Code value = read_only_load(expr, emitter);

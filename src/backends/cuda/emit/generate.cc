@@ -271,7 +271,7 @@ class Cuda final : public Dialect {
       throw UserError(emitter.span(), "{} does not have the operation {}", target_.arch, op).hint("compile for sm_90a");
     }
     // Hints that mean nothing without the units that they are for.
-    if ((op == Op::fence_proxy_async && !target_.has_tma) ||
+    if ((op == Op::fence_proxy_async && !target_.has_tma) || (op == Op::tcgen05_fence && !target_.has_tensor_memory) ||
         (op == Op::set_max_registers && !target_.has_register_moves)) {
       return Code{};
     }
@@ -286,6 +286,9 @@ class Cuda final : public Dialect {
     }
     switch (op) {
       case Op::shuffle: return shuffle(expr, emitter);
+      case Op::mbarrier_expect:
+        if (expr->args.size() > 2) return Code{emitter.expand("tw_mbarrier_expect_at(@0, $1, $2)", expr->args)};
+        break;
       case Op::cast:
         if (const DType from = expr->args[0]->type; expr->type == f32 && from.is_integer() && from.bits <= 16)
           return Code{format("tw_from_short({})", emitter.text(expr->args[0]))};
@@ -300,7 +303,7 @@ class Cuda final : public Dialect {
                            string_literal(failure_message(expr, emitter.span())))};
       default: break;
     }
-    for (const auto family : {spell_matrix_op, spell_copy_op, spell_atomic_op}) {
+    for (const auto family : {spell_matrix_op, spell_tensor_op, spell_copy_op, spell_atomic_op}) {
       if (std::optional<Code> code = family(expr, emitter)) return code;
     }
     return std::nullopt;

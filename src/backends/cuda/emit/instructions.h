@@ -9,6 +9,8 @@ namespace tw::cuda {
 
 // ldmatrix, stmatrix, mma, wgmma and their descriptors.
 std::optional<Code> spell_matrix_op(const Expr& expr, Emitter& emitter);
+// tcgen05, and cluster launch control.
+std::optional<Code> spell_tensor_op(const Expr& expr, Emitter& emitter);
 // cp.async, TMA, raw loads and stores.
 std::optional<Code> spell_copy_op(const Expr& expr, Emitter& emitter);
 std::optional<Code> spell_atomic_op(const Expr& expr, Emitter& emitter);

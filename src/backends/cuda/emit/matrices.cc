@@ -74,6 +74,33 @@ struct Sparsity {
   }
 };
 
+// The selectors are 0: each word of scales comes from the first lanes of a quad, and starts with the bytes that count.
+Code scaled_mma(const Expr& expr, Emitter& emitter) {
+  const std::string& shape = expr->attrs.text(attr::shape);
+  const std::string a = type_tag(operand_type(expr, attr::a_type)), b = type_tag(operand_type(expr, attr::b_type)),
+                    scale = type_tag(operand_type(expr, attr::scale_type));
+  const std::string_view kind = a != "e2m1"       ? "mxf8f6f4.block_scale.scale_vec::1X"
+                                : scale == "e8m0" ? "mxf4.block_scale.scale_vec::2X"
+                                                  : "mxf4nvf4.block_scale.scale_vec::4X";
+  const std::string name = format("tw_mma_{}_{}_{}_by_{}", shape, a, b, scale);
+  const char* params =
+      "const unsigned* a, const unsigned* b, float* c, const unsigned* a_scale, const unsigned* b_scale";
+  emitter.define_helper("void", name, params, [&] {
+    Asm call;
+    const std::string c_list = call.list("+f", "c", 4), a_list = call.list("r", "a", 4),
+                      b_list = call.list("r", "b", 2);
+    const std::string a_scale = call.input("r", "*a_scale"), b_scale = call.input("r", "*b_scale");
+    return call.statement(format("mma.sync.aligned.{}.row.col.kind::{}.f32.{}.{}.f32.u{} {}, {}, {}, {}, {}, {{0, 0}}, "
+                                 "{}, {{0, 0}};",
+                                 shape, kind, a, b, scale, c_list, a_list, b_list, c_list, a_scale, b_scale),
+                          false);
+  });
+  std::vector<std::string> runs;
+  for (size_t i = 0; i < expr->args.size(); ++i)
+    runs.push_back(run(expr->args[i], i == 2 ? "float" : "unsigned", emitter));
+  return {format("{}({})", name, join(runs))};
+}
+
 Code mma(const Expr& expr, Emitter& emitter) {
   const std::string& shape = expr->attrs.text(attr::shape);
   const int64_t m = size_in_shape(shape, 'm'), n = size_in_shape(shape, 'n'), k = size_in_shape(shape, 'k');
@@ -175,7 +202,7 @@ std::optional<Code> spell_matrix_op(const Expr& expr, Emitter& emitter) {
   switch (expr->op) {
     case Op::ldmatrix:
     case Op::stmatrix: return matrix_move(expr, emitter);
-    case Op::mma: return mma(expr, emitter);
+    case Op::mma: return expr->attrs.has(attr::scale_type) ? scaled_mma(expr, emitter) : mma(expr, emitter);
     case Op::wgmma: return wgmma(expr, emitter);
     case Op::pin_registers: return pin(expr->args[0], emitter);
     case Op::matrix_descriptor:

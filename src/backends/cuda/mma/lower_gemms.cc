@@ -1,9 +1,8 @@
 #include <algorithm>
 
-#include "backends/cuda/mma/gemm.h"
+#include "backends/cuda/mma/descriptors.h"
 #include "backends/cuda/passes.h"
 #include "ir/visit.h"
-#include "layout/swizzle.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
 
@@ -14,42 +13,6 @@ using namespace gpu;
 
 const Attrs collective{{attr::collective, true}};
 
-// A shared operand of WGMMA. See "Matrix Descriptor Format" in the PTX manual.
-class Descriptor {
- public:
-  // `first_row` is that of this warpgroup. Binds the descriptor of the tile's first column in `block`.
-  Descriptor(Span span, const GemmOperand& operand, const Expr& first_row, int64_t span_bytes, Block& block)
-      : operand_(operand),
-        first_row_(first_row),
-        base_(make_var(operand.buffer()->name + "_descriptor", dtype::u32)),
-        layout_{static_shape(operand.buffer()), operand.buffer()->type.bits, span_bytes} {
-    int64_t leading_bytes = layout_.rows() * span_bytes, stride_bytes = 8 * span_bytes;
-    if (!operand.k_major && span_bytes == 16) std::swap(leading_bytes, stride_bytes);
-    const int64_t mode = span_bytes == 128 ? 1 : span_bytes == 64 ? 2 : span_bytes == 32 ? 3 : 0;
-    high_ = stride_bytes >> 4 | mode << 30;
-    Exprs corner = region_starts(operand.region);
-    corner.back() = make_int(0);
-    const Expr start = make_op(Op::matrix_descriptor, dtype::u32, {element_region(operand.buffer(), corner)},
-                               {{attr::leading_bytes, leading_bytes}});
-    block.push_back(make_stmt(span, Let{base_, start}));
-  }
-
-  int64_t high() const { return high_; }
-  Expr low(const Expr& row, const Expr& k) const {
-    Exprs at(layout_.shape.size(), make_int(0));
-    at.end()[operand_.k_major ? -2 : -1] = first_row_ + row;
-    at.end()[operand_.k_major ? -1 : -2] = k;
-    at.back() = at.back() + make_cast(dtype::i32, region_starts(operand_.region).back());
-    return base_ + make_cast(dtype::u32, layout_.offset_without_xor(at) / (128 / layout_.element_bits));
-  }
-
- private:
-  GemmOperand operand_;
-  Expr first_row_, base_;
-  Swizzle layout_;
-  int64_t high_;
-};
-
 Block lower_wgmma(Span span, const Gemm& gemm, const MatrixInstruction& instruction, const Kernel& kernel,
                   const Allocations& allocations) {
   const WarpGrid warps = gemm.warps();
@@ -58,7 +21,8 @@ Block lower_wgmma(Span span, const Gemm& gemm, const MatrixInstruction& instruct
                      warps.threads.first / warpgroup_threads;
   Block result;
   const auto describe = [&](const GemmOperand& operand, const Expr& first_row) {
-    return Descriptor(span, operand, first_row, allocations.at(operand.buffer()).integer(attr::swizzle_bytes), result);
+    return Descriptor(span, Engine::wgmma, operand, first_row,
+                      allocations.at(operand.buffer()).integer(attr::swizzle_bytes), result);
   };
   const std::optional<Descriptor> a =
       gemm.a.in_registers() ? std::nullopt : std::optional(describe(gemm.a, group % groups_m * 64));

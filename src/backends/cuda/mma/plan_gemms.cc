@@ -2,11 +2,9 @@
 #include "passes/gpu/layout/plan_gemms.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "backends/cuda/mma/gemm.h"
+#include "backends/cuda/mma/descriptors.h"
 #include "backends/cuda/passes.h"
-#include "layout/swizzle.h"
 #include "passes/gpu/schedule/registers.h"
 #include "support/error.h"
 
@@ -21,23 +19,6 @@ class Planner final : public GemmPlanner {
       : GemmPlanner(kernel, context), spills_(estimate_registers(kernel) > 288) {}
 
  private:
-  // The widest swizzle with which a descriptor can name each piece of a shared operand; 0 if there is none.
-  int64_t span_for(const GemmOperand& operand, int64_t piece_rows, int64_t piece_k, const Analyzer& known) {
-    const Buffer& buffer = operand.buffer();
-    const Attrs& attrs = allocation(buffer);
-    const Exprs start = region_starts(operand.region);
-    const int bits = buffer->type.bits;
-    if (buffer->base || !known.divisible(start[start.size() - 2], 8) || (!operand.k_major && bits != 16)) return 0;
-    int64_t span =
-        attrs.integer(attr::swizzle_bytes, attrs.flag(attr::fixed) ? 0 : widest_span_bytes(static_shape(buffer), bits));
-    // A swizzled row must hold all that one instruction reads of it.
-    if (operand.k_major)
-      return known.divisible(start.back(), piece_k) && (span <= 16 || span * 8 >= piece_k * bits) ? span : 0;
-    const int64_t boundary_bytes = std::gcd(known.divisor(start.back()), piece_rows) * bits / 8;
-    while (span >= 16 && boundary_bytes % span != 0 && !attrs.flag(attr::fixed)) span /= 2;
-    return span >= 16 && boundary_bytes % span == 0 ? span : 0;
-  }
-
   // The columns of one instruction. ptxas refuses one whose accumulators alone crowd the registers that a thread starts
   // with.
   int64_t instruction_columns(const Gemm& gemm, const WarpGrid& warps) const {
@@ -54,7 +35,7 @@ class Planner final : public GemmPlanner {
     const std::optional<MatrixInstruction> instruction = warpgroup_instruction(gemm.types(), context_.target);
     if (!context_.target.has_wgmma) return "the target has none";
     if (!context_.options.wgmma && !gemm.attrs.flag(attr::unawaited)) return "it is switched off";
-    if (!instruction) return "it does not take these types";
+    if (!instruction || !gemm.scales.empty()) return "it does not take these types";
     // Roles written by hand may have a lone warp beside their groups.
     const bool may_have_spare = gemm.attrs.flag(attr::unawaited) && kernel_.threads[1] * kernel_.threads[2] == 1;
     if (!threads.made_of(warpgroup_threads) || (kernel_.threads[0] % warpgroup_threads != 0 && !may_have_spare))
@@ -71,14 +52,16 @@ class Planner final : public GemmPlanner {
     const std::array pieces{std::tuple(&gemm.a, m, instruction->kept_k()),
                             std::tuple(&gemm.b, columns, instruction->k())};
     for (const auto& [operand, rows, depth] : pieces) {
-      if (operand->in_registers() || span_for(*operand, rows, depth, known) != 0) continue;
+      if (operand->in_registers()) continue;
       if (!operand->k_major && !instruction->takes_mn_major)
         return format("K must be the last axis of {} for this type", operand->buffer()->name);
-      return format("{} cannot be swizzled, or this part of it is not aligned", operand->buffer()->name);
+      if (span_for(*operand, allocation(operand->buffer()), rows, depth, known) == 0)
+        return format("{} cannot be swizzled, or this part of it is not aligned", operand->buffer()->name);
     }
     for (const auto& [operand, rows, depth] : pieces) {
-      if (!operand->in_registers())
-        allocation(operand->buffer()).set({attr::swizzle_bytes, span_for(*operand, rows, depth, known)});
+      if (operand->in_registers()) continue;
+      Attrs& attrs = allocation(operand->buffer());
+      attrs.set({attr::swizzle_bytes, span_for(*operand, attrs, rows, depth, known)});
     }
     plan = planned.attrs.with({attr::n, columns}).with({attr::clears_for_free, true});
     return "";

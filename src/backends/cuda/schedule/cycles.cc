@@ -28,6 +28,8 @@ double slots_of(const Expr& expr) {
 }
 
 Cycles of_gemm(const Gemm& gemm, const Target& target) {
+  if (gemm.in_tensor_memory())
+    return {.issue = real(gemm.m * gemm.n * gemm.k * gemm.types().a.bits) / 8 / slowest_matrix_rate};
   const double bytes = real(gemm.instruction(target).types.a.bits) / 8, kept = gemm.places ? 0.5 : 1;
   const double rate = std::max(real(target.device.matrix_flops_per_cycle), slowest_matrix_rate) * 2 / bytes;
   const WarpGrid warps = gemm.warps();

@@ -27,9 +27,11 @@ SharedUses find_uses(const Block& body, const Allocations& allocations) {
       const auto allocation = allocations.find(access->buffer);
       const bool is_view =
           access->buffer->base && (allocation == allocations.end() || !allocation->second.flag(attr::follows));
-      if (by == Op::address_of || by == Op::cluster_copy || is_view || is_vector) found.exposed.add(access->buffer);
+      const bool is_raw =
+          by == Op::address_of || by == Op::cluster_copy || by == Op::tmem_copy_scales || by == Op::cancel_cluster;
+      if (is_raw || is_view || is_vector) found.exposed.add(access->buffer);
       const bool is_sent = (by == Op::copy || by == Op::atomic_tile) && how == Access::read;
-      if (is_sent || by == Op::tma_copy) found.in_bulk.add(access->buffer);
+      if (is_sent || by == Op::tma_copy || by == Op::tma_rows) found.in_bulk.add(access->buffer);
       if (is_view) found.viewed.add(access->buffer);
     });
     const auto* loop = stmt.as<Parallel>();

@@ -1,5 +1,6 @@
 #include "passes/gpu/layout/plan_gemms.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "ir/rounding.h"
@@ -58,6 +59,34 @@ Block multiply_without_unit(Span span, const Expr& call, int64_t room) {
   return result;
 }
 
+// A gemm with block scales has no slower way to fall back on.
+void check_scales(const Gemm& gemm, ThreadRange threads, const Target& target) {
+  if (!target.has_scaled_mma) {
+    throw UserError({}, "{} cannot add a block-scaled product into the fragment {}", target.arch, gemm.c->name)
+        .hint("allocate it with T.alloc_tmem, or compile for sm_120a");
+  }
+  const std::optional<MatrixInstruction> instruction = warp_instruction(gemm.types(), target);
+  const Ints& blocks = gemm.attrs.integers(attr::scale_blocks);
+  const auto is_block = [&](int64_t block) {
+    return block == instruction->types.scale_block || block % instruction->k() == 0;
+  };
+  if (!instruction || gemm.k % instruction->k() != 0 || !std::ranges::all_of(blocks, is_block) ||
+      !threads.made_of(target.warp_lanes)) {
+    throw UserError({}, "no instruction multiplies K = {} of {} by {} into {}, with a scale for each {} elements",
+                    gemm.k, gemm.types().a, gemm.types().b, gemm.c->type, join(blocks, " and "))
+        .hint("use whole warps, float32 sums, and 8-bit floats in blocks of 32 or float4_e2m1fn in blocks of 16 or 32");
+  }
+  for (const auto& [scales, rows] : {std::pair(gemm.scales[0], gemm.m), std::pair(gemm.scales[1], gemm.n)}) {
+    const Ints extents = as_ints(region_extents(scales)).value_or(Ints{});
+    const int64_t chunk = gemm.attrs.flag(attr::scales_in_chunks) ? 128 : 1;
+    if (scales->buffer->type.total_bits() != 32 || !scales->buffer->type.is_integer() || extents.size() < 2 ||
+        extents.end()[-2] != rows || product(extents) != rows * extents.back() || rows % chunk != 0) {
+      throw UserError({}, "the scales {} must be {} rows of uint32{}", scales->buffer->name, rows,
+                      chunk > 1 ? ", in chunks of 128 rows" : "");
+    }
+  }
+}
+
 }  // namespace
 
 GemmPlanner::GemmPlanner(const Kernel& kernel, PassContext& context)
@@ -72,9 +101,10 @@ Kernel GemmPlanner::run(const Analyzer& outside) {
   const Block body =
       rewrite_with_facts(kernel_.body, outside, [&](const Stmt& stmt, const Analyzer& known) -> std::optional<Block> {
         const Expr call = call_of(stmt, Op::gemm);
-        if (!call) return std::nullopt;
+        if (!call || call->args[2]->buffer->scope == Scope::tensor) return std::nullopt;
         const Gemm gemm(call);
         const ThreadRange threads = threads_at(kernel_, known);
+        if (!gemm.scales.empty()) check_scales(gemm, threads, context_.target);
         std::optional<Attrs> plan = plan_for_groups(stmt.span(), gemm, threads, known);
         if (!plan) plan = plan_for_warps(stmt.span(), gemm, threads);
         if (plan) return with_layouts(stmt.span(), make_op(Op::gemm, dtype::none, call->args, *plan));

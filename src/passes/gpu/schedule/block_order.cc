@@ -116,7 +116,7 @@ bool has_independent_blocks(const Kernel& kernel) {
       awaits_flag(kernel.body) || any_stmt(kernel.body, [](const Stmt& stmt) { return stmt.as<While>() != nullptr; });
   return !may_spin && !kernel.attrs.has(attr::cluster) && !kernel.attrs.has(attr::entry) &&
          !effects_of(kernel.body).opaque && !has_op(kernel.body, Op::sync_grid) &&
-         !contains_expr(kernel.body, [](const Expr& call) {
+         !has_op(kernel.body, Op::cancel_cluster) && !contains_expr(kernel.body, [](const Expr& call) {
            return call->op == Op::call_pure_extern && !call->attrs.flag(attr::contained);
          });
 }

@@ -218,8 +218,11 @@ class Inserter {
     in_tile |= is_collective(stmt);
     for_each_use(stmt, in_async_loop, [&](const MemoryUse& use) {
       const auto& [access, how, by, proxy, moment] = use;
-      const bool is_ordered =
-          access->buffer->scope == Scope::shared || (tensors_.has(access->buffer) && by == Op::load);
+      // Each thread copies only its own part of our tiles in tensor memory, and their gemms bring their own barriers.
+      const bool is_users_tensor_tile =
+          access->buffer->scope == Scope::tensor && !allocations_.at(use.buffer()).flag(attr::internal);
+      const bool is_ordered = access->buffer->scope == Scope::shared || is_users_tensor_tile ||
+                              (tensors_.has(access->buffer) && by == Op::load);
       const AccessSite* site = !is_ordered && hazards_ ? hazards_->site_of(stmt, access, how) : nullptr;
       if (!is_ordered && site == nullptr) return;
       const bool is_started = moment == Moment::starts;
@@ -251,6 +254,7 @@ class Inserter {
     if (a.buffer->scope == Scope::global || b.buffer->scope == Scope::global)
       return a.buffer == b.buffer && !(a.own && same(a.own, b.own)) &&
              (a.site == nullptr || b.site == nullptr || hazards_->may_meet(*a.site, *b.site));
+    if (a.buffer != b.buffer && (a.buffer->scope == Scope::tensor || b.buffer->scope == Scope::tensor)) return false;
     const Attrs &first = allocations_.at(a.buffer), &second = allocations_.at(b.buffer);
     if (a.buffer != b.buffer) return bytes_of(a.buffer, first).overlaps(bytes_of(b.buffer, second));
     if (first.flag(attr::self_ordered) || (a.atomic && b.atomic) || (a.own && same(a.own, b.own))) return false;

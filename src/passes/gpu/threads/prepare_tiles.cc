@@ -98,7 +98,11 @@ Block prepare_gemm(Span span, const Expr& call) {
       throw UserError(span, "T.gemm cannot use the local buffer {}", args[i]->buffer->name)
           .hint("allocate it with T.alloc_fragment or T.alloc_shared");
     }
-    if (i >= 2 || scope == Scope::fragment) {
+    if (scope == Scope::tensor) continue;
+    if (i > 2 && call->attrs.has(attr::scale_blocks)) {
+      if (scope != Scope::shared)
+        args[i] = staging.through(args[i], Scope::shared, std::min<size_t>(args[i]->args.size() / 2, 2), Access::read);
+    } else if (i >= 2 || scope == Scope::fragment) {
       args[i] = staging.as_fragment(args[i], 2, i == 2 ? Access::update : Access::read);
     } else if (scope == Scope::global) {
       args[i] = staging.through(args[i], Scope::shared, 2, Access::read);

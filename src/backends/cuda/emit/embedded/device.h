@@ -186,6 +186,12 @@ TW_FN void tw_mbarrier_expect(unsigned barrier, unsigned bytes) {
   asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+TW_FN void tw_mbarrier_expect_at(unsigned barrier, unsigned bytes, unsigned rank) {
+  asm volatile("mbarrier.expect_tx.relaxed.cluster.shared::cluster.b64 [%0], %1;" ::"r"(tw_address_in(barrier, rank)),
+               "r"(bytes)
+               : "memory");
+}
+
 TW_FN void tw_mbarrier_arrive_expect(unsigned barrier, unsigned bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
