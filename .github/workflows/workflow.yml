@@ -31,8 +31,7 @@ jobs:
           path: dist/*.tar.gz
           if-no-files-found: error
 
-  # Built from the checkout, not from the sdist, so that they know their commit. cibuildwheel installs each wheel in a
-  # fresh environment and runs .github/check_wheel.py there.
+  # Built from the checkout, not from the sdist, so that they know their commit.
   wheels:
     strategy:
       matrix:
@@ -46,8 +45,9 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: python -m pip install "cibuildwheel>=3,<4" twine
-      - run: python -m cibuildwheel --output-dir dist
+      - uses: mamba-org/setup-micromamba@v2
+      - run: python -m pip install twine
+      - run: scripts/wheels
         env:
           RELEASE_TAG: ${{ github.ref_name }}
           RELEASE_COMMIT: ${{ github.sha }}

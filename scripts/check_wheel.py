@@ -5,6 +5,7 @@ import sys
 import tempfile
 from importlib import metadata, resources
 from pathlib import Path
+from unittest import mock
 
 import tilelang_devkit.lower_trace as lt
 from packaging.version import Version
@@ -37,10 +38,26 @@ def twice(X: T.Tensor((100,), "float32"), Y: T.Tensor((100,), "float32")):
             Y[block * 32 + i] = X[block * 32 + i] * 2
 
 
+@T.prim_func
+def race(X: T.Tensor((100,), "float32"), Y: T.Tensor((100,), "float32")):
+    with T.Kernel(2) as block:
+        Y[0] = X[block]
+
+
+tilelang.disable_cache()
+x = np.arange(100, dtype=np.float32)
+
+with mock.patch.dict(os.environ, clear=True, PATH=os.path.dirname(sys.executable)):  # no compiler and no toolkit
+    assert tilelang.compile(twice, target="cuda -arch=sm_90a").n_regs
+
+# An exception passes from the wheel's own C++ library through code that the system's compiler built.
+simulated = {"out_idx": [1], "target": "cuda -arch=sm_90a", "execution_backend": "simulator"}
+np.testing.assert_array_equal(tilelang.compile(twice, **simulated)(x), x * 2)
+with np.testing.assert_raises_regex(tilelang.errors.SimulationError, "race"):
+    tilelang.compile(race, **simulated)(x)
+
 with tempfile.TemporaryDirectory() as folder:
-    tilelang.disable_cache()
     lt.enable(mode="html", trace_dir=folder)
-    x = np.arange(100, dtype=np.float32)
     np.testing.assert_array_equal(tilelang.compile(twice, out_idx=[1], target="cpu")(x), x * 2)
     assert "Simplify" in Path(folder, "check_wheel", "report.html").read_text(encoding="utf-8")
-print(f"tilewright {version} ({commit}) is in order")
+print(f"tilewright {version} ({commit}) is in order under Python {sys.version.split()[0]}")
