@@ -36,6 +36,16 @@ def test_tiles_that_each_trip_overwrites_share(on_gpu, rng):
     np.testing.assert_array_equal(a, expected)
 
 
-def test_a_tile_that_outlives_its_trip_does_not(on_gpu):
+@pytest.mark.fits
+def test_a_tile_that_outlives_its_trip_keeps_its_values(on_gpu, rng):
+    a = rng.integers(-9, 9, (3, ELEMENTS[on_gpu.kind])).astype(np.float32)
+    expected = np.cumsum(a, 0) * 2
+    on_gpu.run(on_gpu.compile(reverse_twice(a.shape[1], True), out_idx=1), a)
+    np.testing.assert_array_equal(a, expected)
+
+
+def test_without_reuse_they_do_not_fit(on_gpu):
     with pytest.raises(CompileError, match="bytes of shared memory"):
-        on_gpu.compile(reverse_twice(ELEMENTS[on_gpu.kind], True))
+        on_gpu.compile(
+            reverse_twice(ELEMENTS[on_gpu.kind], False), pass_configs={"tl.disable_shared_memory_reuse": True}
+        )

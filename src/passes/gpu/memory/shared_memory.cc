@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t forever = Interval().high;
 // Sharing storage costs barriers, which a smaller buffer is not worth unless the kernel would not fit.
 constexpr int64_t smallest_worth_reusing = 2048;
+constexpr std::string_view way_to_fit =
+    "use smaller tiles, or shorten the time for which these buffers are in use together";
 
 // In statements.
 struct Period {
@@ -143,7 +145,7 @@ int64_t pack(std::vector<Tenant>& tenants, int64_t smallest_reused) {
   for (const Tenant& tenant : tenants) sizes.push_back(format("{} ({})", tenant.buffer->name, tenant.bytes));
   throw UserError(tenants[0].buffer->span, "the kernel needs {} bytes of shared memory, and {} has {}: {}", bytes,
                   target.arch, target.device.shared_bytes_per_block, join(sizes))
-      .hint("use smaller tiles, or shorten the time for which these buffers are in use together");
+      .hint("{}", way_to_fit);
 }
 
 }  // namespace
@@ -152,6 +154,22 @@ int64_t least_shared_bytes(const Kernel& kernel, bool reuse) {
   std::vector<Tenant> tenants = Lifetimes(kernel, reuse).tenants();
   return pack(tenants, reuse ? 0 : forever);
 }
+
+std::unordered_map<const StmtNode*, BufferSet> live_shared_buffers(const Kernel& kernel) {
+  const std::vector<Tenant> tenants = Lifetimes(kernel, true).tenants();
+  std::unordered_map<const StmtNode*, BufferSet> live;
+  int64_t clock = 0;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    BufferSet& here = live[stmt.get()];
+    ++clock;
+    for (const Tenant& tenant : tenants) {
+      if (tenant.life.meets({clock, clock}) || tenant.beside.meets({clock, clock})) here.add(tenant.buffer);
+    }
+  });
+  return live;
+}
+
+bool is_lack_of_shared_memory(const UserError& error) { return error.hint_text() == way_to_fit; }
 
 ByteRange bytes_of(const Buffer& buffer, const Attrs& allocation) {
   if (allocation.has(attr::run_time_slot)) {  // apart from all others

@@ -6,7 +6,10 @@
 // whose accesses are ordered in ways that we cannot see.
 #pragma once
 
-#include "ir/stmt.h"
+#include <unordered_map>
+
+#include "analysis/effects.h"
+#include "support/exceptions.h"
 
 namespace tw::gpu {
 
@@ -17,6 +20,16 @@ inline bool has_run_time_size(const Alloc& alloc) {
 
 // Of the buffers of static size, with as much reuse as lifetimes allow.
 int64_t least_shared_bytes(const Kernel& kernel, bool reuse);
+
+// For each statement, the buffers of static size that live there.
+std::unordered_map<const StmtNode*, BufferSet> live_shared_buffers(const Kernel& kernel);
+
+// Whether this is the refusal of a kernel that does not fit.
+bool is_lack_of_shared_memory(const UserError& error);
+
+// `block` with each shared tile allocated as deep as it holds nothing on entry, so that it lives no longer than it
+// must.
+Block with_sunk_allocations(const Block& block);
 
 // Where planning put a shared buffer.
 struct ByteRange {

@@ -52,20 +52,23 @@ Block sink(const Block& block, const BufferSet& pinned) {
 
 }  // namespace
 
+Block with_sunk_allocations(const Block& block) {
+  BufferSet pinned = effects_of(block).escapes;
+  walk(block, [&](const Stmt& stmt) {
+    const auto* alloc = stmt.as<Alloc>();
+    if (alloc != nullptr && (alloc->buffer->base || alloc->pointer || alloc->attrs.has(attr::lifetime)))
+      pinned.add(alloc->buffer);
+    if (const Expr layout = call_of(stmt, Op::annotate_layout)) pinned.add(layout->args[0]->buffer);
+  });
+  return sink(block, pinned);
+}
+
 Function sink_allocations(const Function& fn, PassContext& context) {
   if (!context.options.shared_reuse) return fn;
-  return rewrite_kernels(fn, [&](const Kernel& kernel) {
-    if (least_shared_bytes(kernel, true) <= context.target.device.shared_bytes_per_block) return kernel;
-    BufferSet pinned = effects_of(kernel.body).escapes;
-    walk(kernel.body, [&](const Stmt& stmt) {
-      const auto* alloc = stmt.as<Alloc>();
-      if (alloc != nullptr && (alloc->buffer->base || alloc->pointer || alloc->attrs.has(attr::lifetime)))
-        pinned.add(alloc->buffer);
-      if (const Expr layout = call_of(stmt, Op::annotate_layout)) pinned.add(layout->args[0]->buffer);
-    });
-    Kernel result = kernel;
-    result.body = sink(kernel.body, pinned);
-    return result;
+  return rewrite_kernels(fn, [&](Kernel kernel) {
+    if (least_shared_bytes(kernel, true) > context.target.device.shared_bytes_per_block)
+      kernel.body = with_sunk_allocations(kernel.body);
+    return kernel;
   });
 }
 
