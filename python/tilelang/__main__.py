@@ -20,7 +20,7 @@ if __name__ == "__main__" and (conflict := installation.conflict()):  # the next
     sys.exit(f"error: {conflict}")
 
 from tilelang import _core, cache, simulator
-from tilelang.backend.target import Target, resolve_backend
+from tilelang.backend.target import Target, resolve_backend, target_with_arch
 from tilelang.env import cuda_wheel_roots, env, rocm_wheel_roots
 from tilelang.errors import Error, ToolchainError
 from tilelang.jit.decorator import JITImpl
@@ -145,15 +145,6 @@ def _literal(text: str) -> Any:
         return text
 
 
-def _target_of(arch: str) -> dict[str, str]:
-    try:
-        _core.target_named(arch)
-    except Error as error:
-        if not arch.startswith(("sm_", "gfx")):
-            raise ValueError(f"{error}; for a GPU, a name such as sm_90a or gfx942") from None
-    return {"kind": {"sm_": "cuda", "gfx": "hip", "met": "metal"}.get(arch[:3], "cpu"), "arch": arch}
-
-
 def _compile(arguments: argparse.Namespace) -> None:
     path, _, name = arguments.kernel.rpartition(":")
     if not os.path.isfile(path):
@@ -179,14 +170,17 @@ def _compile(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{name} takes no arguments")
     if not isinstance(found, PrimFunc):
         raise ValueError(f"{name} is not a PrimFunc, a function that returns one, or a function under @tilelang.jit")
-    target = _target_of(arguments.arch) if arguments.arch else arguments.target or options.get("target")
+    archs = arguments.arch.split(",") if arguments.arch else []
+    if len(archs) > 1 and arguments.output is None:
+        raise ValueError("several architectures go in a library; name one with -o")
+    target = target_with_arch(archs[0]) if archs else arguments.target or options.get("target")
     kernel = tilelang.compile(found, **{**options, "target": target})
     if arguments.output is not None:
-        kernel.export_library(arguments.output, arguments.prefix)
+        kernel.export_library(arguments.output, arguments.prefix, archs if len(archs) > 1 else ())
     elif not kernel._program.is_stored():
         why = f"{env.TILELANG_CACHE_DIR} did not take it" if env.is_cache_enabled() else "the cache is switched off"
         raise ToolchainError(f"{name} compiles, but is not kept: {why}")
-    made_for = _described(kernel.target, kernel.execution_backend)
+    made_for = ", ".join(archs) if len(archs) > 1 else _described(kernel.target, kernel.execution_backend)
     print(f"{kernel.prim_func.name} for {made_for}: {arguments.output or 'in the cache'}")
 
 
@@ -213,7 +207,7 @@ def _parser(program: str) -> argparse.ArgumentParser:
     )
     command.add_argument("values", metavar="NAME=VALUE", nargs="*", help="the function's arguments")
     where = command.add_mutually_exclusive_group()
-    where.add_argument("--arch", help="such as sm_90a, gfx942 or avx2; it need not be this machine's")
+    where.add_argument("--arch", help="such as sm_90a, gfx942 or avx2, present or not; with -o, a list: sm_80,sm_90a")
     where.add_argument("--target", help='such as cpu, metal or "cuda -arch=sm_80"')
     command.add_argument("-o", "--output", metavar="LIBRARY.so", help="write a shared library, and a header beside it")
     command.add_argument("--prefix", default="", help="with -o, what the names of the library's functions start with")

@@ -1,6 +1,7 @@
 // The stages of a compile, the cache and the toolchains. Whatever takes long releases the GIL.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -139,6 +140,8 @@ void bind_building(nb::module_& m) {
 void bind_libraries(nb::module_& m) {
   m.attr("LIBRARY_CASES") = library_cases;
   m.def("declared_overlap", declared_overlap);
+  nb::class_<LibraryPart>(m, "LibraryPart")
+      .def(nb::init<Target, std::vector<Function>, VariantChoices>(), "target"_a, "hosts"_a, "choices"_a);
   m.def("launcher_source", launcher_source, RunsUnlocked());
   m.def("prefixed_entry_points", prefixed_entry_points);
   m.def("launcher_header", launcher_header);
@@ -148,11 +151,10 @@ void bind_libraries(nb::module_& m) {
   });
   m.def(
       "build_library",
-      [](const std::string& launcher, const std::vector<Generated>& variants, const BuildSettings& settings,
-         const Cache* cache) {
-        return unlocked_bytes([&] { return build_library(launcher, variants, settings, cache); });
+      [](const std::string& launcher, const std::vector<Variant>& variants, const Cache* cache) {
+        return unlocked_bytes([&] { return build_library(launcher, variants, cache); });
       },
-      "launcher"_a, "variants"_a, "settings"_a, "cache"_a.none());
+      "launcher"_a, "variants"_a, "cache"_a.none());
   nb::class_<LoadedLibrary>(m, "LoadedLibrary")
       .def_ro("host", &LoadedLibrary::host)
       .def_ro("arch", &LoadedLibrary::arch)

@@ -129,7 +129,7 @@ void CompiledKernel::operator()(const std::vector<KernelArgument>& arguments, vo
 const std::string& CompiledKernel::source() const { return state_->usual.source; }
 
 std::string CompiledKernel::library() const {
-  std::vector<Generated> variants;
+  std::vector<driver::Variant> variants;
   std::vector<Function> hosts;
   driver::VariantChoices choices{};
   for (size_t i = 0; i < choices.size(); ++i) {
@@ -141,18 +141,18 @@ std::string CompiledKernel::library() const {
       choices[i] = -1;  // the library refuses tensors that overlap
       continue;
     }
-    const auto known = std::ranges::find_if(variants, [&](const Generated& other) {
-      return other.source == code.source && to_string(other.host) == to_string(code.host);
+    const auto known = std::ranges::find_if(variants, [&](const driver::Variant& other) {
+      return other.first.source == code.source && to_string(other.first.host) == to_string(code.host);
     });
     choices[i] = static_cast<int>(known - variants.begin());
-    if (known == variants.end()) hosts.push_back(variants.emplace_back(code).host);
+    if (known == variants.end()) hosts.push_back(variants.emplace_back(code, state_->settings).first.host);
   }
-  const std::string launcher = driver::launcher_source(state_->fn, hosts, choices, state_->settings.target);
-  return driver::build_library(launcher, variants, state_->settings, state_->cache.get());
+  const std::string launcher = driver::launcher_source(state_->fn, {{state_->settings.target, hosts, choices}});
+  return driver::build_library(launcher, variants, state_->cache.get());
 }
 
 std::string CompiledKernel::library_header() const {
-  return driver::launcher_header(state_->fn, state_->settings.target);
+  return driver::launcher_header(state_->fn, {state_->settings.target}, "");
 }
 
 }  // namespace tw

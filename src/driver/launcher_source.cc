@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "backends/common/c_text.h"
+#include "driver/architecture_choice.h"
 #include "driver/overlap_source.h"
 #include "ir/text.h"
 #include "ir/visit.h"
@@ -332,7 +333,8 @@ std::string overlap_test(const runtime::OverlapPlan& plan) {
 }
 
 // Chooses the variant. Without one for them, the tensors with the bits `declared` may still overlap.
-std::string dispatch_source(const Function& fn, const VariantChoices& choices, bool tests_overlap, uint64_t declared) {
+std::string dispatch_source(const std::vector<LibraryPart>& parts, bool tests_overlap, uint64_t declared) {
+  const Function& fn = parts[0].hosts[0];
   const runtime::Inputs inputs(fn);
   Writer writer(inputs.vars());
   Words tests = {"true"}, frame;
@@ -344,19 +346,30 @@ std::string dispatch_source(const Function& fn, const VariantChoices& choices, b
   }
   writer.parameters.insert(writer.parameters.begin(), "Context&& context");
   writer.arguments.insert(writer.arguments.begin(), "context");
-  const auto run = [&](size_t index) {
-    if (choices[index] >= 0) return format("return run_{}({});", choices[index], join(writer.arguments));
-    return format(
-        "fail_launch(\"this library was built for tensors {}\");",
-        index < 2 || choices[2] >= 0 ? "whose addresses and rows are aligned to 16 bytes" : "that do not overlap");
-  };
   std::string body = format("  const bool is_aligned = {};\n", join(tests, " &&\n      "));
-  if (tests_overlap) {
-    body += format("  const int64_t frame[] = {{{}}};\n  const bool overlaps = (overlap_variant(frame) & {}u) != 0;\n",
-                   join(frame), choices[2] >= 0 ? any_overlap : ~declared);
-    body += format("  if (overlaps && is_aligned) {}\n  if (overlaps) {}\n", run(2), run(3));
+  if (tests_overlap) body += format("  const int64_t frame[] = {{{}}};\n", join(frame));
+  int64_t first_variant = 0;
+  for (const LibraryPart& part : parts) {
+    const VariantChoices& choices = part.choices;
+    const auto run = [&](size_t index) {
+      if (choices[index] >= 0)
+        return format("return run_{}({});", first_variant + choices[index], join(writer.arguments));
+      return format(
+          "fail_launch(\"this library was built for tensors {}\");",
+          index < 2 || choices[2] >= 0 ? "whose addresses and rows are aligned to 16 bytes" : "that do not overlap");
+    };
+    Words lines = {"if (is_aligned) " + run(0), run(1)};
+    if (tests_overlap) {
+      lines.insert(lines.begin(), {format("const bool overlaps = (overlap_variant(frame) & {}u) != 0;",
+                                          choices[2] >= 0 ? any_overlap : ~declared),
+                                   "if (overlaps && is_aligned) " + run(2), "if (overlaps) " + run(3)});
+    }
+    body += parts.size() == 1
+                ? format("  {}\n", join(lines, "\n  "))
+                : format("  if (tw::runtime::architecture(context.device) == {}) {{  // {}\n    {}\n  }}\n",
+                         &part - parts.data(), part.target.arch, join(lines, "\n    "));
+    first_variant += std::ssize(part.hosts);
   }
-  body += format("  if (is_aligned) {}\n  {}\n", run(0), run(1));
   return format("static void run({}) {{\n{}}}\n", join(writer.parameters), body);
 }
 
@@ -365,7 +378,7 @@ std::string call_prototype(Words parameters, const Target& target, std::string_v
   return format("int {}call({})", prefix, parameters.empty() ? "void" : join(parameters));
 }
 
-std::string entry_points(const Function& fn, const Target& target) {
+std::string entry_points(const Function& fn, const Target& target, bool chooses) {
   const Exprs inputs = runtime::Inputs(fn).vars();
   const Writer writer(inputs);
   const bool on_gpu = target.is_gpu();
@@ -375,12 +388,8 @@ std::string entry_points(const Function& fn, const Target& target) {
     typed.push_back(runtime::float_format(type) ? converted(type, writer.arguments[i]) : writer.arguments[i]);
     packed.push_back(unpacked(type, format("inputs[{}]", i)));
   }
-  const char* feature = target.arch == "avx512" ? "avx512vl" : target.arch == "avx2" ? "avx2" : nullptr;
-  std::string ready = on_gpu ? "Device::current_device();" : "";
-  if (feature != nullptr) {
-    ready =
-        format("if (!__builtin_cpu_supports(\"{}\")) fail_launch(\"this library needs {}\");", feature, target.arch);
-  }
+  const std::string device = on_gpu ? "Device::current_device()" : "0";
+  const std::string ready = chooses ? format("architecture({});", device) : device + ";";
   return format(R"(TW_EXPORT int init() {{
   using namespace tw::runtime;
   return guarded([] {{ {} }});
@@ -413,19 +422,28 @@ std::string describe(const Buffer& buffer) {
 
 std::string variant_suffix(size_t variant) { return variant == 0 ? "" : format("_variant{}", variant); }
 
-std::string launcher_source(const Function& fn, const std::vector<Function>& hosts, const VariantChoices& choices,
-                            const Target& target) {
+std::string launcher_source(const Function& fn, const std::vector<LibraryPart>& parts) {
+  const Target& target = parts.at(0).target;
+  const Function& host = parts[0].hosts.at(0);
   const DeviceCode device = device_code(target);
   const runtime::OverlapPlan overlap = runtime::plan_overlap(fn, target, {}, runtime::OverlapDetail::accesses);
   std::string text =
-      format("// The launcher of {}, in C++20. Its own code is at the end.\n\n", comment_text(hosts.at(0).name));
+      format("// The launcher of {}, in C++20. Its own code is at the end.\n\n", comment_text(host.name));
   text += joined({module_text, support_text, device.common_text, device.text, overlap.has_work() ? overlap_text : ""});
   text += format("namespace tw::runtime {{\nusing Device = {};\n}}\n", device.name);
   text += joined({library_text}) + "\nnamespace tw::runtime {\n\n";
   if (overlap.has_work()) text += overlap_test(overlap);
-  for (size_t variant = 0; variant < hosts.size(); ++variant) text += variant_source(hosts[variant], target, variant);
-  text += dispatch_source(hosts[0], choices, overlap.has_work(), declared_overlap(fn));
-  return text + "\n}  // namespace tw::runtime\n\n" + entry_points(hosts[0], target);
+  std::vector<Target> targets;
+  targets.reserve(parts.size());
+  for (const LibraryPart& part : parts) targets.push_back(part.target);
+  const bool chooses = parts.size() > 1 || !target.is_gpu();  // a GPU's driver refuses foreign code by itself
+  if (chooses) text += architecture_choice_source(targets);
+  size_t variant = 0;
+  for (const LibraryPart& part : parts) {
+    for (const Function& each : part.hosts) text += variant_source(each, part.target, variant++);
+  }
+  text += dispatch_source(parts, overlap.has_work(), declared_overlap(fn));
+  return text + "\n}  // namespace tw::runtime\n\n" + entry_points(host, target, chooses);
 }
 
 std::string prefixed_entry_points(const Function& fn, const Target& target, const std::string& prefix) {
@@ -439,7 +457,8 @@ TW_EXPORT const char* {0}get_last_error() {{ return get_last_error(); }}
                 prefix, call_prototype(writer.parameters, target, prefix), join(writer.arguments));
 }
 
-std::string launcher_header(const Function& fn, const Target& target, const std::string& prefix) {
+std::string launcher_header(const Function& fn, const std::vector<Target>& targets, const std::string& prefix) {
+  const Target& target = targets.at(0);
   std::string tensors;
   for (const Param& param : fn.params) {
     if (param.buffer) tensors += format("//   {}\n", comment_text(describe(param.buffer)));
@@ -470,7 +489,7 @@ const char* {}get_last_error(void);
 }}
 #endif
 )",
-                comment_text(fn.name), target.arch, library_format, prefix, prefix, tensors, where,
+                comment_text(fn.name), arch_names(targets), library_format, prefix, prefix, tensors, where,
                 call_prototype(Writer(runtime::Inputs(fn).vars()).parameters, target, prefix), prefix);
 }
 

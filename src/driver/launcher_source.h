@@ -5,6 +5,7 @@
 //   const char* get_last_error(void)    of this thread
 //
 // and, for loading it back, `tilewright_format`, `tilewright_target`, `tilewright_function` and `tilewright_call`.
+// `tilewright_target` names the first of the library's architectures, which are all of one kind.
 // A library without `tilewright_checks_overlap` has no code for tensors that overlap, and does not test for them.
 #pragma once
 
@@ -29,14 +30,20 @@ using VariantChoices = std::array<int, 4>;
 // Ends the names of a variant's CPU kernels, which share one library with the others'.
 std::string variant_suffix(size_t variant);
 
-// `fn` is the function as traced, and `hosts` are the host functions of its variants, the usual one first.
-std::string launcher_source(const Function& fn, const std::vector<Function>& hosts, const VariantChoices& choices,
-                            const Target& target);
+// A library's code for one architecture.
+struct LibraryPart {
+  Target target;
+  std::vector<Function> hosts;  // of its variants, the usual one first
+  VariantChoices choices;
+};
+
+// `fn` is the function as traced. The library numbers the variants of all its parts in order.
+std::string launcher_source(const Function& fn, const std::vector<LibraryPart>& parts);
 
 // Goes after a launcher, and exports its three functions again under names that start with `prefix`, a C identifier.
 std::string prefixed_entry_points(const Function& fn, const Target& target, const std::string& prefix);
 
 // The C header that declares the three functions.
-std::string launcher_header(const Function& fn, const Target& target, const std::string& prefix = "");
+std::string launcher_header(const Function& fn, const std::vector<Target>& targets, const std::string& prefix);
 
 }  // namespace tw::driver

@@ -1,5 +1,7 @@
 #include "driver/library.h"
 
+#include <algorithm>
+
 #include "driver/launcher_source.h"
 #include "ir/text.h"
 #include "runtime/host_plan.h"
@@ -83,31 +85,45 @@ std::string build_with_toolkit(const std::string& source, const BuildSettings& s
   return read_file(folder.file("library.so")).value_or("");
 }
 
-std::string link_variants(const std::string& launcher, const std::vector<Generated>& variants,
-                          const BuildSettings& settings, const toolchain::Cache* cache) {
-  if (settings.target.is_gpu()) {
-    std::vector<Binary> binaries;
-    binaries.reserve(variants.size());
-    for (const Generated& variant : variants) {
-      binaries.push_back(cache != nullptr ? build_cached(variant, settings, *cache, [] {}) : build(variant, settings));
-    }
-    return link(launcher + image_definitions(binaries), {}, settings);
-  }
-  // Each variant is a source file of its own, since they define the same names.
+std::string link_gpu_variants(const std::string& launcher, const std::vector<Variant>& variants,
+                              const toolchain::Cache* cache) {
+  std::vector<Binary> binaries;
+  binaries.reserve(variants.size());
+  for (const auto& [code, settings] : variants)
+    binaries.push_back(cache != nullptr ? build_cached(code, settings, *cache, [] {}) : build(code, settings));
+  return link(launcher + image_definitions(binaries), {}, variants[0].second);
+}
+
+// Each variant is a source file of its own, since they define the same names. The user's own functions come in each,
+// and the linker keeps the first. So the narrowest SIMD set goes first, and the launcher is compiled for that one.
+std::string link_cpu_variants(const std::string& launcher, const std::vector<Variant>& variants) {
+  const BuildSettings& narrowest =
+      std::ranges::min_element(variants, {}, [](const Variant& one) { return one.second.target.vector_bytes; })->second;
+  const auto flags_for = [](const BuildSettings& settings, const Words& more) {
+    Words flags = cpu_flags(settings, true);
+    flags.emplace_back("-std=c++20");
+    flags.insert(flags.end(), more.begin(), more.end());
+    return flags;
+  };
   const TemporaryFolder folder;
-  Words flags;
+  Words files, objects;
   for (size_t i = 0; i < variants.size(); ++i) {
-    std::string renames;
-    for (const std::string& name : i > 0 ? variants[i].kernels : Words()) {
-      renames += format("#define {} {}{}\n", name, name, variant_suffix(i));
+    const auto& [code, settings] = variants[i];
+    std::string source;
+    for (const std::string& name : i > 0 ? code.kernels : Words())
+      source += format("#define {} {}{}\n", name, name, variant_suffix(i));
+    source += code.source;
+    if (settings.target.arch == narrowest.target.arch) {
+      write_file(files.emplace_back(folder.file(format("variant{}.cc", i))), source);
+    } else {
+      const Words flags = flags_for(settings, {"-fvisibility=hidden", "-c"});
+      write_file(objects.emplace_back(folder.file(format("variant{}.o", i))),
+                 toolchain::build_shared_library(source, flags, settings.timeout_seconds).library);
     }
-    flags.push_back(folder.file(format("variant{}.cc", i)));
-    write_file(flags.back(), renames + variants[i].source);
   }
-  for (const std::string& flag : cpu_flags(settings, true)) flags.push_back(flag);
-  flags.insert(flags.end(),
-               {"-std=c++20", "-Wl,--allow-multiple-definition"});  // the user's own functions come in each
-  return link(launcher, flags, settings);
+  for (const Words& more : {objects, flags_for(narrowest, {"-Wl,--allow-multiple-definition"})})
+    files.insert(files.end(), more.begin(), more.end());
+  return link(launcher, files, narrowest);
 }
 
 // The loader maps a file without asking whether all of it is there, and then dies of a signal.
@@ -169,16 +185,17 @@ std::string build_wrapped(const std::string& wrapped, const BuildSettings& setti
   return link(wrapped + image_definitions({build({.source = wrapped}, for_real(settings))}), {}, settings);
 }
 
-std::string build_library(const std::string& launcher, const std::vector<Generated>& variants,
-                          const BuildSettings& settings, const toolchain::Cache* cache) {
-  const BuildSettings real = for_real(settings);
+std::string build_library(const std::string& launcher, std::vector<Variant> variants, const toolchain::Cache* cache) {
+  for (auto& [code, settings] : variants) settings = for_real(settings);
+  const BuildSettings& first = variants.at(0).second;
   const auto make = [&] {
-    return toolchain::Fields{format("library {} {}", real.target.arch, variants.at(0).host.name),
-                             link_variants(launcher, variants, real, cache)};
+    return toolchain::Fields{
+        format("library {} {}", first.target.arch, variants[0].first.host.name),
+        first.target.is_gpu() ? link_gpu_variants(launcher, variants, cache) : link_cpu_variants(launcher, variants)};
   };
-  toolchain::Fields key = {"library", launcher, compiler_fingerprint(real), toolchain::host_compiler().version};
-  std::vector<std::optional<std::string>> parts = {toolchain::headers_fingerprint(launcher, real.flags)};
-  for (const Generated& variant : variants) parts.push_back(build_key(variant, real));
+  toolchain::Fields key = {"library", launcher, compiler_fingerprint(first), toolchain::host_compiler().version};
+  std::vector<std::optional<std::string>> parts = {toolchain::headers_fingerprint(launcher, first.flags)};
+  for (const auto& [code, settings] : variants) parts.push_back(build_key(code, settings));
   for (const std::optional<std::string>& part : parts) {
     if (cache == nullptr || !part) return make()[1];
     key.push_back(*part);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "driver/build.h"
@@ -16,9 +17,10 @@ std::string wrap_source(const std::string& device_source, const std::string& lau
 // The bytes of the library, from what `wrap_source` gave, edited or not. Other GPU source goes to nvcc or hipcc.
 std::string build_wrapped(const std::string& wrapped, const BuildSettings& settings);
 
-// The same from a launcher and each of its variants. `cache` may be null.
-std::string build_library(const std::string& launcher, const std::vector<Generated>& variants,
-                          const BuildSettings& settings, const toolchain::Cache* cache);
+using Variant = std::pair<Generated, BuildSettings>;
+
+// The same from a launcher and each of its variants, in the launcher's order. `cache` may be null.
+std::string build_library(const std::string& launcher, std::vector<Variant> variants, const toolchain::Cache* cache);
 
 struct LoadedLibrary {
   Function host;

@@ -238,3 +238,14 @@ def check_hip_availability() -> bool:
 def check_metal_availability() -> bool:
     """Whether there is an Apple GPU that kernels can run on."""
     return device.has_gpu("metal")
+
+
+def target_with_arch(arch: str) -> Target:
+    """The target of an architecture such as "sm_90a", "gfx942" or "avx2"."""
+    try:
+        _core.target_named(arch)
+    except CompileError as error:
+        other_names = "" if arch.startswith(("sm_", "gfx")) else "; for a GPU, a name such as sm_90a or gfx942"
+        raise ValueError(f"{error}{other_names}") from None
+    kind = {"sm_": "cuda", "gfx": "hip", "met": "metal"}.get(arch[:3], "cpu")
+    return Target({"kind": kind, "mcpu" if kind == "hip" else "arch": arch})

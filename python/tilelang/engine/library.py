@@ -62,8 +62,10 @@ class LibraryProgram(Program):
     def host_source(self) -> str:
         return _text(self._shown[1]) or (super().host_source() if self.func else "")
 
-    def library_with_prefix(self, prefix: str) -> bytes:
-        raise ValueError(f"a loaded library cannot be given the prefix {prefix}; compile the kernel and export that")
+    def library_for(self, archs: Sequence[str], prefix: str) -> tuple[bytes, str]:
+        if archs or prefix:
+            raise ValueError("a loaded library cannot be given a prefix or architectures; compile the kernel again")
+        return self.library, _core.launcher_header(self.ir, [_core.target_named(self._loaded.arch)], "")
 
     def executable(self, outputs: Sequence[int]) -> _core.Executable | MetalExecutable:
         if self.settings.simulate and self.func:  # the library holds code for a real GPU

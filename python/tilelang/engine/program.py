@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from tilelang import _core
-from tilelang.backend.target import Target, native_target
+from tilelang.backend.target import Target, native_target, target_with_arch
 from tilelang.engine.callback import Postproc, apply_callback, registered_callbacks
 from tilelang.engine.explain import Explanation
 from tilelang.engine.instrumented import compile_if_instrumented
@@ -188,9 +188,16 @@ class Program:
 
     def launcher_of(self, hosts: Sequence[_core.Function]) -> str:
         """The C++ that launches a library's first variants, which have these host functions. It refuses other calls."""
+        return _core.launcher_source(self.ir, [self._library_part(hosts)])
+
+    def _library_part(self, hosts: Sequence[_core.Function]) -> _core.LibraryPart:
         held = self._library_variants[: len(hosts)] if len(hosts) > 1 else [0]
         choices = [held.index(variant) if variant in held else -1 for variant in self._serving_variants]
-        return _core.launcher_source(self.ir, hosts, choices, self.native_target)
+        return _core.LibraryPart(self.native_target, hosts, choices)
+
+    @property
+    def _hosts(self) -> list[_core.Function]:
+        return [self.lowered(variant).generated.host for variant in self._library_variants]
 
     @cached_property
     def _serving_variants(self) -> list[int | None]:
@@ -220,16 +227,37 @@ class Program:
     @cached_property
     def library(self) -> bytes:
         """A shared library that holds the kernels and their launcher."""
-        return self._link(self.host_source())
+        return self._link(self.host_source(), [self])
 
-    def library_with_prefix(self, prefix: str) -> bytes:
-        """The same, with `prefix` before the names of its functions too."""
-        return self._link(self.host_source() + _core.prefixed_entry_points(self.ir, self.native_target, prefix))
+    def library_for(self, archs: Sequence[str], prefix: str) -> tuple[bytes, str]:
+        """A library and its C header. It has code for `archs`, or with none for this program's own architecture."""
+        programs = [self._retargeted(arch) for arch in archs] or [self]
+        if archs:
+            parts = [program._library_part(program._hosts) for program in programs]
+            launcher = self._edited_launcher(_core.launcher_source(self.ir, parts))
+        else:
+            launcher = self.host_source()
+        if prefix:
+            launcher += _core.prefixed_entry_points(self.ir, self.native_target, prefix)
+        header = _core.launcher_header(self.ir, [program.native_target for program in programs], prefix)
+        return self._link(launcher, programs), header
 
-    def _link(self, launcher: str) -> bytes:
-        variants = [self._to_compile(variant) for variant in self._library_variants]
+    def _retargeted(self, arch: str) -> Program:
+        target = target_with_arch(arch)
+        if target.keys[0] not in self.settings.target.keys:
+            raise ValueError(f'{arch} is not an architecture of this kernel\'s target, "{self.settings.target}"')
+        if self._has_own_source():
+            raise ValueError(f"the source given for {self.func.name} cannot be compiled for other architectures")
+        return Program(self.func, replace(self.settings, target=target), self.cache)
+
+    def _link(self, launcher: str, programs: Sequence[Program]) -> bytes:
+        variants = [
+            (program._to_compile(variant), program.build_settings)
+            for program in programs
+            for variant in program._library_variants
+        ]
         with self._phase("link"):
-            return _core.build_library(launcher, variants, self.build_settings, self.cache)
+            return _core.build_library(launcher, variants, self.cache)
 
     def executable(self, outputs: Sequence[int]) -> _core.Executable | MetalExecutable:
         """Build and load the function, for calls that leave out the parameters in `outputs`."""
@@ -282,8 +310,7 @@ class Program:
     @cached_property
     def _launchers(self) -> tuple[str, str]:
         """Before and after the callback."""
-        hosts = [self.lowered(variant).generated.host for variant in self._library_variants]
-        plain = self.launcher_of(hosts)
+        plain = self.launcher_of(self._hosts)
         return plain, self._edited_launcher(plain)
 
     def _edited_launcher(self, plain: str) -> str:

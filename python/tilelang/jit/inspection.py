@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,19 +70,22 @@ class KernelInspection:
         """The same as `get_host_source()`."""
         return self.get_host_source()
 
-    def export_library(self, kernel_file: PathLike, prefix: str = "") -> None:
+    def export_library(self, kernel_file: PathLike, prefix: str = "", archs: str | Sequence[str] = ()) -> None:
         """Write the shared library `kernel_file`, with `init`, `call` and `get_last_error`, and a C header beside it.
 
         It needs neither Python nor Tilewright; for a GPU, only the driver. `JITKernel.from_database` loads it.
         A `prefix`, such as "gemm_", goes before the three names, so that a program can use several libraries.
+        With `archs`, such as ["sm_80", "sm_90a"], the library has code for each of those in place of this kernel's
+        architecture, and runs the newest that a device can.
         """
         if prefix and not (prefix.isascii() and prefix.isidentifier()) or prefix == "tilewright_":
             raise ValueError(f"the prefix {prefix!r} must be a C identifier, other than tilewright_")
         header = Path(kernel_file).with_suffix(".h")
         if header == Path(kernel_file) or os.fspath(kernel_file).endswith(os.sep):
             raise ValueError(f"{kernel_file} names a header or a folder; give the library's name, such as kernel.so")
-        write_whole(kernel_file, self._program.library_with_prefix(prefix) if prefix else self._program.library)
-        write_whole(header, _core.launcher_header(self._program.ir, self._program.native_target, prefix).encode())
+        library, declarations = self._program.library_for([archs] if isinstance(archs, str) else archs, prefix)
+        write_whole(kernel_file, library)
+        write_whole(header, declarations.encode())
 
     def show_source(self, which: str = "kernel") -> None:
         """Print the source. `which` is "kernel", "host" or "both"."""

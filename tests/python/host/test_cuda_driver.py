@@ -124,8 +124,8 @@ def test_both_launchers_pass_attributes_and_tensor_maps(with_mock):
         settings = _core.BuildSettings(target, False, False, [], cuda_wheel_roots(), 0, 0)
         code = _core.Generated('extern "C" __global__ void k() {}', ["k"], host)
         runner = _core.load(code, _core.build(code, settings), settings)
-        launcher = _core.launcher_source(host, [host], [0] * 4, target)
-        library = _core.build_library(launcher, [code], settings, None)
+        launcher = _core.launcher_source(host, [_core.LibraryPart(target, [host], [0] * 4)])
+        library = _core.build_library(launcher, [(code, settings)], None)
         expect_arguments(8, 2, 4)
         for executable in (
             _core.Executable(_core.make_signature(host, code, [], settings), runner, lambda variant: runner),
@@ -283,6 +283,43 @@ def test_code_for_another_gpu_is_refused_with_the_reason(with_mock):
             tilelang.compile(large, target="cuda -arch=sm_80")(array(32768))
     """
     with_mock(script, MOCK_SM_120=1)
+
+
+@pytest.mark.slow
+def test_a_library_runs_the_newest_architecture_that_suits_the_gpu(with_mock, tmp_path):
+    # A launch shows the architecture: only sm_90a has a producer, and sm_86 has room for only three stages.
+    path = tmp_path / "gemm.so"
+    prelude = f"""
+        import tilelang.language as T
+
+        @T.prim_func
+        def gemm(A: T.Tensor((128, 1024), "float16"), C: T.Tensor((128, 128), "float32")):
+            with T.Kernel(1):
+                a, c = T.alloc_shared((128, 128), "float16"), T.alloc_fragment((128, 128), "float32")
+                T.clear(c)
+                for k in T.Pipelined(8, num_stages=4):
+                    T.copy(A[0, k * 128], a)
+                    T.gemm(a, a, c, transpose_B=True)
+                T.copy(c, C)
+
+        def launch(path={str(path)!r}):
+            kernel = tilelang.JITKernel.from_database(gemm, None, None, path, None, "cuda", None, 1, "auto")
+            kernel(array(128, 1024, dtype="float16"))
+            last = events()[-1]
+            return last["block"][0], last["shared"] >> 15
+    """
+    export = f"""
+        tilelang.compile(gemm).export_library({str(path)!r}, archs=["sm_86", "sm_90a", "sm_80", "sm_100"])
+        assert launch() == (256, 4)
+    """
+    with_mock(prelude + export)
+    refuse = """
+        assert launch() == (128, 3)
+        tilelang.compile(gemm, target="cuda").export_library("other.so", archs=["sm_90a", "sm_100a"])
+        with pytest.raises(RuntimeError, match="has code for sm_90a, sm_100a, and none of it runs on sm_120"):
+            launch("other.so")
+    """
+    with_mock(prelude + refuse, MOCK_SM_120=1)
 
 
 def test_an_older_driver_gets_an_nvrtc_that_it_can_run(with_mock):

@@ -112,6 +112,38 @@ def test_two_libraries_with_prefixes_serve_one_program(tmp_path):
         kernel.export_library(tmp_path / "again.so", prefix="again_")
 
 
+@pytest.mark.skipif(_core.cpu_target("").arch not in ("avx2", "avx512"), reason="needs AVX2")
+def test_a_library_runs_the_widest_simd_set_that_the_processor_has(tmp_path):
+    @T.prim_func
+    def widest(X: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            T.import_source("""
+                #if defined(__AVX512F__)
+                static int vector_bits() { return 512; }
+                #elif defined(__AVX2__)
+                static int vector_bits() { return 256; }
+                #else
+                static int vector_bits() { return 128; }
+                #endif
+            """)
+            X[0] = T.call_extern("int32", "vector_bits")
+
+    path = tmp_path / "widest.so"
+    tilelang.compile(widest, target="cpu").export_library(path, archs=["generic", "avx512", "avx2"])
+    assert "compiled for generic, avx512, avx2" in path.with_suffix(".h").read_text()
+    bits = JITKernel.from_database(widest, None, None, path, None, "cpu", None, 0, "auto")()
+    assert bits[0] == {"avx2": 256, "avx512": 512}[_core.cpu_target("").arch]
+
+
+@pytest.mark.parametrize(
+    "archs, words", [(["avx2", "sm_80"], "sm_80 is not an arch"), (["avx2"] * 2, "must differ"), (["x"], "not a known")]
+)
+def test_the_architectures_of_a_library_must_go_together(tmp_path, archs, words):
+    with pytest.raises(ValueError, match=words):
+        tilelang.compile(add(), target="cpu").export_library(tmp_path / "add.so", archs=archs)
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("prefix", ["a b", "1st", "x(); int y", "tilewright_", "é"])
 def test_a_prefix_must_be_an_identifier(tmp_path, prefix):
     with pytest.raises(ValueError, match="C identifier"):

@@ -161,8 +161,8 @@ def test_both_launchers_refuse_what_the_runtime_would_get_wrong(with_mock):
         settings = _core.BuildSettings(target, False, False, [], [], 0, 0)
         code = _core.Generated('extern "C" __attribute__((global)) void k(int) {}', ["k"], host)
         runner = _core.load(code, _core.build(code, settings), settings)
-        launcher = _core.launcher_source(host, [host], [0] * 4, target)
-        library = _core.build_library(launcher, [code], settings, None)
+        launcher = _core.launcher_source(host, [_core.LibraryPart(target, [host], [0] * 4)])
+        library = _core.build_library(launcher, [(code, settings)], None)
         for executable in (
             _core.Executable(_core.make_signature(host, code, [], settings), runner, lambda variant: runner),
             _core.load_library(library).executable(host, []),
