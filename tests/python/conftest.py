@@ -5,6 +5,8 @@ TILEWRIGHT_TEST_ON lists the places where they run (default "cpu,sim,sim80,simhi
     cpu        the CPU target
     sim        sm_90a code in the simulator
     sim80      sm_80 code in the simulator
+    sim100     sm_100a code in the simulator
+    sim120     sm_120a code in the simulator
     simhip     gfx942 code in the simulator
     simhip90a  gfx90a code in the simulator
     simmetal   Metal code in the simulator
@@ -131,6 +133,8 @@ PLACES = [
     Place("cpu", {"target": "cpu"}),
     Place("sim", {"target": cuda("sm_90a"), "execution_backend": "simulator"}),
     Place("sim80", {"target": cuda("sm_80"), "execution_backend": "simulator"}),
+    Place("sim100", {"target": cuda("sm_100a"), "execution_backend": "simulator"}),
+    Place("sim120", {"target": cuda("sm_120a"), "execution_backend": "simulator"}),
     Place("simhip", {"target": hip("gfx942"), "execution_backend": "simulator"}),
     Place("simhip90a", {"target": hip("gfx90a"), "execution_backend": "simulator"}),
     Place("simmetal", {"target": "metal", "execution_backend": "simulator"}),

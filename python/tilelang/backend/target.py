@@ -12,6 +12,7 @@ from tilelang.env import env
 from tilelang.errors import CompileError
 from tilelang.utils import device
 from tilelang.utils.device import GPU_KINDS
+from tilelang.utils.simulated_cards import simulated_card
 
 _KEYS = {
     "cuda": ("cuda", "gpu"),
@@ -164,7 +165,7 @@ def resolve_target(target: TargetLike = "auto", simulate: bool = False) -> Targe
         raise AssertionError(str(error)) from None
     if result.kind.name == "cuda" and not result.arch:
         real = not simulate and device.has_gpu()
-        result.attrs["arch"] = device.arch_name(device.compute_version() if real else device.SIMULATED_VERSION)
+        result.attrs["arch"] = device.arch_name(device.compute_version() if real else simulated_card().version)
     if result.kind.name == "hip" and not result.mcpu:
         named = result.attrs.pop("arch", "")
         result.attrs["mcpu"] = named or (

@@ -15,13 +15,15 @@ from typing import Any
 from tilelang.backend.target import native_target, resolve_target
 from tilelang.errors import Error
 from tilelang.utils.device import GPU_KINDS
+from tilelang.utils.simulated_cards import card_with_arch
 
 __all__ = ["main", "stand_in_for_gpu"]
 
-USAGE = """usage: python -m tilelang simulate [--target GPU] [--seed N] (SCRIPT | -m MODULE | -c CODE) [ARGUMENTS...]
+USAGE = """usage: python -m tilelang simulate [OPTIONS] (SCRIPT | -m MODULE | -c CODE) [ARGUMENTS...]
 
 Runs a program with its GPU kernels in the simulator, and with torch acting as if there were such a GPU.
 
+  --arch ARCH   the card that device queries describe: sm_90a (H100, the default), sm_100a (B200) or sm_120a (RTX 5090)
   --target GPU  for kernels that name none: cuda (the default), hip, metal, or an architecture such as sm_80 or gfx90a
   --seed N      decides the order in which GPU threads run (default 0)"""
 
@@ -59,13 +61,32 @@ def stand_in_for_gpu() -> None:
 
 
 def _gpu_target(name: str) -> str:
-    """The target that `--target name` means."""
+    """The target that `--target name` means. That of "cuda" is left open, for the card to decide."""
     spelled = {"sm_": f"cuda -arch={name}", "gfx": f"hip -mcpu={name}"}.get(name[:3], name)
     target = resolve_target(spelled, simulate=True)
     if target.kind.name not in GPU_KINDS:
         raise Error(f"{name!r} is not a GPU that the simulator has")
     native_target(target)
-    return str(target)
+    return name if name == "cuda" else str(target)
+
+
+def _arch(name: str) -> str:
+    card_with_arch(name)
+    return name
+
+
+def _seed(text: str) -> str:
+    if not text.isdecimal():
+        raise ValueError("it takes a whole number")
+    return text
+
+
+# The variable that each option sets, and what checks its value.
+_OPTIONS = {
+    "--arch": ("TILELANG_SIMULATOR_ARCH", _arch),
+    "--seed": ("TILELANG_SIMULATOR_SEED", _seed),
+    "--target": ("TILELANG_DEFAULT_TARGET", _gpu_target),
+}
 
 
 def _refuse(problem: str) -> int:
@@ -80,18 +101,14 @@ def main(arguments: Sequence[str]) -> int:
         print(USAGE)
         return 0
     settings = {}
-    while rest and (name := rest[0].partition("=")[0]) in ("--seed", "--target"):
+    while rest and (name := rest[0].partition("=")[0]) in _OPTIONS:
         rest[:1] = rest[0].split("=", 1)
         value, rest = "".join(rest[1:2]), rest[2:]
-        if name == "--seed":
-            if not value.isdecimal():
-                return _refuse("--seed takes a whole number")
-            settings["TILELANG_SIMULATOR_SEED"] = value
-        else:
-            try:
-                settings["TILELANG_DEFAULT_TARGET"] = _gpu_target(value)
-            except (AssertionError, Error) as error:
-                return _refuse(f"--target: {error}")
+        variable, read = _OPTIONS[name]
+        try:
+            settings[variable] = read(value)
+        except (AssertionError, Error, ValueError) as error:
+            return _refuse(f"{name}: {error}")
     option = rest.pop(0) if rest[:1] in (["-m"], ["-c"]) else ""
     if not rest:
         return _refuse("name a program to run")

@@ -1,5 +1,5 @@
-"""The functions of `torch.cuda`, answering as an H100 would, or the AMD GPU that the default target names; for Metal,
-those of `torch.mps` too. All work is done at once, so nothing waits."""
+"""The functions of `torch.cuda`, answering as the simulated card would, or the AMD GPU that the default target names;
+for Metal, those of `torch.mps` too. All work is done at once, so nothing waits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 from tilelang.backend.target import resolve_target
 from tilelang.env import env
 from tilelang.errors import Error
-from tilelang.utils.device import SIMULATED_VERSION
+from tilelang.utils.simulated_cards import Card, simulated_card
 
 TARGET = resolve_target(env.get_default_target(), simulate=True)
 # "cuda" names the GPU under any target, so that a program written for one vendor can be tried on another's.
@@ -21,22 +21,38 @@ DEVICE = torch.device("mps" if TARGET.kind.name == "metal" else "cuda", 0)
 
 @dataclass(frozen=True)
 class _Properties:
-    name: str = "NVIDIA H100 80GB HBM3 (simulated)"
-    major: int = SIMULATED_VERSION[0]
-    minor: int = SIMULATED_VERSION[1]
-    total_memory: int = 80 << 30
-    multi_processor_count: int = 132
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+    shared_memory_per_block_optin: int
+    shared_memory_per_multiprocessor: int
+    gcnArchName: str
     max_threads_per_multi_processor: int = 2048
     max_threads_per_block: int = 1024
     regs_per_multiprocessor: int = 65536
     shared_memory_per_block: int = 48 << 10
-    shared_memory_per_block_optin: int = 227 << 10
-    shared_memory_per_multiprocessor: int = 228 << 10
     L2_cache_size: int = 50 << 20
     warp_size: int = 32
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
-    gcnArchName: str = "NVIDIA H100 80GB HBM3 (simulated)"
+
+
+def _nvidia_properties(card: Card) -> _Properties:
+    name = f"{card.name} (simulated)"
+    return _Properties(
+        name=name,
+        major=card.version[0],
+        minor=card.version[1],
+        total_memory=card.memory_gib << 30,
+        multi_processor_count=card.multiprocessors,
+        max_threads_per_multi_processor=card.resident_threads,
+        shared_memory_per_block_optin=card.shared_kib - 1 << 10,
+        shared_memory_per_multiprocessor=card.shared_kib << 10,
+        L2_cache_size=card.l2_mib << 20,
+        gcnArchName=name,
+    )
 
 
 def _amd_properties(arch: str) -> _Properties:
@@ -130,7 +146,7 @@ def _uncompiled(model: Any = None, **options: Any) -> Any:
 
 def install() -> None:
     """Replace the functions."""
-    gpu = _amd_properties(TARGET.mcpu) if TARGET.kind.name == "hip" else _Properties()
+    gpu = _amd_properties(TARGET.mcpu) if TARGET.kind.name == "hip" else _nvidia_properties(simulated_card())
     answers = {
         "is_available is_initialized is_bf16_supported is_tf32_supported": True,
         "is_current_stream_capturing": False,

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from tilelang import _core
 from tilelang.env import env, rocm_wheel_roots
 from tilelang.utils import frameworks
+from tilelang.utils.simulated_cards import simulated_card
 
 GPU_KINDS = ("cuda", "hip", "metal")  # in the order that the target "auto" tries them
 HIP_ARCHS = ("gfx90a", "gfx942")
-SIMULATED_VERSION = (9, 0)
 _MAJOR, _MINOR = 75, 76  # CUdevice_attribute
 
 
@@ -114,7 +114,7 @@ _hip_arch = functools.cache(_core.hip_device_arch)
 
 def usable_version() -> tuple[int, int] | None:
     """The compute capability that CUDA kernels meet, really or in the simulator; `None` if they cannot run."""
-    return SIMULATED_VERSION if is_simulated() else compute_version() if has_gpu() else None
+    return simulated_card().version if is_simulated() else compute_version() if has_gpu() else None
 
 
 def arch_name(version: tuple[int, int]) -> str:

@@ -139,6 +139,32 @@ def test_another_vendors_gpu(target, device, printed, tmp_path):
     assert result.stdout.endswith(printed + "\n"), result.stdout + result.stderr
 
 
+QUERIES = """
+import tilelang.carver.arch.driver as driver, torch
+from tilelang.backend.target import resolve_backend
+gpu = torch.cuda.get_device_properties()
+assert (gpu.multi_processor_count, gpu.shared_memory_per_block_optin) == (
+    driver.get_num_sms(), driver.get_max_dynamic_shared_size_bytes())
+print(gpu.name, torch.cuda.get_device_capability(), driver.get_num_sms(), gpu.shared_memory_per_block_optin // 1024,
+      resolve_backend(None, None)[0].arch)
+"""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+@pytest.mark.parametrize(
+    ("options", "printed"),
+    [
+        (["--target=cuda", "--arch=sm_100a"], "NVIDIA B200 (simulated) (10, 0) 148 227 sm_100a"),
+        pytest.param(
+            ["--arch", "sm_120a"], "NVIDIA GeForce RTX 5090 (simulated) (12, 0) 170 99 sm_120a", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_queries_answer_as_the_chosen_card(options, printed):
+    result = simulate(*options, "-c", QUERIES)
+    assert result.stdout == printed + "\n", result.stdout + result.stderr
+
+
 def test_a_script_gets_its_arguments_its_folder_and_its_exit_status(tmp_path):
     (tmp_path / "beside.py").write_text("import sys, tilelang")
     (tmp_path / "script.py").write_text(
@@ -159,6 +185,7 @@ def test_a_script_gets_its_arguments_its_folder_and_its_exit_status(tmp_path):
         (["--target", "cpu", "a.py"], "'cpu' is not a GPU"),
         (["--target=gfx1100", "a.py"], "gfx1100"),
         (["--target"], "--target: "),
+        (["--arch", "sm_75", "a.py"], "the choices are sm_90a, sm_100a, sm_120a"),
     ],
 )
 def test_bad_commands_are_refused(arguments, problem, capsys):

@@ -1,4 +1,4 @@
-"""What the CUDA driver says of a GPU. Where the simulator stands in for one, these describe an H100."""
+"""What the CUDA driver says of a GPU. Where the simulator stands in for one, these describe the simulated card."""
 
 from __future__ import annotations
 
