@@ -53,6 +53,16 @@ def least_microseconds(launch: Callable[..., Any], args: tuple[Any, ...]) -> flo
     return min(start.elapsed_time(end) for start, end in events) * 1e3
 
 
+def predicted_microseconds(kernel: Any, args: tuple[Any, ...]) -> float | None:
+    """None under TileLang, which has no model."""
+    if not hasattr(kernel, "explain"):
+        return None
+    from tilelang.engine.examples import Example
+
+    estimate = kernel._program.explain(example=Example.of(kernel.prim_func, kernel.out_idx, args)).estimate
+    return estimate and estimate.seconds * 1e6
+
+
 class Census:
     """The records of one process."""
 
@@ -95,7 +105,14 @@ class Census:
         source = kernel.get_kernel_source()
         digest = hashlib.sha1(source.encode()).hexdigest()[:12]
         (self.folder / f"{digest}.cu").write_text(source)
-        self.record(kernel=name, shapes=shapes, us=spent, bytes=size, source=digest)
+        self.record(
+            kernel=name,
+            shapes=shapes,
+            us=spent,
+            bytes=size,
+            source=digest,
+            predicted_us=predicted_microseconds(kernel, args),
+        )
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:

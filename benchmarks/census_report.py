@@ -9,9 +9,11 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-Test = dict[str, Any]  # project, test, outcome, compiles (seconds), and kernels as [name, shapes, microseconds]
+# project, test, outcome, compiles (seconds), kernels as [name, shapes, microseconds], and a predicted time for each
+Test = dict[str, Any]
 LEAST_MICROSECONDS = 10  # below this on both sides, the timing's own overhead decides the ratio
 SLOW = 0.95
+NEAR = 0.3
 
 
 def summarize(folder: Path) -> None:
@@ -24,6 +26,7 @@ def summarize(folder: Path) -> None:
             test["outcome"] = row.get("outcome", test["outcome"])
             if "us" in row:
                 test["kernels"].append([row["kernel"], row["shapes"], round(row["us"], 1)])
+                test.setdefault("predicted", []).append(row.get("predicted_us") and round(row["predicted_us"], 1))
             if "compile_seconds" in row:
                 test["compiles"].append(round(row["compile_seconds"], 3))
     (folder / "summary.jsonl").write_text("".join(json.dumps(test) + "\n" for test in tests.values()))
@@ -56,6 +59,23 @@ def ratios(ours: list[Test], theirs: list[Test]) -> list[tuple[float, float, str
 def describe(values: list[float]) -> str:
     slow = sum(value < SLOW for value in values)
     return f"{len(values)} kernels, mean {geometric_mean(values):.3f}x, lowest {min(values):.2f}x, {slow} under {SLOW}x"
+
+
+def accuracy(times: list[tuple[float, float]]) -> str:
+    """Of pairs of a predicted and a measured time."""
+    near = sum(abs(predicted / measured - 1) <= NEAR for predicted, measured in times)
+    return f"{near} of {len(times)} predictions within {NEAR:.0%} ({near / len(times):.0%})"
+
+
+def predictions(ours: list[Test]) -> list[tuple[float, float]]:
+    """The predicted and the measured time of each kernel, once for each test function and set of shapes."""
+    found = {
+        (test["project"], test["test"].partition("[")[0], name, shapes): (predicted, us)
+        for test in ours
+        for (name, shapes, us), predicted in zip(test["kernels"], test.get("predicted", ()), strict=False)
+        if predicted is not None
+    }
+    return list(found.values())
 
 
 def chart(ours: list[Test], theirs: list[Test]) -> str:
@@ -102,6 +122,9 @@ def report(ours: list[Test], theirs: list[Test]) -> bool:
         print(f"{project}: {describe([row[0] for row in rows if row[2] == project])}")
     if rows:
         print(f"all: {describe([row[0] for row in rows])}")
+    for least in (0, LEAST_MICROSECONDS):
+        if times := [pair for pair in predictions(ours) if pair[1] >= least]:
+            print(f"kernels of {least} us or more:" if least else "all kernels:", accuracy(times))
     if compiles := [seconds for test in ours for seconds in test.get("compiles", ())]:
         print(f"{len(compiles)} compiles, median {median(compiles):.2f} s, slowest {max(compiles):.1f} s")
     outcomes = [test["outcome"] for test in ours]

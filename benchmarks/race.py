@@ -6,6 +6,8 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+from unittest import mock
 
 Launch = Callable[[], object]
 
@@ -29,6 +31,24 @@ def require_close(name: str, result, expected, tolerance: float = 5e-3) -> None:
     error = ((result.float() - expected.float()).norm(dim=-1) / (expected.float().norm(dim=-1) + 1e-30)).max().item()
     if not error < tolerance:
         raise AssertionError(f"{name} is wrong: the worst row's relative error is {error:.1e}")
+
+
+def predicted_seconds(launch: Launch) -> float | None:
+    """What `explain` predicts for the kernels that a launch calls. None if it calls none, or under TileLang."""
+    import tilelang
+
+    call, estimates = tilelang.JITKernel.__call__, []
+
+    def explaining(kernel: Any, *args: Any) -> Any:
+        from tilelang.engine.examples import Example
+
+        estimates.append(kernel._program.explain(example=Example.of(kernel.prim_func, kernel.out_idx, args)).estimate)
+        return call(kernel, *args)
+
+    if hasattr(tilelang.JITKernel, "explain"):
+        with mock.patch.object(tilelang.JITKernel, "__call__", explaining):
+            launch()
+    return sum(estimate.seconds for estimate in estimates) if estimates and all(estimates) else None
 
 
 def wait_for_gpu() -> None:

@@ -5,6 +5,8 @@ import math
 import statistics
 from collections import defaultdict
 
+from census_report import accuracy
+
 
 def ratio(row: dict, mode: str = "burst") -> float:
     rival, *ours = row[mode].values()
@@ -33,6 +35,9 @@ def print_means(rows: list[dict]) -> None:
             quicker = [row["compile_seconds"]["TileLang"] / row["compile_seconds"]["ours"] for row in members]
             line += f"; compiles {statistics.geometric_mean(quicker):.1f}x quicker"
         print(line)
+    timed = [row for row in rows if "burst" in row]
+    if times := [(time, row["burst"][who]) for row in timed for who, time in row.get("predicted", {}).items() if time]:
+        print(accuracy(times))
 
 
 def chart(rows: list[dict], device: str) -> str:

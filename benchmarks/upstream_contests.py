@@ -70,7 +70,7 @@ def compare(name, sides, modes, earlier):
                     sides[who].report = samples[who][-1]
                     return compare(name, sides, modes, earlier)
         row[mode] = {who: statistics.median(values) for who, values in samples.items()}
-    for figure in ("compile_seconds", "peak_kib"):
+    for figure in ("compile_seconds", "peak_kib", "predicted"):
         row[figure] = {who: side.report[figure] for who, side in sides.items()}
     (theirs, ours), compiles = row["burst"].values(), row["compile_seconds"]
     print(

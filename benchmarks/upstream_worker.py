@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from race import BURST_SECONDS, SUSTAINED_SECONDS, cpu_seconds, wait_for_gpu
+from race import BURST_SECONDS, SUSTAINED_SECONDS, cpu_seconds, predicted_seconds, wait_for_gpu
 
 SAMPLE = 1 << 15  # elements of each tensor that the two sides compare
 SLEEP_CYCLES_PER_SECOND = 4e9  # twice any clock rate
@@ -56,12 +56,17 @@ class Hooks:
             torch.manual_seed(1)
             if not input_tensors:
                 inputs = [(torch.rand(x.shape, device="cuda") * 4 - 2).to(x.dtype) for x in inputs]
-            raise Captured(functools.partial(func or functools.partial(self.record, profiler.adapter), *inputs))
+            raise Captured(functools.partial(func or self.caller_of(profiler.adapter), *inputs))
 
         kernel_class.__init__ = timed_build
         kernel_class.__call__ = lambda kernel, *args: self.record(functools.partial(call, kernel), *args)
         tilelang.profiler.do_bench = tilelang.profiler.bench.do_bench = capture
         tilelang.profiler.Profiler.do_bench = capture_profile
+
+    def caller_of(self, adapter):
+        """Its kernel, whose calls are recorded."""
+        kernel = next((each for each in self.kernels if each.adapter is adapter), None)
+        return kernel or functools.partial(self.record, adapter)
 
     def record(self, kernel, *args):
         result = kernel(*args)
@@ -125,7 +130,8 @@ def serve(
             notes = (getattr(kernel, "compile_log", "") + kernel.get_kernel_source() for kernel in hooks.kernels)
             keep.write_text("\n".join(notes), encoding="utf-8")
         peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        parent.send({"results": results, "compile_seconds": hooks.compile_seconds, "peak_kib": peak})
+        figures = {"compile_seconds": hooks.compile_seconds, "peak_kib": peak, "predicted": predicted_seconds(launch)}
+        parent.send({"results": results, **figures})
         seconds = 0.0
         while mode := parent.recv():
             seconds = seconds or device_seconds(launch, 2)

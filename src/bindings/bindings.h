@@ -19,5 +19,6 @@ void bind_lookup(nb::module_& m);
 void bind_direct_calls(nb::module_& m);
 void bind_driver(nb::module_& m);
 void bind_passes(nb::module_& m);
+void bind_explain(nb::module_& m);
 
 }  // namespace tw

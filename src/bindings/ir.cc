@@ -6,7 +6,6 @@
 #include "builder/index_maps.h"
 #include "builder/promotion.h"
 #include "builder/scalars.h"
-#include "diagnose/roofline.h"
 #include "ir/limits.h"
 #include "ir/rounding.h"
 #include "ir/text.h"
@@ -157,11 +156,6 @@ void bind_ir(nb::module_& m) {
                    })
       .def_prop_ro("outputs", [](const Function& fn) { return fn.attrs.integers(attr::outputs); })
       .def("verify", [](const Function& fn) { verify(fn); })
-      .def("work",
-           [](const Function& fn) {
-             const Work work = work_of(fn);
-             return nb::make_tuple(work.flops, work.global_bytes);
-           })
       .def("needed_params", needed_params)
       .def("with_params", with_params)
       .def("renamed", [](Function fn, std::string name) {

@@ -15,4 +15,5 @@ NB_MODULE(_core, m) {
   tw::bind_direct_calls(m);
   tw::bind_driver(m);
   tw::bind_passes(m);
+  tw::bind_explain(m);
 }

@@ -56,6 +56,7 @@ void add_work(const Block& block, Analyzer known, double times, double threads, 
                                                                   : threads;
     for_each_block(stmt, [&](const Block& inner) {
       const double repeats = largest_product(repeats_of(stmt), known, stmt.span());
+      if (kernel != nullptr) work.blocks = std::max(work.blocks, repeats);
       add_work(inner, known.inside(stmt, inner), times * repeats, inner_threads, work);
     });
     known.learn(stmt);
@@ -64,9 +65,17 @@ void add_work(const Block& block, Analyzer known, double times, double threads, 
 
 }  // namespace
 
-Work work_of(const Function& fn) {
+Work work_of(const Function& fn, const std::map<std::string, int64_t>& sizes) {
+  Analyzer known(fn);
+  const auto bind = [&](const Expr& part) {
+    const auto given = part->op == Op::var && part->type.is_integer() ? sizes.find(part->text) : sizes.end();
+    if (given != sizes.end()) known.bind_value(part, make_int(given->second, part->type));
+  };
+  for (const Param& param : fn.params) {
+    for (const Expr& size : param.buffer ? param.buffer->shape : Exprs{param.var}) walk(size, bind);
+  }
   Work work;
-  add_work(fn.body, Analyzer(fn), 1, 1, work);
+  add_work(fn.body, known, 1, 1, work);
   return work;
 }
 

@@ -1,5 +1,7 @@
-// How much a function computes and moves, for a roofline estimate.
+// How much a traced function computes and moves, on any target.
 #pragma once
+
+#include <map>
 
 #include "ir/stmt.h"
 
@@ -8,9 +10,10 @@ namespace tw {
 struct Work {
   double flops = 0;         // of matrix products
   double global_bytes = 0;  // read and written
+  double blocks = 1;        // of the largest grid
 };
 
 // An upper bound: both sides of every branch count, and a loop runs as often as it can. A UserError if that is unknown.
-Work work_of(const Function& fn);
+Work work_of(const Function& fn, const std::map<std::string, int64_t>& sizes = {});
 
 }  // namespace tw

@@ -131,6 +131,16 @@ Lanes warp_at(const Kernel& kernel, int64_t first_thread, const Analyzer& outsid
   return lanes;
 }
 
+const char* remedy(const Buffer& tile, const Function& traced) {
+  const bool is_operand = contains_expr(traced.body, [&](const Expr& call) {
+    return (call->op == Op::gemm || call->op == Op::gemm_sparse) &&
+           std::ranges::any_of(call->args, [&](const Expr& operand) { return operand->buffer == tile; });
+  });
+  if (is_operand) return "it is laid out for its T.gemm, so neighbouring threads should take neighbours in a row";
+  if (tile->shape.size() == 1) return "neighbouring threads should take neighbouring elements";
+  return "pad its rows, or give it a swizzle with T.annotate_layout";
+}
+
 Remark describe(const Finding& found, const Function& traced) {
   const std::string what = format("{} {}", found.is_write ? "writing" : "reading", found.buffer->name);
   if (found.buffer->scope == Scope::global) {
@@ -140,13 +150,16 @@ Remark describe(const Finding& found, const Function& traced) {
                    what, found.factor),
             true};
   }
-  const bool is_users = any_stmt(traced.body, [&](const Stmt& stmt) {
-    return stmt.as<Alloc>() != nullptr && stmt.as<Alloc>()->buffer->name == found.buffer->name;
+  Buffer tile;
+  walk(traced.body, [&](const Stmt& stmt) {
+    const auto* alloc = stmt.as<Alloc>();
+    if (alloc != nullptr && alloc->buffer->name == found.buffer->name) tile = alloc->buffer;
   });
-  return {found.span, "banks",
-          is_users ? format("{} has a {}-way bank conflict; pad its rows, or give it a swizzle with T.annotate_layout",
-                            what, found.factor)
-                   : format("the data passes through shared memory, with a {}-way bank conflict", found.factor),
+  if (!tile || tile->scope != Scope::shared) {
+    return {found.span, "banks",
+            format("the data passes through shared memory, with a {}-way bank conflict", found.factor), true};
+  }
+  return {found.span, "banks", format("{} has a {}-way bank conflict; {}", what, found.factor, remedy(tile, traced)),
           true};
 }
 
@@ -169,6 +182,20 @@ void find_waiting_loads(const Block& block, int64_t stages, const std::vector<Re
   }
 }
 
+// Calls of T.async_copy that did not become cp.async.
+void find_blocking_copies(const Function& traced, const Function& lowered, std::vector<Remark>& found) {
+  walk(traced.body, [&](const Stmt& stmt) {
+    const Expr copy = call_of(stmt, Op::copy);
+    if (!copy || !copy->attrs.flag(attr::unawaited)) return;
+    const auto starts_it = [&](const Stmt& one) { return one.span() == stmt.span() && call_of(one, Op::cp_async); };
+    if (any_stmt(lowered.body, starts_it)) return;
+    found.push_back({stmt.span(), "copy",
+                     "not cp.async, which moves aligned runs of 4, 8 or 16 bytes unchanged from a tensor to shared "
+                     "memory; the threads wait here",
+                     true});
+  });
+}
+
 }  // namespace
 
 std::vector<Remark> find_slow_accesses(const Function& traced, const Function& lowered,
@@ -182,6 +209,7 @@ std::vector<Remark> find_slow_accesses(const Function& traced, const Function& l
   });
   std::vector<Remark> remarks;
   find_waiting_loads(traced.body, -1, made, remarks);
+  find_blocking_copies(traced, lowered, remarks);
   for (const Finding& found : findings) remarks.push_back(describe(found, traced));
   return remarks;
 }

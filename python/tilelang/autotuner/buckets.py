@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilelang.autotuner.problem import Call, TensorDescription, described
-from tilelang.autotuner.sizes import bucket_of, concrete, extents, guarded, is_symbolic, symbolic_axes
+from tilelang.autotuner.sizes import bucket_of, concrete, guarded, is_symbolic, symbolic_axes
 from tilelang.autotuner.trial import digest, plain
+from tilelang.engine.examples import extents
 from tilelang.engine.param import KernelParam, extract_params
 from tilelang.errors import KernelValueError
 from tilelang.jit import JITImpl

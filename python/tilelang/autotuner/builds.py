@@ -5,15 +5,16 @@ from __future__ import annotations
 import logging
 import queue
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from tilelang.autotuner.budget import Budget
 from tilelang.autotuner.candidates import Candidate, Space, cause
-from tilelang.autotuner.model import predicted_cycles
+from tilelang.autotuner.model import predicted_cost
 from tilelang.autotuner.order import Order
 from tilelang.autotuner.trial import config_text
+from tilelang.engine.examples import Example
 from tilelang.engine.instrumented import compile_if_instrumented
 
 _FIRST_SCORES = 64
@@ -47,7 +48,7 @@ class Builds:
         threads: int,
         overlap: bool,
         budget: Budget,
-        sizes: Callable[[], Mapping[str, int]],
+        example: Callable[[], Example],
         log: logging.Logger,
     ) -> None:
         self._space, self._pool, self._overlap, self._budget, self._log = space, pool, overlap, budget, log
@@ -58,7 +59,7 @@ class Builds:
         self._pending = 0  # submitted, and not yet handed out
         self._closed = threading.Event()
         self._order = Order([each.config for each in space.candidates]) if budget.is_limited else None
-        self._sizes = sizes() if self._order else {}
+        self._example = example() if self._order else Example()
 
     def start(self) -> None:
         if self._order is None:
@@ -139,6 +140,6 @@ class Builds:
         candidate = self._space.candidates[index]
         try:
             if not self._closed.is_set():
-                order.note_score(index, predicted_cycles(candidate.traced, self._sizes))
+                order.note_score(index, predicted_cost(candidate.traced, self._example))
         except Exception as error:
             self._log.debug("%s has no score: %s", config_text(candidate.config), cause(error))

@@ -12,8 +12,9 @@ from typing import Any
 
 from tilelang.autotuner.bench import Array
 from tilelang.autotuner.param import ProfileArgs
-from tilelang.autotuner.sizes import concrete, extents, has_values
+from tilelang.autotuner.sizes import concrete
 from tilelang.autotuner.trial import plain
+from tilelang.engine.examples import extents, has_values
 from tilelang.engine.param import KernelParam
 from tilelang.forks import cached_property
 from tilelang.profiler import do_bench

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from tilelang.autotuner.sizes import concrete, extents
+from tilelang.autotuner.sizes import concrete
 from tilelang.autotuner.trial import digest, plain
+from tilelang.engine.examples import extents
 from tilelang.engine.param import KernelParam
 from tilelang.language.context import is_library
 from tilelang.language.source import closure_values

@@ -24,10 +24,11 @@ from tilelang.autotuner.candidates import Candidate, Space, cause
 from tilelang.autotuner.inputs import SMALL_BYTES, Inputs, can_be_made_up
 from tilelang.autotuner.journal import Journal
 from tilelang.autotuner.param import ProfileArgs
-from tilelang.autotuner.sizes import sizes_of
 from tilelang.autotuner.timeouts import time_limit
 from tilelang.autotuner.trial import Timing, config_text
 from tilelang.autotuner.workers import Failure, Worker
+from tilelang.engine.examples import Example
+from tilelang.errors import ArgumentError
 from tilelang.jit.compiling import compile_threads
 from tilelang.log import progress_bars
 
@@ -129,7 +130,7 @@ class Search:
     def _first_round(self, workers: Sequence[Worker], threads: int, overlap: bool, journal: Journal) -> list[Worker]:
         """Gives the workers whose times compare."""
         with compile_threads(threads) as compilers, contextlib.ExitStack() as cleanup:
-            builds = Builds(self._space, compilers, threads, overlap, self._budget, self._sizes, self._log)
+            builds = Builds(self._space, compilers, threads, overlap, self._budget, self._example, self._log)
             cleanup.callback(builds.close)
             with ThreadPoolExecutor(len(workers)) as pool:
                 starting = pool.map(Worker.start, workers)
@@ -146,14 +147,14 @@ class Search:
             self._spread(workers, builds, step, journal)
             return workers
 
-    def _sizes(self) -> dict[str, int]:
-        """What the inputs give to the symbolic extents."""
+    def _example(self) -> Example:
+        """What the inputs tell the model."""
         first = self._space.first()
-        if first is None or can_be_made_up(params := first.params()):
-            return {}
-        with contextlib.suppress(IndexError, AttributeError):  # inputs that do not fit, as running will tell
-            return sizes_of(first.named_inputs(), self._inputs.for_params(params).values)
-        return {}
+        if first is None or (can_be_made_up(params := first.params()) and self._inputs.given is None):
+            return Example()
+        with contextlib.suppress(ArgumentError):  # inputs that do not fit, as running will tell
+            return Example.of(first.traced.func, first.outputs, self._inputs.for_params(params).values)
+        return Example()
 
     def _spread(
         self,

@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tilelang.engine.param import KernelParam
 from tilelang.language.expr import Var
-from tilelang.utils.frameworks import is_tensor
-
-
-def _unwrapped(value: Any) -> Any:
-    """While torch traces, a tensor with symbolic sizes comes in a wrapper that turns each size read into a constant."""
-    return getattr(value, "tensor", value)
 
 
 def is_symbolic(value: Any) -> bool:
@@ -36,22 +29,6 @@ def guarded(value: Any) -> Any:
     return value.node.pytype(value) if is_symbolic(value) else value
 
 
-def has_values(value: Any) -> bool:
-    """False for a `T.Tensor`, and for torch's fake and meta tensors."""
-    value = _unwrapped(value)
-    if not hasattr(value, "is_meta"):
-        return is_tensor(value)
-    return not value.is_meta and not sys.modules["torch"]._subclasses.fake_tensor.is_fake(value)
-
-
-def extents(param: KernelParam, tensor: Any) -> list[Any]:
-    """The tensor's shape in elements of the parameter, of which a byte may hold several."""
-    shape, bits = list(_unwrapped(tensor).shape), param.tilelang_dtype().bits
-    if shape and bits < 8 and not param.is_boolean() and is_tensor(tensor):
-        shape[-1] = shape[-1] * tensor.itemsize * 8 // bits
-    return shape
-
-
 def symbolic_axes(params: Mapping[str, KernelParam]) -> dict[tuple[str, int], str]:
     """A name for each (parameter, axis) that tells a size. Beside `n` itself, an extent such as `n + 1` tells none."""
     sizes = {(name, axis): size for name, param in params.items() for axis, size in enumerate(param.shape)}
@@ -64,15 +41,6 @@ def symbolic_axes(params: Mapping[str, KernelParam]) -> dict[tuple[str, int], st
         return True
 
     return {place: getattr(size, "name", str(size)) for place, size in sizes.items() if tells(size)}
-
-
-def sizes_of(params: Mapping[str, KernelParam], values: Sequence[Any]) -> dict[str, int]:
-    """The symbolic extents and the integer scalars among a function's inputs."""
-    given = {name: value for name, value in zip(params, values, strict=False) if value is not None}
-    sizes = {name: value for name, value in given.items() if type(value) is int}
-    for (name, axis), size in symbolic_axes({name: params[name] for name in given}).items():
-        sizes[size] = extents(params[name], given[name])[axis]
-    return sizes
 
 
 def bucket_of(size: Any) -> int:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tilelang import _core
 from tilelang.backend.target import Target, native_target, target_with_arch
 from tilelang.engine.callback import Postproc, apply_callback, registered_callbacks
+from tilelang.engine.examples import Example
 from tilelang.engine.explain import Explanation
 from tilelang.engine.instrumented import compile_if_instrumented
 from tilelang.engine.metal import MetalExecutable
@@ -161,7 +162,9 @@ class Program:
             lowered = _core.lower(self.func.ir, self.native_target, self.settings.options(variant))
         return lowered
 
-    def explain(self, variant: int = 0, *, build: bool = True) -> Explanation:
+    def explain(
+        self, variant: int = 0, *, build: bool = True, example: Example | None = None, card: str | None = None
+    ) -> Explanation:
         """Without `build`, the device compiler's figures are there only if it has run already."""
         is_gpu, binary = "gpu" in self.settings.target.keys, None
         if is_gpu and build:
@@ -169,7 +172,9 @@ class Program:
                 binary = self.device_binary()
         elif is_gpu and self._binaries and not self.settings.simulate:
             binary = self._binaries.get(self._to_compile(variant).source)
-        return Explanation(self.ir, self.complete_lowering(variant), self.native_target, is_gpu, binary)
+        lowered, options = self.complete_lowering(variant), self.settings.options(variant)
+        example = example or Example.of(self.func)
+        return Explanation(self.ir, lowered, self.native_target, is_gpu, binary, options, example, card)
 
     def inspect_source(self) -> str:
         return self.source()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tilelang import _core
 from tilelang.carver.arch import CUDA
 from tilelang.language import PrimFunc
 
@@ -25,7 +26,8 @@ class Analyzer:
     @classmethod
     def analysis(cls, fn: PrimFunc, device: CUDA) -> AnalysisResult:
         """The estimate for a function with static sizes."""
-        flops, moved = fn.ir.work()
+        work = _core.work_of(fn.ir, {})
+        flops, moved = work.flops, work.global_bytes
         seconds = moved / (device.peak_bandwidth_GBps * 1e9)
         if device.peak_tflops:
             seconds = max(seconds, flops / (device.peak_tflops * 1e12))

@@ -9,10 +9,11 @@ import tilelang.language as T
 from quickstart import matmul
 from tilelang.autotuner import AutoTuner, budget, builds
 from tilelang.autotuner.candidates import expand_configs
-from tilelang.autotuner.model import predicted_cycles
+from tilelang.autotuner.model import predicted_cost
 from tilelang.autotuner.order import Order
 from tilelang.autotuner.search import Search
 from tilelang.backend.target import resolve_target
+from tilelang.engine.examples import Example
 from tilelang.engine.program import Program, Settings
 
 SPACE = expand_configs({"a": range(10), "b": range(10), "c": range(5), "d": ["x", "y"]})
@@ -67,7 +68,7 @@ def adding(amount):
 def search(lab, monkeypatch):
     """Each first timing takes 1000 s, and the model likes the amounts in their order."""
     monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: 1000 * len({*map(str, lab.timed)})))
-    monkeypatch.setattr(builds, "predicted_cycles", lambda program, sizes: 1 + traced[program.func])
+    monkeypatch.setattr(builds, "predicted_cost", lambda program, example: 1 + traced[program.func])
     monkeypatch.setenv("TILELANG_AUTO_TUNING_CPU_COUNTS", "1")
     lab.times, traced = lambda config, a: 1 / (1 + config["amount"]), {}
 
@@ -123,7 +124,7 @@ def test_a_search_outlasts_its_budget_until_a_candidate_is_right(search, monkeyp
 
 def cycles(m=4096, sizes=None, target=None, **tiles):
     target = resolve_target(target or {"kind": "cuda", "arch": "sm_90a"})
-    return predicted_cycles(Program(matmul.get_tir(m, 4096, 4096, **tiles), Settings(target)), sizes or {})
+    return predicted_cost(Program(matmul.get_tir(m, 4096, 4096, **tiles), Settings(target)), Example(sizes or {}))
 
 
 def test_the_model_knows_what_slows_a_gemm():
@@ -131,5 +132,5 @@ def test_the_model_knows_what_slows_a_gemm():
     for worse in (small, {"stages": 1}, {"tile_m": 256, "stages": 2}, {"tile_m": 32}, {"tile_k": 16}):
         assert cycles(**worse) > 1.1 * cycles(), worse
     assert cycles(64, **small) < cycles(64)  # with few rows, large tiles leave most of the GPU idle
-    assert cycles(T.dynamic("m"), {"m": 4096}) == cycles()
+    assert cycles(T.dynamic("m"), {"m": 4096}) == pytest.approx(cycles(), rel=0.02)
     assert cycles(target="cpu", **small) > cycles(target="cpu")

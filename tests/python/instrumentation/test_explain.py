@@ -197,3 +197,39 @@ def test_a_pipeline_without_asynchronous_copies_is_not_told_to_be_a_pipeline():
 def test_the_compilers_own_tiles_are_not_named():
     text = str(explained(attention_backward.get_tir(1, 2, 1024, 128), SM90))
     assert "passes through shared memory, with a 2-way bank conflict" in text and "_panels" not in text
+
+
+def test_every_name_is_the_users():
+    @T.prim_func
+    def main(X: T.Tensor((64, 64), "float16"), Y: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, product = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            halves, sums = T.alloc_fragment((64, 64), "float16"), T.alloc_fragment((64,), "float32")
+            T.copy(X, tile)
+            T.gemm(tile, tile, product, clear_accum=True)
+            T.copy(product, halves)
+            T.gemm(halves, tile, product, transpose_A=True)
+            T.reduce_sum(product, sums, 1)
+            T.reduce_max(product, sums, 0, clear=False)
+            T.copy(sums, Y)
+
+    made = r"\b(tile|product|halves|sums|X|Y)_\w+"
+    lowered = tilelang.compile(main, target=SM80, execution_backend="simulator")._program.lowered()
+    assert any(re.search(made, remark.text) for remark in lowered.remarks)
+    texts = " ".join(remark.text for remark in explained(main, SM80).remarks)
+    assert not re.search(made, texts) and "a working copy of" in texts
+
+
+def test_an_async_copy_that_blocks_says_so():
+    def said(dtype):
+        @T.prim_func
+        def main(X: T.Tensor((64, 64), "float16"), Y: T.Tensor((64, 64), dtype)):
+            with T.Kernel(1, threads=128):
+                tile = T.alloc_shared((64, 64), dtype)
+                T.async_copy(X, tile)
+                T.ptx_wait_group(0)
+                T.copy(tile, Y)
+
+        return said_of(explained(main, SM80), "T.async_copy")
+
+    assert "not cp.async" in said("float32") and "not cp.async" not in said("float16")

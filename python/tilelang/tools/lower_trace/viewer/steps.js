@@ -97,8 +97,8 @@ function treeView(entry) {
   return [element("div", "tree", ...chunks)];
 }
 
-function explanationView({ explanation: { kernels, files } }) {
-  const parts = kernels.flatMap(({ name, figures, remarks }) => [
+function explanationView({ explanation: { kernels, estimates, files } }) {
+  const parts = [...kernels, ...estimates].flatMap(({ name, figures, remarks }) => [
     element("h3", "", name),
     element("div", "figures", ...figures.map(([label, value]) => element("div", "figure", element("b", "", value), label))),
     ...remarkRows(remarks),
