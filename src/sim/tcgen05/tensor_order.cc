@@ -50,19 +50,19 @@ int TensorOrder::issue(Thread& thread, Kind kind, uint64_t accumulator) {
 void TensorOrder::wait(Warp& warp, Kind kind) {
   Order& order = cluster_.order();
   Moves& moves = moves_[warp.id];
-  const auto awaited =
-      std::ranges::partition(moves.pending, [&](int number) { return operations_[number].kind != kind; });
-  if (awaited.empty()) return;
+  const auto is_awaited = [&](int number) { return operations_[number].kind == kind; };
+  if (std::ranges::none_of(moves.pending, is_awaited)) return;
   if (moves.done.agent < 0) {
     moves.done.agent = order.new_agent();
     moves.fenced.agent = order.new_agent();
   }
   moves.fenced.time = ++moves.done.time;
-  for (const int number : awaited) {
+  for (const int number : moves.pending) {
+    if (!is_awaited(number)) continue;
     operations_[number].done = moves.done;
     operations_[number].fenced = moves.fenced;
   }
-  moves.pending.erase(awaited.begin(), awaited.end());
+  std::erase_if(moves.pending, is_awaited);
   moves.after_fence = clock_of(moves.fenced);
   const Clock done = clock_of(moves.done);
   for (int lane = 0; lane < 32; ++lane) order.acquire(warp.lanes[lane].id, done);
