@@ -315,7 +315,7 @@ def wgmma_gemm_sp(
         clear_accum: Whether to overwrite `C` instead of adding to it. It may be a run-time condition.
         annotations: Options by name, which override the arguments.
     """
-    flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
+    flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
     multiply(A_sparse, B, C, clear_accum, E, policy, annotations, unawaited=True, **flags)
 
 

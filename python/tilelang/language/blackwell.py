@@ -104,7 +104,7 @@ def tcgen05_gemm(
     """
     if mbar is not None or use_2cta:
         _check_tensor_memory(C, "C")
-    flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
+    flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
     multiply(A, B, C, clear_accum, None, policy, annotations, unawaited=in_tensor_memory(C, "C"), **flags)
     if mbar is not None:
         tcgen05_mma_arrive(mbar, use_2cta)
@@ -171,7 +171,7 @@ def gemm_blockscaled(
     if use_2cta:
         _check_tensor_memory(C, "with use_2cta, C")
     scales = _scales(SFA, SFB, k_start, sf_a_granularity_k, sf_b_granularity_k, sf_layout)
-    flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
+    flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
     multiply(A, B, C, clear_accum, None, policy, annotations, **scales, **flags)
     if mbar is not None and in_tensor_memory(C, "C"):
         tcgen05_mma_arrive(mbar, use_2cta)
@@ -214,7 +214,7 @@ def tcgen05_gemm_blockscaled(
     """
     _check_tensor_memory(C, "C")
     scales = _scales(SFA_tmem, SFB_tmem, k_start, sf_a_granularity_k, sf_b_granularity_k, None)
-    flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
+    flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
     multiply(A, B, C, clear_accum, None, GemmWarpPolicy.Square, None, unawaited=True, **scales, **flags)
     if mbar is not None:
         tcgen05_mma_arrive(mbar, use_2cta)

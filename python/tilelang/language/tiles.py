@@ -256,5 +256,5 @@ def gemm_sp(
         wg_wait: It has no effect.
         annotations: Options by name, which override the arguments.
     """
-    flags = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
+    flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "transpose_e": transpose_E}
     multiply(A_sparse, B, C, clear_accum, E, policy, annotations, k_pack, **flags)

@@ -23,7 +23,8 @@ METHODS = {
 }
 UNDESCRIBED = {"self", "cls", "span"}  # the package's docstring describes `span`
 # These say whose arguments they take, or only Tilewright makes them.
-BY_REFERENCE = {tilelang.JITKernel, JITImpl, T.SharedBuffer, T.FragmentBuffer, T.LocalBuffer, T.GemmWarpPolicy}
+BY_REFERENCE = {tilelang.JITKernel, JITImpl, T.SharedBuffer, T.FragmentBuffer, T.LocalBuffer}
+BY_REFERENCE |= {T.GemmWarpPolicy, T.WSSyncKind}
 
 
 def undescribed(function, doc):

@@ -86,7 +86,7 @@ TensorGemm::TensorGemm(const Gemm& gemm, const TensorTile& sums, const Allocatio
     const bool is_stationary = sums.parts > 1 && !is_paired;
     if (columns == 0 || (is_one_wide && columns != gemm.n) || (is_stationary && columns != 64 && columns % 128 != 0))
       return format("no instruction has M = {} and N = {} for this type", sums.band() * (is_paired ? 2 : 1), gemm.n);
-    if (const std::string found = gemm.scales.empty() ? "" : obstacle_of_scales(gemm); !found.empty()) return found;
+    if (std::string found = gemm.scales.empty() ? "" : obstacle_of_scales(gemm); !found.empty()) return found;
 
     for (const auto& [operand, rows, span_bytes] :
          {std::tuple(&gemm.a, sums.band(), &a_span_bytes),
