@@ -77,9 +77,10 @@ def main():
     suites = [(cpu_contests, False)]
     if report["gpu"]:
         import gpu_contests
+        import optional_contests
         import specialist_contests
 
-        suites[:0] = [(gpu_contests, True), (specialist_contests, True)]
+        suites[:0] = [(gpu_contests, True), (specialist_contests, True), (optional_contests, True)]
     for suite, on_gpu in suites:
         for name, prepare in suite.contests():
             if re.search(options.only, name):

@@ -40,7 +40,7 @@ def block_scaled(m: int, n: int, k: int) -> Contest:
     x, w = normal(m, k, dtype=FP8), normal(n, k, dtype=FP8)
     x_scales, w_scales = (torch.rand(rows, k // BLOCK, device="cuda") + 0.5 for rows in (m, n // BLOCK))
     rival = functools.partial(torch._scaled_mm, x, w.T, x_scales.T.contiguous().T, w_scales.T, out_dtype=torch.bfloat16)
-    ours = {f"{stages} stages": fp8_gemm(n, k, stages=stages, out_dtype="bfloat16") for stages in (4, 6)}
+    ours = {f"{stages} stages": fp8_gemm(n, k, stages=stages, out_dtype="bfloat16") for stages in (4, 5)}
     launches = checked(ours, (x, x_scales, w, w_scales), rival(), 1e-2)
     return Contest({"cuBLASLt": rival, **launches}, 2 * m * n * k, "FLOP")
 
@@ -55,7 +55,7 @@ def paged(page: int, cache_dtype: str, batch: int = 32, length: int = 8192) -> C
     expected = torch.nn.functional.scaled_dot_product_attention(q[:, :, None], keys, values, enable_gqa=True)[:, :, 0]
     ours = {
         f"{splits} splits of {step}": paged_decode(heads, kv_heads, dim, page, splits, step, cache_dtype=cache_dtype)
-        for splits, step in ((1, 128), (3, 64), (4, 64))
+        for splits, step in ((1, 128), (2, 128), (3, 64))
     }
     return reading(k.nbytes + v.nbytes, checked(ours, (q, k, v, table, lengths), expected, 1e-2))
 
@@ -108,7 +108,10 @@ def four_bit_weights(m: int, n: int = 28672, k: int = 8192) -> Contest:
     scales, offsets = normal(k // GROUP, n) / 64, normal(k // GROUP, n) / 64
     unpacked = torch.stack([codes & 15, codes >> 4], dim=-1).view(n, -1, GROUP)
     weights = (unpacked * scales.T[..., None].float() + offsets.T[..., None]).half().view(n, k)
-    ours = {f"{tile_n} columns": int4_gemm(m, n, k, max(m, 8), tile_n, 4, 2 * tile_n) for tile_n in (64, 128)}
+    ours = {
+        f"{tile_n} columns": int4_gemm(m, n, k, max(m, 8), tile_n, stages, threads, depth=depth)
+        for tile_n, stages, threads, depth in ((64, 2, 128, 4), (128, 4, 128, 2), (256, 4, 512, 2))
+    }
     size = codes.nbytes + scales.nbytes + offsets.nbytes
     return reading(size, checked(ours, (x, codes, scales, offsets), x @ weights.T, 1e-2))
 

@@ -33,7 +33,7 @@ def to_device(array):
     return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name)).cuda()
 
 
-def check(kernel, inputs, *expected, dtype=None):
+def check(kernel, inputs, *expected, dtype=None, tolerance=2e-3):
     """Run a kernel whose last parameters are its results, compare those, and return its arguments on the device."""
     blanks = [np.full(want.shape, np.nan, dtype or inputs[0].dtype) for want in expected]
     arguments: list = [to_device(array) for array in (*inputs, *blanks)]
@@ -42,7 +42,7 @@ def check(kernel, inputs, *expected, dtype=None):
     error = np.max(
         [np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in zip(results, expected, strict=True)]
     )
-    if not error < 2e-3:
+    if not error < tolerance:
         raise SystemExit(f"wrong result: relative error {error:.1e}")
     print(f"correct on the {'GPU' if has_gpu() else 'CPU'}: relative error {error:.1e}")
     return arguments

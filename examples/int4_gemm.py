@@ -9,12 +9,13 @@ GROUP = 128  # neighbouring weights of one output that share a scale and an offs
 
 
 @tilelang.jit
-def int4_gemm(m, n, k, tile_m=64, tile_n=128, stages=3, threads=256, dtype="float16"):
+def int4_gemm(m, n, k, tile_m=64, tile_n=128, stages=3, threads=256, dtype="float16", depth=1):
     """Y = X @ (Codes * Scales + Offsets)^T. A byte of Codes holds two weights, the first in its low bits.
 
     Only the left operand of a product can come from registers, so a block computes its tile of Y transposed.
+    Each step takes `depth` groups.
     """
-    groups = T.ceildiv(k, GROUP)
+    groups, tile_k = T.ceildiv(k, GROUP), depth * GROUP
 
     @T.prim_func
     def gemm(
@@ -25,22 +26,22 @@ def int4_gemm(m, n, k, tile_m=64, tile_n=128, stages=3, threads=256, dtype="floa
         Y: T.Tensor((m, n), dtype),
     ):
         with T.Kernel(T.ceildiv(n, tile_n), T.ceildiv(m, tile_m), threads=threads) as (column, row):
-            x = T.alloc_shared((tile_m, GROUP), dtype)
-            codes = T.alloc_shared((tile_n, GROUP // 2), "uint8")
-            scales = T.alloc_shared((tile_n,), dtype)
-            offsets = T.alloc_shared((tile_n,), dtype)
-            weights = T.alloc_fragment((tile_n, GROUP), dtype)
+            x = T.alloc_shared((tile_m, tile_k), dtype)
+            codes = T.alloc_shared((tile_n, tile_k // 2), "uint8")
+            scales = T.alloc_shared((depth, tile_n), dtype)
+            offsets = T.alloc_shared((depth, tile_n), dtype)
+            weights = T.alloc_fragment((tile_n, tile_k), dtype)
             total = T.alloc_fragment((tile_n, tile_m), "float32")
             y = T.alloc_shared((tile_m, tile_n), dtype)
             T.clear(total)
-            for group in T.Pipelined(groups, num_stages=stages):
-                T.copy(X[row * tile_m, group * GROUP], x)
-                T.copy(Codes[column * tile_n, group * GROUP // 2], codes)
-                T.copy(Scales[group, column * tile_n], scales)
-                T.copy(Offsets[group, column * tile_n], offsets)
-                for i, j in T.Parallel(tile_n, GROUP):
+            for step in T.Pipelined(T.ceildiv(groups, depth), num_stages=stages):
+                T.copy(X[row * tile_m, step * tile_k], x)
+                T.copy(Codes[column * tile_n, step * tile_k // 2], codes)
+                T.copy(Scales[step * depth, column * tile_n], scales)
+                T.copy(Offsets[step * depth, column * tile_n], offsets)
+                for i, j in T.Parallel(tile_n, tile_k):
                     code = (T.int32(codes[i, j // 2]) >> (j % 2 * 4)) & 15
-                    weights[i, j] = T.cast(code, dtype) * scales[i] + offsets[i]
+                    weights[i, j] = T.cast(code, dtype) * scales[j // GROUP, i] + offsets[j // GROUP, i]
                 T.gemm(weights, x, total, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
             for i, j in T.Parallel(tile_n, tile_m):
                 y[j, i] = total[i, j]

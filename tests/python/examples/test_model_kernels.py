@@ -1,6 +1,7 @@
 """The larger examples against their references, on shapes that the tiles divide and on ragged ones."""
 
 import attention_backward
+import fp8_attention
 import fp8_gemm
 import grouped_gemm
 import int4_gemm
@@ -11,6 +12,7 @@ import numpy as np
 import paged_decode
 import pytest
 import sparse_gemm
+import sparse_mla
 import tilelang
 
 
@@ -22,13 +24,13 @@ def build(on, factory, *arguments, **keywords):
     return on.compile(factory.get_tir(*arguments, **keywords), pass_configs=factory.pass_configs)
 
 
-def check(on, kernel, inputs, *expected):
+def check(on, kernel, inputs, *expected, tolerance=3e-3):
     """Each row must be close, measured against a typical one: some rows of a gradient are zero."""
     results = [np.full(want.shape, np.nan, np.float16) for want in expected]
     on.run(kernel, *inputs, *results)
     for got, want in zip(results, expected, strict=True):
         sizes = np.linalg.norm(want, axis=-1)
-        assert (np.linalg.norm(got - want, axis=-1) < 3e-3 * np.maximum(sizes, np.median(sizes))).all()
+        assert (np.linalg.norm(got - want, axis=-1) < tolerance * np.maximum(sizes, np.median(sizes))).all()
 
 
 @pytest.mark.parametrize(("shape", "causal"), [((1, 2, 256, 128), True), ((2, 1, 203, 64), False)])
@@ -42,6 +44,19 @@ def test_mla_decode(on, rng):
     stages = 2 if on.name in ("sim", "cuda") else 1  # two need Hopper's shared memory
     kernel = build(on, mla_decode.mla_decode, 3, 70, 300, splits=2, stages=stages)
     check(on, kernel, (q, cache, lengths), mla_decode.reference(q, cache, lengths, 512))
+
+
+def test_sparse_mla(on, rng):
+    q, cache = 3 * normal(rng, 2, 64, 192), normal(rng, 300, 192)
+    chosen = rng.random((2, 300)).argsort()[:, :192].astype(np.int32)
+    chosen[1, 70:] = -1
+    kernel = build(on, sparse_mla.sparse_mla, 64, 192, latent=128)
+    check(on, kernel, (q, cache, chosen), sparse_mla.reference(q, cache, chosen, 128))
+
+
+def test_fp8_attention(on, rng):
+    inputs, expected = fp8_attention.problem(*(normal(rng, 1, 1, 304, 64) for _ in range(3)))
+    check(on, build(on, fp8_attention.fp8_attention, 1, 1, 304, 64), inputs, expected, tolerance=6e-2)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(256, 256, 640), pytest.param(77, 200, 304, marks=pytest.mark.slow)])
