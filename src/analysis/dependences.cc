@@ -31,15 +31,20 @@ bool has_hidden_state(const Expr& call) {
   return row.effect == Effect::thread && !row.droppable && std::ranges::none_of(row.operands, names_memory);
 }
 
+// Such a loop's barriers and waits concern only its own buffers.
+Block without_self_ordered_loops(const Block& block) {
+  return rewrite(block, [](const Stmt& stmt) {
+    return stmt.as<For>() != nullptr && attrs_of(stmt).flag(attr::self_ordered) ? std::optional(Block{}) : std::nullopt;
+  });
+}
+
 }  // namespace
 
 DependenceGraph::DependenceGraph(std::vector<Block> nodes, const gpu::Addresses& addresses)
     : addresses_(&addresses), answers_(nodes.size()) {
   for (Block& statements : nodes) {
     Node& node = nodes_.emplace_back(Node{{}, effects_of(statements)});
-    // Such a loop's barriers and waits concern only its own buffers.
-    if (statements.front().as<For>() != nullptr && attrs_of(statements.front()).flag(attr::self_ordered))
-      node.effects.syncs = false;
+    if (node.effects.syncs) node.effects.syncs = effects_of(without_self_ordered_loops(statements)).syncs;
     node.effects.opaque |= contains_expr(statements, [](const Expr& call) { return has_hidden_state(call); });
     walk_accesses(statements, [&](const Expr& access, Access, Op by) {
       // Any other op names only the first of the elements that it touches.

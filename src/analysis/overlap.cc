@@ -67,6 +67,8 @@ int64_t bits_moved(const Expr& call) {
     case Op::store_bits: return call->args[1]->type.total_bits();
     case Op::move_bytes:
     case Op::cp_async: return call->attrs.integer(attr::bytes) * 8;
+    case Op::ldmatrix:
+    case Op::stmatrix: return 128;  // a row, for the warp of the thread that names it
     default: return 0;
   }
 }

@@ -25,6 +25,15 @@ class PlannedSteps(ControlSteps):
         kernel = self.parallel(total.shape, f"{total.name}[i, j] += {part.name}[i, j] * {scales}[i, {variable}]")
         self.assign(kernel, total, f"{total.name} + {part.name} * {scales}[:, {variable}, None]")
 
+    def add_row(self, part: Tile) -> None:
+        """Adds a row that starts anywhere in its tensor, and so cannot be loaded by TMA."""
+        variable, trips, _ = self.loops[-1]
+        row, tensor = self.new_tile((WIDTH,), "float32", "shared"), self.plain_tensor("A", (WIDTH + trips,), "float32")
+        start = f"[{variable} * 3]"
+        self.assign(f"T.copy({tensor.name}{start}, {row.name})", row, f"load({tensor.name}, {start}, {row.shape})")
+        self.assign(self.parallel(part.shape, f"{part.name}[i, j] += {row.name}[j]"), part, f"{part.name} + {row.name}")
+        self.unseen = [tile for tile in self.unseen if tile is not row]
+
     def planned_loop(self) -> None:
         if self.loops or self.in_thread_branch or self.room.longest_side < 2 * WIDTH:
             return
@@ -67,6 +76,10 @@ class PlannedSteps(ControlSteps):
             for _ in range(self.pick([1, 1, 2, 2, 3, 5])):
                 for step in [prepare] * self.pick([0, 1]) + [multiply] + [scale] * self.pick([0, 1]):
                     step()
+                if parts and self.chance(0.15):
+                    self.add_row(self.pick(parts))
+                if parts and self.chance(0.2):
+                    self.store(self.pick(parts))
                 if self.chance(0.05):
                     self.any_step()
             self.unseen = [tile for tile in self.unseen if tile not in lefts + rights]

@@ -60,6 +60,10 @@ class PassConfigKey(str, enum.Enum):
     TW_DISABLE_PRODUCER_GATHERS = "tw.disable_producer_gathers"
     TW_DISABLE_PERSISTENT_BLOCKS = "tw.disable_persistent_blocks"
     TW_DISABLE_TCGEN05 = "tw.disable_tcgen05"
+    TW_DISABLE_STORE_ROLE = "tw.disable_store_role"
+    TW_DISABLE_OPERAND_FORWARDING = "tw.disable_operand_forwarding"
+    TW_DISABLE_DEFERRED_SUMS = "tw.disable_deferred_sums"
+    TW_DISABLE_NARROW_TEAMS = "tw.disable_narrow_teams"
     TW_DISABLE_PREFETCH = "tw.disable_prefetch"
 
     # Accepted and ignored: hints for passes that this compiler does not have.
@@ -154,6 +158,10 @@ _SWITCHES = {
     _Key.TW_DISABLE_PRODUCER_GATHERS: ("producer_gathers", False),
     _Key.TW_DISABLE_PERSISTENT_BLOCKS: ("persistent_blocks", False),
     _Key.TW_DISABLE_TCGEN05: ("tcgen05", False),
+    _Key.TW_DISABLE_STORE_ROLE: ("store_role", False),
+    _Key.TW_DISABLE_OPERAND_FORWARDING: ("operand_forwarding", False),
+    _Key.TW_DISABLE_DEFERRED_SUMS: ("deferred_sums", False),
+    _Key.TW_DISABLE_NARROW_TEAMS: ("narrow_teams", False),
     _Key.TW_DISABLE_PREFETCH: ("prefetch", False),
 }
 

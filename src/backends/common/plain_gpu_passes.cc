@@ -91,6 +91,7 @@ std::vector<Phase> plain_gpu_phases() {
            {"SkipMasks", gpu::skip_masks},
            {"InferLayouts", gpu::infer_layouts},
            {"PlaceLoops", gpu::place_loops},
+           {"DeferSums", gpu::defer_sums},
            {"LowerReductions", gpu::lower_reductions},
            {"SinkAllocations", gpu::sink_allocations},
        },

@@ -8,6 +8,9 @@ namespace tw::cuda {
 // Leaves: more threads in a kernel that cannot tell, if its fragments would not fit their registers.
 Function add_threads(const Function& fn, PassContext& context);
 
+// Leaves: a gemm that is too narrow for two warpgroups, and the work on its result, under a branch for the first.
+Function narrow_teams(const Function& fn, PassContext& context);
+
 // Leaves: [stages] on the pipelined loops that have none, where the grid is too small to hide their loads.
 Function choose_stages(const Function& fn, PassContext& context);
 

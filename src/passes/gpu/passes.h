@@ -40,6 +40,10 @@ Function choose_swizzles(const Function& fn, PassContext& context);
 // unit can do becomes a loop.
 Function plan_gemms(const Function& fn, PassContext& context);
 
+// Needs: planned gemms. Leaves: a fragment in place of each shared operand of a warp's gemm that a loop converts from other
+// tiles.
+Function forward_operands(const Function& fn, PassContext& context);
+
 // Needs: anchors such as accumulators to have their [layout]. Leaves: one on every fragment.
 Function infer_layouts(const Function& fn, PassContext& context);
 
@@ -56,6 +60,9 @@ Function skip_masks(const Function& fn, PassContext& context);
 // Leaves: the block indices computed from a linear tile number, in an order that keeps shared operands in L2
 // or starts long blocks first; and [uneven] on kernels whose blocks the hardware must balance.
 Function order_blocks(const Function& fn, PassContext& context);
+
+// Needs: placed loops. Leaves: reducers in place of the sums that a loop only accumulates.
+Function defer_sums(const Function& fn, PassContext& context);
 
 // Leaves: no reduction, scan or reducer.
 Function lower_reductions(const Function& fn, PassContext& context);

@@ -60,7 +60,7 @@ def prepared_product(prepare, stages, keeps_last=False):
 
 
 def overlaps(program):
-    return "in flight across iterations" in " ".join(
+    return "in flight across iterations, with two of" in " ".join(
         remark.text for remark in tilelang.compile(program, target=HOPPER).explain().remarks if not remark.declined
     )
 

@@ -29,7 +29,7 @@ namespace {
 
 using namespace gpu;
 
-constexpr int64_t most_resident_threads = 512, most_prefetches = 32, barriers_in_latency = 4;
+constexpr int64_t most_resident_threads = 512, most_prefetches = 32, barriers_in_latency = 4, unrolled_trips = 4;
 constexpr int64_t most_held = 64, reserve = 48;  // registers; the reserve is for what the estimate misses
 constexpr int64_t most_held_by_producer = 16, most_held_beside_producer = 8, reserve_beside_producer = 16;
 
@@ -75,11 +75,20 @@ class LoopPlanner {
     append(loop.body, top_);
     append(loop.body, for_trip(loop_.var + 1, ahead_));
     append(loop.body, trip);
+    if (is_worth_unrolling()) loop.kind = LoopKind::unrolled, loop.attrs.set({attr::factor, unrolled_trips});
     result.push_back(make_stmt(span_, loop));
     return result;
   }
 
  private:
+  // Handing a value to the next trip is a move between registers, which ptxas starts so early that it waits for the load.
+  // Unrolled trips need no move. That is worth the code where the trip is little more than one gemm.
+  bool is_worth_unrolling() const {
+    int64_t gemms = 0;
+    walk(loop_.body, [&](const Stmt& stmt) { gemms += call_of(stmt, Op::wgmma_commit) ? 1 : 0; });
+    return consumers_run_ahead_ && gemms == 1 && kernel_.attrs.has(attr::roles) && !loop_.attrs.has(attr::factor);
+  }
+
   Expr take(const ForeseenLoad& load) {
     // Of the loads that every iteration repeats, only a gather's indices hold it up.
     const bool is_repeated = !uses(load.access, loop_.var) && !uses(load.condition, loop_.var);
@@ -152,6 +161,7 @@ class LoopPlanner {
     } else if (is_needed_soon) {
       const Buffer next = add(storage_, "_next");
       append(ahead_, load_into(next));
+      consumers_run_ahead_ |= !load.is_delegated && !gathers_;
       const Stmt hand_over = make_unrolled(span, "word", shape.back(), [&](const Expr& word) {
         Exprs at = first;
         at.back() = word;
@@ -169,7 +179,7 @@ class LoopPlanner {
   const Kernel& kernel_;
   PassContext& context_;
   int64_t registers_, prefetches_left_ = most_prefetches;
-  bool gathers_;
+  bool gathers_, consumers_run_ahead_ = false;
   int64_t producer_registers_;
   size_t first_late_ = 0;  // of the statements that a load from the top of the trip reaches in time
   Substitution names_;     // such as those of the block's place in a reordered grid

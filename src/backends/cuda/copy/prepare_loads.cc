@@ -21,17 +21,15 @@ using namespace gpu;
 
 constexpr int64_t most_pieces = 32;
 
-bool is_load(const Stmt& stmt) { return is_copy_between(call_of(stmt, Op::copy), Scope::global, Scope::shared); }
-
 // Each trip of a short loop, if all that it does is load parts of tiles.
 std::optional<Block> as_pieces(const Stmt& stmt, const Analyzer& known) {
   const auto* loop = stmt.as<For>();
   const int64_t trips = loop != nullptr ? as_int(loop->extent).value_or(0) : 0;
   const auto belongs = [](const Stmt& part) {
-    return is_load(part) || part.as<Let>() != nullptr || call_of(part, Op::assume);
+    return is_tile_load(part) || part.as<Let>() != nullptr || call_of(part, Op::assume);
   };
   if (trips < 1 || !std::ranges::all_of(loop->body, belongs)) return std::nullopt;
-  const int64_t loads = std::ranges::count_if(loop->body, is_load);
+  const int64_t loads = std::ranges::count_if(loop->body, is_tile_load);
   if (loads == 0 || loads > most_pieces / trips) return std::nullopt;
   Block result;
   for (int64_t trip = 0; trip < trips; ++trip) {
@@ -44,7 +42,7 @@ std::optional<Block> as_pieces(const Stmt& stmt, const Analyzer& known) {
 Block without_unread_loads(const Block& block, const BufferSet& escaped) {
   Block result;
   for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
-    if (is_load(*stmt)) {
+    if (is_tile_load(*stmt)) {
       const Buffer& tile = storage(stmt->as<Eval>()->call->args[1]->buffer);
       const auto next = std::find_if(stmt + 1, block.end(), [&](const Stmt& later) {
         const Effects effects = effects_of(later);
@@ -108,7 +106,7 @@ class Preparer {
   }
 
   bool may_convert_apart(const Stmt& stmt, const Analyzer& known) const {
-    if (!is_load(stmt)) return false;
+    if (!is_tile_load(stmt)) return false;
     const Expr &copy = stmt.as<Eval>()->call, &source = copy->args[0];
     const std::optional<Ints> shape = as_ints(region_extents(source));
     return source->buffer->type != copy->args[1]->buffer->type && shape && product(*shape) > 1 &&
@@ -151,7 +149,7 @@ class Preparer {
       const Buffer raw =
           add_temporary(allocation, span, tensor->name + "_tile", tensor->type, Scope::shared, static_shape(tile));
       const auto is_root = [&](const Stmt& stmt) {
-        return is_load(stmt) && stmt.as<Eval>()->call->args[1]->buffer == tile;
+        return is_tile_load(stmt) && stmt.as<Eval>()->call->args[1]->buffer == tile;
       };
       if (size_bytes(raw) * stages > spare_bytes_ || !slice(body, {is_root, is_fixed})) continue;
       spare_bytes_ -= size_bytes(raw) * stages;

@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <bit>
 
+#include "analysis/addressing.h"
 #include "analysis/effects.h"
 #include "backends/cuda/passes.h"
 #include "backends/cuda/schedule/occupancy.h"
 #include "ir/visit.h"
 #include "passes/gpu/schedule/loaded_tiles.h"
 #include "passes/gpu/tiles.h"
+#include "passes/operands.h"
 
 namespace tw::cuda {
 namespace {
 
-constexpr int64_t factor = 8, most_inner_trips = 32;
+constexpr int64_t factor = 8, most_inner_trips = 32, longest_stretch = 32;
 // In a small grid, code runs once and is fetched from memory as it runs, so a large body gains nothing from more
 // copies.
 constexpr int64_t most_nodes = 4000, most_factor = 128;
@@ -77,10 +79,44 @@ Block unroll_where(const Block& block, FunctionRef<int64_t(const For&, int64_t t
   });
 }
 
+// A long loop as stretches, each of which first loads what it reads from the tiles that the loop does not write. The
+// device's compiler cannot tell those from the others, and would wait for each load after the previous store.
+std::optional<Block> in_stretches(Span span, const For& loop, const Effects& effects) {
+  const int64_t trips = *as_int(loop.extent);
+  int64_t length = longest_stretch;
+  while (trips % length != 0) --length;
+  if (length < factor || !effects.escapes.empty()) return std::nullopt;
+  const Expr stretch = make_var("stretch", loop.var->type), step = make_var(loop.var->text, loop.var->type);
+  const Block body = substitute(loop.body, {{loop.var, stretch * length + step}});
+  const Exprs own = effects_of(body).defines;
+  Block loads;
+  const auto load_first = [&](const auto& self, const Expr& expr) -> Expr {
+    if (expr->op == Op::load && expr->buffer->scope == Scope::shared && !expr->buffer->base && expr->type.lanes == 1 &&
+        !effects.writes.has(expr->buffer) && uses(expr, step) && !uses_any(expr, own) &&
+        std::ranges::all_of(expr->args, [](const Expr& index) { return is_stable(index); })) {
+      const Buffer values =
+          add_temporary(loads, span, expr->buffer->name + "_ahead", expr->type, Scope::local, {length});
+      loads.push_back(gpu::make_unrolled(span, "step", length, [&](const Expr& at) {
+        return Block{make_store(span, values, {at}, substitute(expr, {{step, make_cast(step->type, at)}}))};
+      }));
+      return make_load(values, {step});
+    }
+    Exprs args = expr->args;
+    for (size_t i = 0; i < args.size() && !is_lazy_operand(expr, i); ++i) args[i] = self(self, args[i]);
+    return with_args(expr, args);
+  };
+  Block rest;
+  for (const Stmt& stmt : body)
+    rest.push_back(map_operands(stmt, [&](const Expr& operand) { return load_first(load_first, operand); }));
+  if (loads.empty()) return std::nullopt;
+  loads.push_back(make_stmt(span, For{step, make_int(length, step->type), LoopKind::unrolled, rest}));
+  return Block{make_stmt(span, For{stretch, make_int(trips / length, step->type), LoopKind::serial, loads})};
+}
+
 // With few warps, nothing hides the wait for shared memory either. A short loop that only computes on it is unrolled
 // whole, so that its loads can be wide and run ahead of their uses.
-Block unroll_scalar_loops(const Block& body) {
-  return rewrite(body, [](const Stmt& stmt) -> std::optional<Block> {
+Block unroll_scalar_loops(const Block& body, const gpu::Addresses& addresses) {
+  return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
     const auto* loop = stmt.as<For>();
     if (loop == nullptr || loop->kind != LoopKind::serial || any_stmt(loop->body, [](const Stmt& inner) {
           return inner.as<Store>() == nullptr && inner.as<Let>() == nullptr;
@@ -89,10 +125,16 @@ Block unroll_scalar_loops(const Block& body) {
     const int64_t trips = as_int(loop->extent).value_or(0);
     const Effects effects = effects_of(loop->body);
     const auto is_in = [](Scope scope) { return [=](const Buffer& buffer) { return buffer->scope == scope; }; };
-    if (trips < 2 || trips > most_factor || trips * nodes_of(loop->body) > most_nodes || effects.is_fence() ||
-        std::ranges::none_of(effects.reads, is_in(Scope::shared)) ||
+    if (trips < 2 || effects.is_fence() || std::ranges::none_of(effects.reads, is_in(Scope::shared)) ||
         std::ranges::any_of(effects.reads, is_in(Scope::global)))
       return std::nullopt;
+    if (trips > most_factor || trips * nodes_of(loop->body) > most_nodes) {
+      const auto is_raw = [&](const Buffer& buffer) { return addresses.is_raw(buffer); };
+      const bool suits = std::ranges::any_of(effects.writes, is_in(Scope::shared)) && !is_collective(stmt) &&
+                         std::ranges::none_of(effects.reads, is_raw) && std::ranges::none_of(effects.writes, is_raw) &&
+                         longest_stretch * nodes_of(loop->body) <= most_nodes;
+      return suits ? in_stretches(stmt.span(), *loop, effects) : std::nullopt;
+    }
     return Block{make_stmt(stmt.span(), For{loop->var, loop->extent, LoopKind::unrolled, loop->body, loop->attrs})};
   });
 }
@@ -101,11 +143,12 @@ Block unroll_scalar_loops(const Block& body) {
 
 Function unroll_loads(const Function& fn, PassContext& context) {
   if (!context.options.vectorize) return fn;
+  const gpu::Addresses addresses(fn);
   return rewrite_kernels(fn, [&](Kernel kernel) {
     // A producer's kernel has no registers to spare for a long stream.
     if (!kernel.attrs.has(attr::roles)) {
       const bool is_small = leaves_gpu_half_empty(kernel, context.target.device);
-      if (is_small) kernel.body = unroll_scalar_loops(kernel.body);
+      if (is_small) kernel.body = unroll_scalar_loops(kernel.body, addresses);
       kernel.body = unroll_where(kernel.body, [&](const For& loop, int64_t trips) {
         if (trips < 2 || !only_gathers(loop)) return int64_t{0};
         const int64_t most =

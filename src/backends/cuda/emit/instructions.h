@@ -14,6 +14,7 @@ std::optional<Code> spell_tensor_op(const Expr& expr, Emitter& emitter);
 // cp.async, TMA, raw loads and stores.
 std::optional<Code> spell_copy_op(const Expr& expr, Emitter& emitter);
 std::optional<Code> spell_atomic_op(const Expr& expr, Emitter& emitter);
+std::optional<Code> spell_packed_op(const Expr& expr, bool has_float8, Emitter& emitter);
 
 // Collects the operands of one `asm` statement, and numbers them. Outputs come first.
 class Asm {

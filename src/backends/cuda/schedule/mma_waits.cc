@@ -142,7 +142,8 @@ Sequence::Sequence(const Block& block, const gpu::Addresses& addresses, BufferSe
       node.ring = attrs_of(stmt).integer(attr::ring);
       node.slots = static_shape(stmt.as<Eval>()->call->args[0]->buffer)[0] / 2;
     } else if (!is_wgmma(stmt)) {
-      node.awaits_all = has_op({stmt}, Op::gemm) || has_op({stmt}, Op::ring_wait);
+      const Block own = without_delegated({stmt});
+      node.awaits_all = has_op(own, Op::gemm) || has_op(own, Op::ring_wait);
       // These order only their own copies.
       const bool is_ordered = any_stmt({stmt}, [](const Stmt& part) { return attrs_of(part).flag(attr::ordered); });
       node.awaits_none = !node.awaits_all && (is_ordered || call_of(stmt, Op::cp_async_commit));

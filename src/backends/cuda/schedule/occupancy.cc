@@ -17,14 +17,14 @@ namespace {
 
 using namespace gpu;
 
-// The registers of a producer that only issues TMA loads; one that gathers works out addresses in every thread.
+// The registers of a producer that has one warp; one that gathers works out addresses in every thread.
 struct ProducerRegisters {
   int64_t lean, easy;
 };
 
 ProducerRegisters producer_registers(const Kernel& kernel) {
   const bool gathers =
-      std::ranges::any_of(kernel.attrs.integers(attr::roles), [](int64_t threads) { return threads > 1; });
+      std::ranges::any_of(kernel.attrs.integers(attr::roles), [](int64_t threads) { return threads > warp_threads; });
   return gathers ? ProducerRegisters{40, 56} : ProducerRegisters{24, 40};
 }
 
@@ -118,12 +118,25 @@ int64_t stream_length(const Block& block) {
   return longest;
 }
 
+// Whether a thread stores a run of three, five or seven elements one by one, so that each store fills parts of sectors.
+bool stores_odd_runs(const Block& block) {
+  return any_stmt(block, [](const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    const int64_t length = loop != nullptr ? as_int(loop->extent).value_or(0) : 0;
+    const auto* store =
+        length % 2 == 1 && length > 1 && length < 8 && loop->body.size() == 1 ? loop->body[0].as<Store>() : nullptr;
+    if (store == nullptr || store->buffer->scope != Scope::global) return false;
+    const auto offset = Analyzer().affine(store->indices.back(), {loop->var});
+    return offset && offset->coefficients[0] == 1;
+  });
+}
+
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
 // loads in each thread, is better served by spending them on loads in flight. So is a kernel whose shared memory leaves
-// room for so few threads that each could have all the registers.
+// room for so few threads that each could have all the registers. Stores that share sectors are also quicker so.
 int64_t blocks_for_spare_registers(const Kernel& kernel, const PassContext& context) {
   const Device& device = context.target.device;
-  const bool streams = stream_length(kernel.body) == long_stream;
+  const bool streams = stream_length(kernel.body) == long_stream || stores_odd_runs(kernel.body);
   // The blocks of a cooperative launch must all be resident, which is certain only with one on each multiprocessor.
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
   const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= device.multiprocessors);
@@ -185,7 +198,7 @@ Kernel with_occupancy(const Kernel& kernel, const Occupancy& occupancy) {
 }
 
 bool leaves_registers(const Kernel& kernel, const Device& device) {
-  return std::ranges::max(kernel.attrs.integers(attr::roles)) == 1 ||
+  return std::ranges::max(kernel.attrs.integers(attr::roles)) <= warp_threads ||
          estimate_registers(kernel) <= register_budget(kernel, device);
 }
 

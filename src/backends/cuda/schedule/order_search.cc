@@ -215,7 +215,7 @@ class Form {
     return layouts;
   }
 
-  // Pairs of positions. A WGMMA may go to any earlier one. A statement that waits, or that fills registers, may
+  // Pairs of positions. A WGMMA may go to any earlier one. A statement that waits, fences or fills registers may
   // go to the end or to either side of a later WGMMA.
   std::vector<std::pair<int, int>> moves(const std::vector<int>& order, const std::vector<Step>& steps) const {
     const auto is_mma = [&](int position) { return sequence_.kind(order[position]) == Sequence::Kind::mma; };
@@ -228,7 +228,7 @@ class Form {
     }
     const std::vector<int> waiting = waiting_nodes(steps);
     for (int from = 0; from < size; ++from) {
-      if (std::ranges::count(waiting, order[from]) == 0 && (is_mma(from) || !timeline_.fills_registers(order[from])))
+      if (std::ranges::count(waiting, order[from]) == 0 && !timeline_.is_fenced(order[from]) && (is_mma(from) || !timeline_.fills_registers(order[from])))
         continue;
       for (int to = from + 1; to < size; ++to) {
         if (to + 1 == size || is_mma(to) || is_mma(to + 1)) found.emplace_back(from, to);
@@ -250,8 +250,7 @@ class Form {
     for (size_t i = 0; i < staying.size(); ++i) order[from + step * static_cast<int>(i)] = staying[i];
     // A release follows the last use of its tiles at once, unless it stands where it shares a fence.
     for (auto node = order.begin(); node != order.end(); ++node) {
-      const bool needs_fence = attrs_of(sequence_.graph().statements(*node).back()).flag(attr::by_threads);
-      if (sequence_.kind(*node) != Sequence::Kind::ring_release || needs_fence) continue;
+      if (sequence_.kind(*node) != Sequence::Kind::ring_release || timeline_.is_fenced(*node)) continue;
       auto place = node;
       while (place != order.begin() && !precedes(place[-1], *node) &&
              sequence_.kind(place[-1]) != Sequence::Kind::ring_release)

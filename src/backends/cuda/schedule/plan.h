@@ -11,11 +11,25 @@
 
 namespace tw::cuda {
 
+// The numbers of the added roles.
+inline constexpr int64_t producer_role = 1, store_role = 2;
+
+// The statements that the kernel's own threads run.
+Block without_delegated(const Block& block);
+
+// How accumulators reach their tensors.
+enum class Stores : uint8_t {
+  by_role,    // those of a pipelined loop through a shared tile, which an added role stores; the others in panels
+  in_panels,  // each warp stores its own rows by TMA, through two small tiles
+  by_threads,
+};
+
 // A load that the producer issues, into a ring of this many slots.
 struct RingLoad {
   Stmt stmt;
   Engine engine;  // TMA, or cp.async in all the producer's threads
   int64_t slots;
+  int64_t threads = 1;  // that it keeps busy
 };
 
 // The loads that the kernel's own threads issue by cp.async.
@@ -46,7 +60,7 @@ struct Occupancy {
 };
 
 struct Plan {
-  bool stores_in_panels = false;
+  Stores stores = Stores::by_threads;
   std::vector<RingLoad> rings;  // if there are any, the kernel gets a producer
   CopyStages copies;
   std::vector<LoopOrder> loops;  // for each of `loops_with_mmas`

@@ -2,12 +2,15 @@
 // who loads the tiles and into how many slots, the order of each loop, and how many blocks are resident. In the first
 // two, the model of cycles ranks the candidates, and the best one that fits is taken.
 #include <algorithm>
+#include <map>
 
+#include "backends/cuda/mma/gemm.h"
 #include "backends/cuda/schedule/cycles.h"
 #include "backends/cuda/schedule/loop_orders.h"
 #include "backends/cuda/schedule/occupancy.h"
 #include "backends/cuda/schedule/producer.h"
 #include "backends/cuda/schedule/steps.h"
+#include "backends/cuda/schedule/store_role.h"
 #include "ir/visit.h"
 #include "passes/gpu/memory/shared_memory.h"
 #include "passes/gpu/schedule/loaded_tiles.h"
@@ -26,7 +29,7 @@ constexpr double bytes_issued_per_cycle = 64;    // by cp.async, with its addres
 enum class Producer : uint8_t { with_gathers, for_tma, none };
 
 struct LoadCandidate {
-  bool stores_in_panels;
+  Stores stores;
   Producer producer;
   int64_t slots;       // at most; with 0, the loads are plain ones
   bool loads_outside;  // the producer also loads the tiles outside the pipelines
@@ -74,7 +77,7 @@ class Planner {
       const bool is_taken = load.engine == Engine::tma ? candidate.producer != Producer::none
                                                        : candidate.producer == Producer::with_gathers;
       if (is_taken && (load.slots > 0 || candidate.loads_outside))
-        loads.push_back({load.stmt, load.engine, std::clamp<int64_t>(load.slots, 1, candidate.slots)});
+        loads.push_back({load.stmt, load.engine, std::clamp<int64_t>(load.slots, 1, candidate.slots), load.threads});
     }
     return loads;
   }
@@ -83,7 +86,7 @@ class Planner {
   // time over its slots. Loads that the consumers issue add to the work.
   double cycles(const LoadCandidate& candidate) const {
     const std::vector<RingLoad> produced = ring_loads(candidate);
-    double total = candidate.stores_in_panels ? 0 : scattered_store_cycles;
+    double total = candidate.stores == Stores::by_threads ? scattered_store_cycles : 0;
     if (candidate.producer == Producer::none || !candidate.loads_outside) total += load_latency;
     for (const Pipeline& pipeline : pipelines_) {
       double bytes = 0;
@@ -92,7 +95,8 @@ class Planner {
         if (tile && as_ints(tile->shape) && std::ranges::count(produced, stmt, &RingLoad::stmt) == 0)
           bytes += static_cast<double>(size_bytes(tile));
       });
-      const double work = pipeline.cycles + (bytes > 0 ? barrier_cycles + bytes / bytes_issued_per_cycle : 0);
+      const bool is_relieved = candidate.stores == Stores::by_role;
+      const double work = pipeline.cycles - (is_relieved ? std::min(2 * fence_cycles, pipeline.cycles / 2) : 0) + (bytes > 0 ? barrier_cycles + bytes / bytes_issued_per_cycle : 0);
       const auto slots = static_cast<double>(std::min(stages_of(pipeline.loop), candidate.slots));
       const double away = (load_latency + work) / std::max(slots, 0.5);
       // More slots also ride out a load that comes late.
@@ -101,7 +105,7 @@ class Planner {
     return total;
   }
 
-  std::vector<LoadCandidate> load_candidates(bool has_panels) const {
+  std::vector<LoadCandidate> load_candidates(const std::map<Stores, std::optional<Kernel>>& ways_to_store) const {
     const auto has = [&](const auto& test) { return std::ranges::any_of(producible_, test); };
     std::vector<Producer> producers{Producer::none};
     if (has([](const RingLoad& load) { return load.engine == Engine::tma && load.slots > 0; }))
@@ -109,12 +113,15 @@ class Planner {
     if (has([](const RingLoad& load) { return load.engine != Engine::tma; }))
       producers.insert(producers.begin(), Producer::with_gathers);
     std::vector<LoadCandidate> candidates;
-    for (int panels = has_panels ? 1 : 0; panels >= 0; --panels) {
+    // The role that stores takes a warp of the producer's group.
+    const bool takes_group = has([](const RingLoad& load) { return load.threads == warpgroup_threads; });
+    for (const auto& [stores, kernel] : ways_to_store) {
       for (const Producer producer : producers) {
         const bool by_threads = producer == Producer::none;
+        if (stores == Stores::by_role && (by_threads || (producer == Producer::with_gathers && takes_group))) continue;
         for (int64_t slots = by_threads && !copies_async_ ? 0 : deepest_; slots >= (by_threads ? 0 : 1); --slots) {
           for (int outside = by_threads ? 0 : 1; outside >= 0; --outside)
-            candidates.push_back({panels != 0, producer, slots, outside != 0});
+            candidates.push_back({stores, producer, slots, outside != 0});
         }
       }
     }
@@ -133,25 +140,35 @@ class Planner {
     return found;
   }
 
+  // The ways that make a difference, each with the kernel that it gives if that has been worked out.
+  std::map<Stores, std::optional<Kernel>> ways_to_store() {
+    const bool may_stage =
+        context_.options.staged_epilogue && !has_op(kernel_.body, Op::tma_load) && has_op(kernel_.body, Op::gemm);
+    const Kernel in_panels = with_staged_stores(kernel_, may_stage ? Stores::in_panels : Stores::by_threads, around_, trial_);
+    const auto is_staged = [](const Stmt& stmt) { return attrs_of(stmt).flag(attr::self_ordered); };
+    if (!may_stage || !any_stmt(in_panels.body, is_staged)) return {{Stores::by_threads, in_panels}};
+    std::map<Stores, std::optional<Kernel>> ways{{Stores::in_panels, in_panels}, {Stores::by_threads, std::nullopt}};
+    const auto stages_in_loop = [&](const Stmt& loop) { return stages_of(loop) > 0 && any_stmt({loop}, is_staged); };
+    if (context_.options.store_role && context_.target.has_wgmma && !producible_.empty() &&
+        any_stmt(in_panels.body, stages_in_loop)) {
+      const Kernel by_role = with_staged_stores(kernel_, Stores::by_role, around_, trial_);
+      if (has_store_role(by_role, around_.tma.addresses())) ways[Stores::by_role] = by_role;
+    }
+    return ways;
+  }
+
   // The kernel with its loads and stores as planned.
   Kernel choose_loads() {
     // Our groups would upset the counts in the user's waits.
     copies_async_ = context_.target.has_cp_async && may_copy_async(kernel_, context_.options) &&
                     !has_op(kernel_.body, Op::cp_async_commit) && !has_op(kernel_.body, Op::cp_async);
-    const bool may_have_panels =
-        context_.options.staged_epilogue && !has_op(kernel_.body, Op::tma_load) && has_op(kernel_.body, Op::gemm);
-    const Kernel in_panels = with_staged_stores(kernel_, may_have_panels, around_, trial_);
-    const bool has_panels = may_have_panels && any_stmt(in_panels.body, [](const Stmt& stmt) {
-                              return attrs_of(stmt).flag(attr::self_ordered);
-                            });
-    std::optional<Kernel> without_panels = has_panels ? std::nullopt : std::optional(in_panels);
-
     const Stmt* pipeline = context_.target.has_tma && context_.options.tma ? pipeline_of_mmas() : nullptr;
     std::string refusal = pipeline != nullptr ? producer_obstacle(kernel_, context_.options) : "";
     if (pipeline != nullptr && refusal.empty()) producible_ = find_ring_loads(kernel_, around_, context_);
+    std::map<Stores, std::optional<Kernel>> ways = ways_to_store();
     bool may_produce = true;
     const auto finish = [&](const LoadCandidate& candidate, Kernel result) {
-      plan_.stores_in_panels = candidate.stores_in_panels;
+      plan_.stores = candidate.stores;
       plan_.rings = ring_loads(candidate);
       if (plan_.rings.empty() && !refusal.empty())
         context_.declined(pipeline->span(), "pipeline", "no producer warpgroup: " + refusal);
@@ -164,10 +181,10 @@ class Planner {
                           "no stage fits in shared memory, so loads do not run ahead");
       return result;
     };
-    for (const LoadCandidate& candidate : load_candidates(has_panels)) {
-      if (!candidate.stores_in_panels && !without_panels)
-        without_panels = with_staged_stores(kernel_, false, around_, trial_);
-      const Kernel& stored = candidate.stores_in_panels ? in_panels : *without_panels;
+    for (const LoadCandidate& candidate : load_candidates(ways)) {
+      std::optional<Kernel>& way = ways.at(candidate.stores);
+      if (!way) way = with_staged_stores(kernel_, candidate.stores, around_, trial_);
+      const Kernel& stored = *way;
       if (candidate.producer == Producer::none) {
         if (std::optional<Kernel> staged = choose_copies(stored, candidate.slots)) return finish(candidate, *staged);
         continue;
@@ -183,7 +200,7 @@ class Planner {
       }
     }
     plan_.copies = {};
-    return finish({false, Producer::none}, *without_panels);  // the allocator will say what does not fit
+    return finish({Stores::by_threads, Producer::none}, ways.at(Stores::by_threads).value());  // the allocator will say what does not fit
   }
 
   // Nothing if cp.async pipelines of this depth do not fit.

@@ -17,9 +17,7 @@ namespace {
 
 using namespace gpu;
 
-constexpr int64_t copy_bytes = 16, smallest_gather_bytes = 4096;
-
-bool is_tile_load(const Stmt& stmt) { return is_copy_between(call_of(stmt, Op::copy), Scope::global, Scope::shared); }
+constexpr int64_t copy_bytes = 16, smallest_gather_bytes = 4096, longest_vector = 256, long_loop = 32;
 
 bool threads_load_an_operand(const Kernel& planned) {
   return any_stmt(planned.body, [](const Stmt& loop) {
@@ -28,7 +26,9 @@ bool threads_load_an_operand(const Kernel& planned) {
     walk_accesses({loop}, [&](const Expr& access, Access, Op by) {
       if (by == Op::gemm && access->buffer->scope == Scope::shared) operands.add(access->buffer);
     });
-    return any_stmt({loop}, [&](const Stmt& stmt) {
+    // A producer that gathers starts later than the threads would, which only a long loop makes up for.
+    const bool is_long = as_int(loop.as<For>()->extent).value_or(0) >= long_loop;
+    return any_stmt(is_long ? without_delegated({loop}) : Block{loop}, [&](const Stmt& stmt) {
       const Buffer loaded = attrs_of(stmt).flag(attr::async) ? *effects_of(stmt).writes.begin() : loaded_buffer(stmt);
       return loaded && operands.has(loaded);
     });
@@ -45,12 +45,17 @@ bool is_gather(const Stmt& stmt, const Analyzer& known, const Addresses& address
     return false;
   const int64_t chunk = copy_bytes / tile->type.bytes();
   const Expr& column = loop->vars.back();
+  const Expr piece = make_var("piece", column->type), member = make_var("member", column->type);
   bool is_wide = known.divisible(loop->extents.back(), chunk);
   walk_with_facts(loop->body, known.inside(stmt, loop->body), [&](const Stmt& part, const Analyzer& here) {
     const auto runs_along = [&](const Buffer& buffer, const Exprs& indices) {
-      const std::optional<Analyzer::Affine> offset = here.affine(element_offset(buffer, indices), {column});
+      Analyzer inside = here;
+      inside.bind_range(piece, loop->extents.back() / chunk);
+      inside.bind_range(member, make_int(chunk));
+      const Expr in_piece = substitute(element_offset(buffer, indices), {{column, piece * chunk + member}});
+      const std::optional<Analyzer::Affine> offset = inside.affine(in_piece, {member});
       return addresses.is_aligned(buffer) && offset && offset->coefficients[0] == 1 &&
-             here.divisible(offset->rest, chunk);
+             inside.divisible(offset->rest, chunk);
     };
     const auto* store = part.as<Store>();
     if (store == nullptr) return is_wide &= part.as<Let>() != nullptr || part.as<If>() != nullptr;
@@ -60,6 +65,14 @@ bool is_gather(const Stmt& stmt, const Analyzer& known, const Addresses& address
                       (is_fill || (load->op == Op::load && runs_along(load->buffer, load->args)));
   });
   return is_wide;
+}
+
+// Whether a copy that TMA cannot do, such as of a row that may start anywhere, takes one warp only a few cp.async.
+bool is_short_vector(const Stmt& stmt, const Addresses& addresses) {
+  const Expr& copy = stmt.as<Eval>()->call;
+  const std::optional<Ints> extents = as_ints(region_extents(copy->args[1]));
+  return loaded_buffer(stmt) && copy->args.size() == 2 && extents && product(*extents) <= longest_vector &&
+         copy->args[0]->buffer->type.total_bits() == 32 && addresses.is_aligned(copy->args[0]->buffer);
 }
 
 class Survey {
@@ -86,10 +99,13 @@ class Survey {
         const std::string obstacle = tma_.obstacle(stmt.as<Eval>()->call, known, context_);
         const std::string reason = obstacle.empty() ? why_not_ahead(stmt, known) : obstacle;
         if (reason.empty()) found.push_back({stmt, Engine::tma, stages});
+        if (!obstacle.empty() && !for_wgmma.empty() && is_short_vector(stmt, tma_.addresses()) &&
+            why_not_ahead(stmt, known).empty())
+          found.push_back({stmt, Engine::cp_async, stages, warp_threads});
         if (!reason.empty()) context_.declined(stmt.span(), "copy", "not TMA: " + reason);
       } else if (const Buffer tile = loaded_buffer(stmt); tile && for_wgmma.has(tile)) {
         if (is_gather(stmt, known, tma_.addresses()) && why_not_ahead(stmt, known).empty())
-          found.push_back({stmt, Engine::cp_async, stages});
+          found.push_back({stmt, Engine::cp_async, stages, warpgroup_threads});
       } else if (!is_collective(stmt)) {
         const bool pipelines = stages_of(stmt) > 0 && has_op({stmt}, Op::gemm);
         BufferSet operands = for_wgmma;
@@ -166,7 +182,7 @@ std::string producer_drawback(const Kernel& planned, int64_t shared_bytes, const
   const int64_t wanted = grid ? ceil_div(product(*grid), context.target.device.multiprocessors) : by_memory;
   // Where several blocks could hide each other's waits, a producer's threads would only crowd them out, and in a single
   // wave it only starts later.
-  const bool gathers = std::ranges::max(planned.attrs.integers(attr::roles)) > 1;
+  const bool gathers = std::ranges::max(planned.attrs.integers(attr::roles)) > warp_threads;
   if ((by_memory > 2 || (wanted <= 1 && (grid || !gathers))) && threads_load_an_operand(planned))
     return "the threads load an operand themselves";
   // Tiles this small take each thread only a few instructions to load, and leave registers as the only limit.

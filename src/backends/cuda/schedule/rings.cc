@@ -12,6 +12,7 @@
 #include "backends/cuda/mma/gemm.h"
 #include "backends/cuda/schedule/steps.h"
 #include "ir/visit.h"
+#include "passes/gpu/layout/placement.h"
 #include "passes/gpu/schedule/loaded_tiles.h"
 #include "support/format.h"
 
@@ -20,16 +21,13 @@ namespace {
 
 using namespace gpu;
 
-constexpr int64_t producer_role = 1;
+constexpr int64_t threads_for_a_line = 8;  // of the cache, with 16 bytes each
 
 // The consumers wait for a tile where its load stands. While they first prepare another operand, as in unpacking
 // weights, this one can still be on its way.
 Block with_late_loads(Block block) {
-  const auto is_load = [](const Stmt& stmt) {
-    return is_copy_between(call_of(stmt, Op::copy), Scope::global, Scope::shared);
-  };
   Block loads;
-  std::ranges::copy_if(block, std::back_inserter(loads), is_load);
+  std::ranges::copy_if(block, std::back_inserter(loads), is_tile_load);
   const BufferSet loaded = effects_of(loads).writes;
   for (const Stmt& load : loads) {
     const auto from = std::ranges::find(block, load);
@@ -43,7 +41,7 @@ Block with_late_loads(Block block) {
     const Effects between = effects_of(Block(from + 1, to));
     const auto is_shared = [](const Buffer& buffer) { return buffer->scope == Scope::shared; };
     const bool prepares = std::any_of(from + 1, to, [&](const Stmt& stmt) {
-      return !is_load(stmt) && std::ranges::any_of(effects_of(stmt).writes, is_shared);
+      return !is_tile_load(stmt) && std::ranges::any_of(effects_of(stmt).writes, is_shared);
     });
     if (feeds_product && (prepares || between.reads.meets(loaded))) std::rotate(from, from + 1, to);
   }
@@ -88,7 +86,8 @@ class RingBuilder {
         context_(context),
         allocations_(allocations_in(kernel.body)),
         liveness_(kernel.body) {
-    for (const RingLoad& load : loads) loads_.emplace(load.stmt.get(), &load);
+    for (const RingLoad& load : loads) loads_.emplace(load.stmt.get(), &load), threads_ = std::max(threads_, load.threads);
+    for (const auto& [buffer, attrs] : allocations_) rings_ = std::max(rings_, attrs.integer(attr::ring, -1) + 1);
   }
 
   std::optional<Kernel> run(const Analyzer& known) {
@@ -97,7 +96,8 @@ class RingBuilder {
     Kernel result = kernel_;
     result.body = storage_;
     append(result.body, body);
-    result.attrs.set({attr::roles, Ints{has_gathers_ ? warpgroup_threads : 1}});
+    const bool stores = any_stmt(body, [](const Stmt& stmt) { return delegated_to(stmt) == store_role; });
+    result.attrs.set({attr::roles, stores ? Ints{threads_, 1} : Ints{threads_}});
     return result;
   }
 
@@ -149,14 +149,15 @@ class RingBuilder {
       if (const Attr* policy = copy->attrs.find(attr::eviction_policy)) attrs.set(*policy);
       return tma_.issue(stmt.span(), copy->args[0], copy->args[1], full, attrs);
     }
-    has_gathers_ = true;
-    const Block loops = rewrite(as_async_loops(stmt, *place.known), [](const Stmt& part) -> std::optional<Block> {
+    const Block loops = rewrite(as_async_loops(stmt, *place.known), [&](const Stmt& part) -> std::optional<Block> {
       if (part.as<Parallel>() == nullptr) return std::nullopt;
       Parallel loop = *part.as<Parallel>();
-      loop.attrs = loop.attrs.without(attr::layout);
+      // A thread that stays in its rows needs few of their indices, and reaches the rest at constant offsets.
+      const LayoutWishes wishes{.row_threads = loop.vars.size() > 1 ? threads_for_a_line : 0};
+      loop.attrs.set(layout_attr(follow_memory(loop, {0, threads_}, *place.known, wishes).layout));
       return Block{make_stmt(part.span(), loop)};
     });
-    return guarded(stmt.span(), less(kernel_.thread_vars[0], warpgroup_threads), loops);
+    return guarded(stmt.span(), less(kernel_.thread_vars[0], threads_), loops);
   }
 
   void add_ring(std::span<const LoadedTile> tiles, std::vector<Place>& places) {
@@ -173,7 +174,7 @@ class RingBuilder {
         if (planned.engine == Engine::tma) slot_bytes += region_bytes(planned.stmt.as<Eval>()->call->args[1]);
       }
     }
-    Ints arrivals(depth, (slot_bytes != 0 ? 1 : 0) + (has_gather ? warpgroup_threads : 0));
+    Ints arrivals(depth, (slot_bytes != 0 ? 1 : 0) + (has_gather ? threads_ : 0));
     arrivals.resize(2 * depth, kernel_.threads[0] / warp_threads);
     const Buffer barriers = add_temporary(storage_, span, tiles[0].buffer->name + "_barriers", dtype::u64,
                                           Scope::shared, {2 * depth}, ring.with({attr::arrivals, arrivals}));
@@ -226,8 +227,8 @@ class RingBuilder {
   Liveness liveness_;
   std::unordered_map<const StmtNode*, const RingLoad*> loads_;
   Block storage_;
-  int64_t rings_ = 0;
-  bool feeds_a_loop_ = false, has_gathers_ = false;
+  int64_t rings_ = 0, threads_ = 1;  // of the producer
+  bool feeds_a_loop_ = false;
 };
 
 }  // namespace

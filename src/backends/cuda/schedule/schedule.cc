@@ -22,6 +22,11 @@ std::string to_string(const LoopOrder& loop) {
 
 }  // namespace
 
+Block without_delegated(const Block& block) {
+  return rewrite(block,
+                 [](const Stmt& stmt) { return delegated_to(stmt) != 0 ? std::optional(Block{}) : std::nullopt; });
+}
+
 std::string to_string(const Plan& plan) {
   std::vector<std::string> parts, rings;
   for (const RingLoad& load : plan.rings) {
@@ -30,6 +35,7 @@ std::string to_string(const Plan& plan) {
     if (std::ranges::count(rings, ring) == 0) rings.push_back(ring);
   }
   if (!rings.empty()) parts.push_back("a producer loads " + join(rings));
+  if (plan.stores == Stores::by_role) parts.emplace_back("a third role stores by TMA");
   for (const LoopOrder& loop : plan.loops) parts.push_back(to_string(loop));
   if (plan.occupancy.consumer_registers != 0) {
     parts.push_back(format("{} registers for the producer and {} for the consumers", plan.occupancy.producer_registers,
@@ -41,7 +47,7 @@ std::string to_string(const Plan& plan) {
 }
 
 Kernel apply_plan(const Kernel& kernel, const Plan& plan, const Surroundings& around, PassContext& context) {
-  Kernel result = with_staged_stores(kernel, plan.stores_in_panels, around, context);
+  Kernel result = with_staged_stores(kernel, plan.stores, around, context);
   if (!plan.rings.empty()) result = with_rings(result, plan.rings, around, context).value();
   result = with_copy_stages(result, plan.copies, around, context);
   return with_occupancy(with_loop_orders(result, plan.loops, around), plan.occupancy);

@@ -45,7 +45,8 @@ struct Cursor {
 class RoleWriter {
  public:
   // `threads` work in the role. They are numbered from 0 here.
-  RoleWriter(const Block& storage, const Kernel& kernel, int64_t threads) : kernel_(kernel), threads_(threads) {
+  RoleWriter(const Block& storage, const Kernel& kernel, int64_t threads, bool is_own = false)
+      : kernel_(kernel), threads_(threads), is_own_(is_own) {
     for (const Stmt& stmt : storage) {
       const Alloc& alloc = *stmt.as<Alloc>();
       if (!alloc.attrs.has(attr::arrivals)) continue;
@@ -79,6 +80,15 @@ class RoleWriter {
   }
 
  private:
+  // One lane arrives for its warp, whose other lanes may have used the slot too.
+  Block arrive_by_warps(Span span, const Expr& barrier, bool follows_lanes) const {
+    const Stmt arrive = make_call(span, Op::mbarrier_arrive, {barrier});
+    if (threads_ == 1) return {arrive};
+    Block block = follows_lanes ? Block{make_call(span, Op::sync_warp)} : Block{};
+    append(block, guarded(span, equal(kernel_.thread_vars[0] % warp_threads, 0), {arrive}));
+    return block;
+  }
+
   Block lower(Span span, const Expr& call, const Cursor& ring) const {
     const bool by_threads = call->attrs.flag(attr::by_threads);
     Block block;
@@ -91,21 +101,20 @@ class RoleWriter {
         append(block, in_one_thread(span, {expect}));
       }
     } else if (call->op == Op::ring_commit) {
-      if (by_threads) block.push_back(make_call(span, Op::cp_async_arrive, {ring.full()}));
+      if (by_threads) return {make_call(span, Op::cp_async_arrive, {ring.full()})};
+      if (is_own_) return arrive_by_warps(span, ring.full(), true);
     } else if (call->op == Op::ring_wait) {
       block = ring.advance(span);
       block.push_back(make_call(span, Op::mbarrier_wait, {ring.full(), Cursor::get(ring.phase)}));
     } else {
-      if (by_threads) block.push_back(make_call(span, Op::sync_warp));
-      const Stmt arrive = make_call(span, Op::mbarrier_arrive, {ring.empty(call->attrs.flag(attr::lag))});
-      append(block,
-             threads_ == 1 ? Block{arrive} : guarded(span, equal(kernel_.thread_vars[0] % warp_threads, 0), {arrive}));
+      block = arrive_by_warps(span, ring.empty(call->attrs.flag(attr::lag)), by_threads);
     }
     return block;
   }
 
   const Kernel& kernel_;
   int64_t threads_;
+  bool is_own_;  // they are the kernel's own threads
   std::map<int64_t, Cursor> cursors_;
   Block cursor_storage_;
 };
@@ -144,7 +153,7 @@ Block write_own_role(const Block& storage, const Block& body, const Kernel& kern
     if (!sync || !sync->args.empty()) return std::nullopt;
     return Block{make_call(stmt.span(), Op::sync_threads, make_ints({0, kernel.threads[0]}))};
   });
-  return RoleWriter(storage, kernel, kernel.threads[0]).write(own);
+  return RoleWriter(storage, kernel, kernel.threads[0], true).write(own);
 }
 
 }  // namespace

@@ -7,12 +7,15 @@
 
 #include "analysis/iteration_overlap.h"
 #include "analysis/liveness.h"
+#include "arith/quantify.h"
 #include "backends/cuda/copy/accumulators.h"
 #include "backends/cuda/copy/tma.h"
 #include "backends/cuda/mma/gemm.h"
 #include "backends/cuda/schedule/steps.h"
 #include "backends/cuda/schedule/store_order.h"
+#include "backends/cuda/schedule/store_role.h"
 #include "ir/visit.h"
+#include "passes/gpu/schedule/loaded_tiles.h"
 
 namespace tw::cuda {
 namespace {
@@ -20,6 +23,7 @@ namespace {
 using namespace gpu;
 
 constexpr int64_t smallest_bulk_bytes = 2048;
+const Attrs as_addition{{attr::reduce, "add"}};
 
 // What the last statement of a loop writes, if it is a store or a plain addition.
 struct Write {
@@ -32,7 +36,14 @@ std::optional<Write> last_write(const Parallel& loop) {
   if (const auto* store = loop.body.back().as<Store>()) return Write{*store};
   const Expr atomic = call_of(loop.body.back(), Op::atomic);
   if (!is_plain_addition(atomic) || atomic->args[0]->buffer->scope != Scope::global) return std::nullopt;
-  return Write{{atomic->args[0]->buffer, region_starts(atomic->args[0]), atomic->args[1]}, {{attr::reduce, "add"}}};
+  return Write{{atomic->args[0]->buffer, region_starts(atomic->args[0]), atomic->args[1]}, as_addition};
+}
+
+// A copy as it is, and a plain addition of one region to another as the copy that moves the same data.
+Expr as_copy(const Stmt& stmt) {
+  const Expr add = call_of(stmt, Op::atomic_tile);
+  if (!is_plain_addition(add) || add->args[1]->op != Op::region) return call_of(stmt, Op::copy);
+  return make_op(Op::copy, dtype::none, {add->args[1], add->args[0]});
 }
 
 // The region that a loop's store fills, if the loop's variables run along two of its axes in order.
@@ -59,14 +70,26 @@ Expr stored_region(const Parallel& loop, const Store& store, const Analyzer& kno
   return next == 2 && !uses_bindings ? make_region(store.buffer, starts, extents) : Expr();
 }
 
+// Takes the guard off a loop such as `if first + i < length: Out[...] = ...`, and gives the condition under which it
+// holds for the whole tile.
+Expr remove_guard(Parallel& loop, const Analyzer& known) {
+  const auto* guard = loop.body.size() == 1 ? loop.body[0].as<If>() : nullptr;
+  if (guard == nullptr || !guard->otherwise.empty() || !is_stable(guard->condition)) return make_bool(true);
+  Expr holds = throughout(guard->condition, true, loop.vars, *as_ints(loop.extents), known);
+  if (is_int(holds, 0)) return make_bool(true);
+  loop.body = Block(guard->then);
+  return holds;
+}
+
 // A TMA store faults at a negative coordinate. Where one cannot be ruled out, as with an offset loaded from memory, a
-// branch leaves that case to the threads.
+// branch leaves that case to the threads. So it does for a tile that is not `whole`.
 struct Corner {
   Block lets;
-  Expr region, is_inside = make_bool(true);
+  Expr region, is_inside;
   Analyzer known;  // in the branch
 
-  Corner(Span span, const Expr& written, const Analyzer& outside) : known(outside) {
+  Corner(Span span, const Expr& written, const Analyzer& outside, Expr whole = make_bool(true))
+      : is_inside(std::move(whole)), known(outside) {
     Exprs starts = region_starts(written);
     for (Expr& start : starts) {
       if (known.proves(less_equal(0, start))) continue;
@@ -113,8 +136,8 @@ bool has_long_products(const Block& block) {
 
 class Stager {
  public:
-  Stager(const Kernel& kernel, Tma& tma, PassContext& context, bool through_panels)
-      : kernel_(kernel), liveness_(kernel.body), tma_(tma), context_(context), through_panels_(through_panels) {
+  Stager(const Kernel& kernel, Tma& tma, PassContext& context, Stores stores)
+      : kernel_(kernel), liveness_(kernel.body), tma_(tma), context_(context), stores_(stores) {
     walk(kernel.body, [&](const Stmt& stmt) {
       has_roles_ = has_roles_ || is_role(stmt);
       for_each_access(stmt, [&](const Expr& access, Access how, Op) {
@@ -129,6 +152,7 @@ class Stager {
     if (tells_other_roles_) is_storing_ = add_variable(result, {}, "is_storing", make_bool(false));
     const Block body = visit(kernel_.body, known, {});
     append(result, panels_);
+    append(result, rings_);
     append(result, is_storing_ ? landing_before_signals(body, is_storing_) : body);
     if (!panels_.empty())
       result.push_back(make_call({}, Op::bulk_wait, {make_int(0)}, {{attr::read, true}, {attr::at_exit, true}}));
@@ -216,7 +240,7 @@ class Stager {
       std::optional<Block> replacement;
       if (std::ranges::count(merged, i) != 0) continue;
       if (stmt.as<Parallel>() != nullptr) {
-        if (through_panels_ && !attrs_of(stmt).flag(attr::async))
+        if (stores_ != Stores::by_threads && !attrs_of(stmt).flag(attr::async))
           replacement = store_accumulator(block, i, known, loops, merged);
       } else if (is_copy_between(call_of(stmt, Op::copy), Scope::shared, Scope::global)) {
         replacement = store_tile(stmt, call_of(stmt, Op::copy), {}, known, loops);
@@ -242,8 +266,7 @@ class Stager {
       context_.declined(stmt.span(), "copy", "not TMA: each iteration would wait for it; use_tma=True insists");
       return std::nullopt;
     }
-    return store_tile(stmt, make_op(Op::copy, dtype::none, {add->args[1], add->args[0]}), {{attr::reduce, "add"}},
-                      known, loops);
+    return store_tile(stmt, as_copy(stmt), as_addition, known, loops);
   }
 
   std::optional<Block> store_tile(const Stmt& stmt, const Expr& copy, const Attrs& attrs, const Analyzer& known,
@@ -274,11 +297,11 @@ class Stager {
                          may_meet ? between_stores({stmt}) : Block{stmt});
   }
 
-  // The copy that takes a shared tile, just filled by block[i], to global memory and is its only reader.
+  // The copy or addition that takes a shared tile, just filled by block[i], to global memory and is its only reader.
   std::optional<size_t> only_reader(const Block& block, size_t i, const Buffer& tile) const {
     size_t next = i + 1;
     while (next < block.size() && !effects_of(block[next]).touches(tile)) ++next;
-    const Expr copy = next < block.size() ? call_of(block[next], Op::copy) : Expr();
+    const Expr copy = next < block.size() ? as_copy(block[next]) : Expr();
     if (!is_copy_between(copy, Scope::shared, Scope::global) || copy->attrs.flag(attr::disable_tma) ||
         !overwrites(block[i], tile))
       return std::nullopt;
@@ -292,9 +315,10 @@ class Stager {
 
   std::optional<Block> store_accumulator(const Block& block, size_t i, const Analyzer& known, const Block& loops,
                                          std::vector<size_t>& merged) {
-    const Parallel& loop = *block[i].as<Parallel>();
+    Parallel loop = *block[i].as<Parallel>();
+    const Expr whole = remove_guard(loop, known);
     const auto is_let = [](const Stmt& stmt) { return stmt.as<Let>() != nullptr; };
-    const std::optional<Write> write = last_write(loop);
+    std::optional<Write> write = last_write(loop);
     const Store* store = write ? &write->store : nullptr;
     const std::optional<WarpGrid> warps = warps_of(layout_of(loop.attrs));
     if (store == nullptr || !warps || store->value->type.lanes > 1 ||
@@ -302,11 +326,14 @@ class Stager {
       return std::nullopt;
     if (threads_at(kernel_, known) != warps->threads) return std::nullopt;
 
+    if (!is_int(whole, 1) && Uniformity(kernel_).varies(whole)) return std::nullopt;
+
     size_t storing = i;
     Expr region = stored_region(loop, *store, known);
     if (region && store->buffer->scope == Scope::shared && is_whole(region)) {
       storing = only_reader(block, i, store->buffer).value_or(i);
-      if (storing != i) region = block[storing].as<Eval>()->call->args[1];
+      if (storing != i) region = as_copy(block[storing])->args[1];
+      if (storing != i && call_of(block[storing], Op::atomic_tile)) write->attrs = as_addition;
     }
     if (!region || region->buffer->scope != Scope::global ||
         (write->attrs.empty() && effects_of(loop.body).reads.has(region->buffer)))
@@ -318,20 +345,26 @@ class Stager {
                         "not staged for TMA: another warp may store there in a later iteration");
       return std::nullopt;
     }
-    const Corner corner(block[i].span(), region, known);
+    const Corner corner(block[i].span(), region, known, whole);
     if (corner.needs_branch() && (storing != i || meeting != Meeting::never)) {
       if (storing == i)
-        context_.declined(block[i].span(), "copy", "not staged for TMA: it may start at a negative index");
+        context_.declined(block[i].span(), "copy", "not staged for TMA: it may be masked, or start at a negative index");
       return std::nullopt;
     }
-    const std::optional<Block> result =
-        through_panels(block[i].span(), loop, corner.region, *warps, meeting == Meeting::as_a_whole, corner.known);
+    const Span span = block[i].span();
+    std::optional<Block> result;
+    if (stores_ == Stores::by_role && meeting == Meeting::never && !loops.empty() && stages_of(loops.back()) > 0 &&
+        warps->threads.count == kernel_.threads[0])
+      result = stored_by_role(span, loop, store->value, corner.region, write->attrs, corner.known, tma_, rings_);
+    if (result) context_.chose(span, "copy", "a role of its own stores it by TMA");
+    if (!result)
+      result = through_panels(span, loop, *write, corner.region, *warps, meeting == Meeting::as_a_whole, corner.known);
     if (!result) return std::nullopt;
     if (storing != i) merged.push_back(storing);
     return corner.choose(block[i].span(), *result, {block[i]});
   }
 
-  std::optional<Block> through_panels(Span span, const Parallel& loop, const Expr& region, const WarpGrid& warps,
+  std::optional<Block> through_panels(Span span, const Parallel& loop, const Write& write, const Expr& region, const WarpGrid& warps,
                                       bool may_repeat, const Analyzer& known) {
     const Ints shape = *as_ints(loop.extents);
     const DType type = region->buffer->type;
@@ -391,12 +424,12 @@ class Stager {
       };
       const auto fill = [&](const Exprs& at) {
         Block body(loop.body.begin(), loop.body.end() - 1);
-        body.push_back(make_store(span, panels, {at[0], step % 2, at[1], at[2]}, last_write(loop)->store.value));
+        body.push_back(make_store(span, panels, {at[0], step % 2, at[1], at[2]}, write.store.value));
         const Exprs first = corner(at[0], step);
         return substitute(body, {{loop.vars[0], first[0] + at[1]}, {loop.vars[1], first[1] + at[2]}});
       };
       const Expr warp = warp_index(kernel_) - warps.threads.first / warp_threads;
-      Block send = tma_.issue(span, source(warp, step), destination(warp, step), {}, last_write(loop)->attrs);
+      Block send = tma_.issue(span, source(warp, step), destination(warp, step), {}, write.attrs);
       send.push_back(make_call(span, Op::bulk_commit));
       return Block{make_stmt(span, If{equal(step, 0), may_repeat ? Block{wait_until_landed(span)} : wait(0), wait(1)}),
                    make_call(span, Op::sync_warp),
@@ -413,8 +446,8 @@ class Stager {
   Liveness liveness_;
   Tma& tma_;
   PassContext& context_;
-  bool through_panels_;
-  Block panels_;
+  Stores stores_;
+  Block panels_, rings_;
   std::unordered_multimap<Buffer, Use> uses_;  // of tensors
   bool has_roles_ = false, tells_other_roles_ = false;
   Expr is_storing_;
@@ -441,12 +474,12 @@ bool counts_stores(const Kernel& kernel) {
 
 }  // namespace
 
-Kernel with_staged_stores(const Kernel& kernel, bool in_panels, const Surroundings& around, PassContext& context) {
+Kernel with_staged_stores(const Kernel& kernel, Stores stores, const Surroundings& around, PassContext& context) {
   if (!context.target.has_tma || !context.options.tma || kernel.threads[1] * kernel.threads[2] > 1 ||
       publishes_stores(kernel) || counts_stores(kernel))
     return kernel;
   Kernel result = kernel;
-  result.body = Stager(kernel, around.tma, context, in_panels).run(around.known);
+  result.body = Stager(kernel, around.tma, context, stores).run(around.known);
   return result;
 }
 

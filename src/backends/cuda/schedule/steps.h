@@ -7,8 +7,8 @@
 
 namespace tw::cuda {
 
-// Shared tiles are stored by TMA, and with `in_panels` so are accumulators, through small tiles for each warp.
-Kernel with_staged_stores(const Kernel& kernel, bool in_panels, const Surroundings& around, PassContext& context);
+// Shared tiles are stored by TMA, and accumulators as `stores` says.
+Kernel with_staged_stores(const Kernel& kernel, Stores stores, const Surroundings& around, PassContext& context);
 
 // Each load is delegated to the producer, with a ring_wait where it stood and a ring_release after its tile's last use.
 // Nothing if no pipelined loop gains a ring.

@@ -1,6 +1,7 @@
 #include "backends/cuda/schedule/timeline.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cuda/mma/gemm.h"
 #include "ir/rounding.h"
@@ -28,6 +29,7 @@ Timeline::Timeline(const Sequence& sequence, const Kernel& kernel, const gpu::La
   for (int number = 0; number < sequence.size(); ++number) {
     const Block& statements = sequence.graph().statements(number);
     Node& node = nodes_.emplace_back(Node{cycles_of(statements, kernel, target)});
+    node.is_fenced = sequence.kind(number) == Sequence::Kind::ring_release && attrs_of(statements.back()).flag(attr::by_threads);
     if (sequence.ring(number) >= 0) continue;
     const Effects& effects = sequence.graph().effects(number);
     BufferSet touched = effects.reads;
@@ -57,6 +59,7 @@ Timeline::Period Timeline::play(const std::vector<Step>& steps, double share) co
   // Special functions run beside the other arithmetic, up to the next WGMMA or the end of the iteration.
   double now = 0, tensor_is_free = 0, special_is_free = 0;
   Buffers read, written;  // since the last barrier
+  bool has_fenced = false;  // and read no tile since
   Period period;
   for (int iteration = 0; iteration < 3; ++iteration) {
     period = {now};
@@ -68,7 +71,7 @@ Timeline::Period Timeline::play(const std::vector<Step>& steps, double share) co
       if (step.kind == Step::Kind::retire) read |= node.reads_tiles;
       if (step.kind != Step::Kind::run) continue;
       if ((node.writes_tiles & (read | written)).any() || (node.reads_tiles & written).any()) {
-        now += barrier_cycles, period.has_barrier = true;
+        now += barrier_cycles, period.has_barrier = has_fenced = true;
         read = written = {};
       }
       read |= node.reads_tiles, written |= node.writes_tiles;
@@ -82,7 +85,9 @@ Timeline::Period Timeline::play(const std::vector<Step>& steps, double share) co
         mma = {tensor_is_free + drain_cycles, mma.now, iteration};
       } else if (kind == Sequence::Kind::other) {
         now += node.cycles.tensor * share;
+        has_fenced &= node.reads_tiles.none();
       } else {
+        if (node.is_fenced && !std::exchange(has_fenced, true)) now += fence_cycles;
         auto ring = std::ranges::find(rings, sequence_.ring(step.node), &std::pair<int64_t, Started>::first);
         if (ring == rings.end()) ring = rings.insert(ring, {sequence_.ring(step.node), {}});
         if (kind == Sequence::Kind::ring_wait) ring->second = {now += ring_wait_cycles, ring->second.now};

@@ -20,6 +20,7 @@ class Timeline {
   int64_t registers(const std::vector<Step>& steps) const;
 
   bool fills_registers(int node) const { return nodes_[node].overwrites.any(); }
+  bool is_fenced(int node) const { return nodes_[node].is_fenced; }
 
  private:
   static constexpr size_t most_buffers = 128;  // any more count as the last
@@ -29,6 +30,7 @@ class Timeline {
     Cycles cycles;
     Buffers uses, overwrites;           // in registers
     Buffers reads_tiles, writes_tiles;  // in shared memory, apart from the rings
+    bool is_fenced = false;             // a release of tiles that the threads have read
   };
   struct Period {
     double cycles = 0, starved = 0;  // the second is how much longer a ring takes to come round

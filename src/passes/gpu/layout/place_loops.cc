@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ir/visit.h"
+#include "layout/swizzle.h"
 #include "passes/gpu/layout/choose_placement.h"
 #include "passes/gpu/memory/shared_memory.h"
 #include "passes/gpu/passes.h"
@@ -123,6 +124,15 @@ class Placer {
     return {};
   }
 
+  // The lanes of an accumulator's warp hold short runs of eight rows, which would all start in one bank.
+  int64_t swizzle_for(const Buffer& fragment) const {
+    const Fragment& layout = layouts_.at(fragment);
+    const bool spans_rows = layout.shape.size() == 2 && layout.thread.size() > 1 && layout.thread[0].axis == 1 &&
+                            layout.thread[0].extent <= 4 && layout.thread[1].axis == 0;
+    const int64_t span_bytes = spans_rows ? widest_span_bytes(layout.shape, fragment->type.total_bits()) : 0;
+    return span_bytes >= 64 ? span_bytes : 0;
+  }
+
   Block through_shared(Stmt stmt, const BufferSet& fragments, FunctionRef<Block(const Stmt&)> finish) {
     const Span span = stmt.span();
     const Effects effects = effects_of(stmt);
@@ -132,6 +142,8 @@ class Placer {
                         format("{} goes through shared memory here: other threads hold the elements", fragment->name));
       const Attrs attrs{layout_attr(layouts_.at(fragment))};
       const Buffer copy = add_shared_twin(before, span, fragment);
+      if (const int64_t span_bytes = swizzle_for(fragment); span_bytes != 0 && !effects.escapes.has(fragment))
+        before.back() = with_attr(before.back(), {attr::swizzle_bytes, span_bytes});
       if (!overwrites(stmt, fragment))
         before.push_back(make_copy_loop(span, whole_region(fragment), whole_region(copy), attrs));
       if (effects.writes.has(fragment)) {

@@ -186,8 +186,11 @@ Expr spread(Span span, Expr fields, int count, int64_t width, Block& lets) {
   for (int half = count / 2; half >= 1; half /= 2) {
     const int stride = 32 / count * half;
     const Expr named = with_name(span, fields, lets);
-    const Expr doubled =
-        make_binary(Op::bit_or, named, make_binary(Op::shift_left, named, word(stride - half * width)));
+    // Where the two copies do not overlap, one multiplication makes both.
+    const int64_t shift = stride - half * width;
+    const Expr doubled = count == 2 && shift >= 2 * width
+                             ? named * word((int64_t{1} << shift) + 1)
+                             : make_binary(Op::bit_or, named, make_binary(Op::shift_left, named, word(shift)));
     fields = make_binary(Op::bit_and, doubled, repeated((int64_t{1} << half * width) - 1, stride));
   }
   return fields;

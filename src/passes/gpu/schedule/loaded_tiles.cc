@@ -82,6 +82,8 @@ std::vector<LoadedTile> find_loaded_tiles(const Block& block, const Liveness& ke
   return tiles;
 }
 
+bool is_tile_load(const Stmt& stmt) { return is_copy_between(call_of(stmt, Op::copy), Scope::global, Scope::shared); }
+
 Buffer loaded_buffer(const Stmt& stmt) {
   if (const Expr copy = call_of(stmt, Op::copy)) {
     const bool applies = is_copy_between(copy, Scope::global, Scope::shared) &&

@@ -20,6 +20,9 @@ struct LoadedTile {
 std::vector<LoadedTile> find_loaded_tiles(const Block& block, const Liveness& kernel,
                                           FunctionRef<Buffer(const Stmt&)> loads_into);
 
+// Whether `stmt` is a copy from global to shared memory.
+bool is_tile_load(const Stmt& stmt);
+
 // The shared buffer that a copy, or a loop of nothing but copying, fills from global memory.
 Buffer loaded_buffer(const Stmt& stmt);
 

@@ -16,7 +16,8 @@ SharedHazards::SharedHazards(const Kernel& kernel, const Analyzer& known, const 
           [&](const Expr& value) { return !uniformity.varies(value); }, Scope::shared),
       warp_lanes_(warp_lanes) {
   for (const AccessSite& site : overlaps_.sites()) {
-    if (site.by == Op::load || site.by == Op::move_bytes || site.by == Op::cp_async) sites_.emplace(site.stmt, &site);
+    constexpr Op by_elements[] = {Op::load, Op::move_bytes, Op::cp_async, Op::ldmatrix, Op::stmatrix};
+    if (std::ranges::count(by_elements, site.by) != 0) sites_.emplace(site.stmt, &site);
   }
 }
 

@@ -70,6 +70,12 @@ TW_FN int tw_dp4a(Lanes a, Lanes b, int sum) {
   return sum;
 }
 
+// (x & mask) ^ flips
+TW_FN unsigned tw_and_xor(unsigned x, unsigned mask, unsigned flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(flips));
+  return x;
+}
+
 // ---- Memory ----
 
 // Each step changes only this element's bits, so the neighbours' stores may come in between.

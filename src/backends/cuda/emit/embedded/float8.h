@@ -22,9 +22,19 @@ TW_FN float tw_from_e4m3(tw_e4m3 x) {
   return tw_from_f16((tw_f16)pair);
 }
 
-TW_FN tw_f16 tw_f16_from_e4m3_half(unsigned short pair, int half) {
+TW_FN unsigned tw_f16x2_from_e4m3(unsigned short pair) {
   unsigned wide;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(wide) : "h"(pair));
+  return wide;
+}
+
+TW_FN unsigned tw_bf16x2_from_e4m3(unsigned short pair) {
+  const unsigned wide = tw_f16x2_from_e4m3(pair);
+  return tw_pack_bf16(tw_from_f16((tw_f16)wide), tw_from_f16((tw_f16)(wide >> 16)));
+}
+
+TW_FN tw_f16 tw_f16_from_e4m3_half(unsigned short pair, int half) {
+  const unsigned wide = tw_f16x2_from_e4m3(pair);
   return (tw_f16)(half ? wide >> 16 : wide);
 }
 

@@ -1,0 +1,104 @@
+"""Operands that are converted on their way to a GEMM, and GEMMs that one warpgroup does alone."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import tilelang
+import tilelang.language as T
+
+
+def remarks(program, **configs):
+    kernel = tilelang.compile(program, target={"kind": "cuda", "arch": "sm_90a"}, pass_configs=configs)
+    return [remark.text for remark in kernel.explain().remarks]
+
+
+def widening(dtype, transposed):
+    """Y = the sum of X @ W[step], with W in 8-bit floats."""
+    shape = (64, 32) if transposed else (32, 64)
+
+    @T.prim_func
+    def product(
+        X: T.Tensor((16, 32), dtype), W: T.Tensor((3, *shape), "float8_e4m3fn"), Y: T.Tensor((16, 64), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            x, w = T.alloc_shared((16, 32), dtype), T.alloc_shared(shape, dtype)
+            y = T.alloc_fragment((16, 64), "float32")
+            T.copy(X, x)
+            T.clear(y)
+            for step in T.Pipelined(3, num_stages=2):
+                T.copy(W[step, :, :], w)
+                T.gemm(x, w, y, transpose_B=transposed)
+            T.copy(y, Y)
+
+    return product
+
+
+@pytest.mark.parametrize(("dtype", "transposed"), [(np.float16, False), (ml_dtypes.bfloat16, True)])
+def test_every_8_bit_float_is_widened_exactly(on_gpu, rng, dtype, transposed):
+    if on_gpu.kind == "metal":
+        pytest.skip("Metal has no 8-bit floats")
+    codes = np.resize(np.setdiff1d(np.arange(256), [0x7F, 0xFF]), 3 * 2048).astype(np.uint8)
+    w = rng.permutation(codes).view(ml_dtypes.float8_e4m3fn).reshape(3, 32, 64)
+    x, y = np.eye(32)[rng.permutation(32)[:16]].astype(dtype), np.zeros((16, 64), np.float32)
+    kernel = on_gpu.compile(widening(x.dtype.name, transposed))
+    on_gpu.run(kernel, x, np.ascontiguousarray(w.swapaxes(1, 2)) if transposed else w, y)
+    np.testing.assert_array_equal(y, x.astype(np.float32) @ w.astype(np.float32).sum(0))
+
+
+def test_forwarding_is_explained_and_can_be_switched_off():
+    forwarded = "w stays in registers, where its gemm needs it"
+    assert forwarded in remarks(widening("float16", False))
+    assert forwarded not in remarks(widening("float16", False), **{"tw.disable_operand_forwarding": True})
+
+
+def narrow_then_wide():
+    """With S = Q K^T: Y = Y * (largest of S's row is even) + relu(S) K, and the sums of S's rows."""
+
+    @T.prim_func
+    def chain(
+        Q: T.Tensor((64, 256), "float16"),
+        K: T.Tensor((3, 32, 256), "float16"),
+        Y: T.Tensor((64, 256), "float32"),
+        Sums: T.Tensor((64,), "float32"),
+    ):
+        with T.Kernel(1, threads=256):
+            q, k = T.alloc_shared((64, 256), "float16"), T.alloc_shared((32, 256), "float16")
+            s, active = T.alloc_fragment((64, 32), "float32"), T.alloc_shared((64, 32), "float16")
+            y = T.alloc_fragment((64, 256), "float32")
+            peak, sums = T.alloc_fragment((64,), "float32"), T.alloc_fragment((64,), "float32")
+            T.copy(Q, q)
+            T.clear(y)
+            T.clear(sums)
+            for step in T.Pipelined(3, num_stages=2):
+                T.copy(K[step, :, :], k)
+                T.gemm(q, k, s, transpose_B=True, clear_accum=True)
+                T.reduce_max(s, peak, dim=1)
+                T.reduce_sum(s, sums, dim=1, clear=False)
+                for i, j in T.Parallel(64, 32):
+                    active[i, j] = T.max(s[i, j], 0)
+                for i, j in T.Parallel(64, 256):
+                    y[i, j] *= 1 - T.int32(peak[i]) % 2
+                T.gemm(active, k, y)
+            T.copy(y, Y)
+            T.copy(sums, Sums)
+
+    return chain
+
+
+def test_one_warpgroup_does_a_narrow_gemm(on_gpu, rng):
+    if on_gpu.kind != "cuda":
+        pytest.skip("the tiles are for NVIDIA's shared memory")
+    q, k = (rng.integers(-2, 3, shape).astype(np.float16) for shape in ((64, 256), (3, 32, 256)))
+    y, sums, expected = np.zeros((64, 256), np.float32), np.zeros(64, np.float32), 0
+    scores = q.astype(np.float64) @ k.swapaxes(1, 2)
+    for s, tile in zip(scores, k, strict=True):
+        expected = expected * (1 - s.max(1, keepdims=True) % 2) + np.maximum(s, 0) @ tile
+    on_gpu.run(on_gpu.compile(narrow_then_wide()), q, k, y, sums)
+    np.testing.assert_array_equal(y, expected)
+    np.testing.assert_array_equal(sums, scores.sum((0, 2)))
+
+
+def test_the_narrow_team_is_explained_and_can_be_switched_off():
+    narrowed = "one warpgroup computes s and all that follows from it"
+    assert narrowed in remarks(narrow_then_wide())
+    assert narrowed not in remarks(narrow_then_wide(), **{"tw.disable_narrow_teams": True})
