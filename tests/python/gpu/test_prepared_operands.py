@@ -59,8 +59,8 @@ def prepared_product(prepare, stages, keeps_last=False):
     return main
 
 
-def overlaps(program):
-    return "in flight across iterations, with two of" in " ".join(
+def overlaps(program, how=""):
+    return "in flight across iterations" + how in " ".join(
         remark.text for remark in tilelang.compile(program, target=HOPPER).explain().remarks if not remark.declined
     )
 
@@ -89,7 +89,7 @@ def test_a_tile_gets_two_slots_only_if_each_trip_fills_it_anew(on_hopper, rng, p
     assert_array_equal(c, [1 + (a @ tiles)[:trips].sum(0) for trips in TRIPS])
     if keeps_last:
         assert_array_equal(last[1:], tiles[[0, 1, 4]])
-    assert overlaps(program) == overlapped
+    assert overlaps(program, ", with two of") == overlapped
 
 
 def test_an_operand_in_registers_is_replaced_only_after_the_wait(on_hopper, rng):
