@@ -70,13 +70,13 @@ class Example:
         needed = [name for native, _ in tensors for size in native.shape for name in _symbols(size)]
         names = [*needed, *(name for native, _ in tensors for size in native.strides for name in _symbols(size))]
         names += [native.text for native, param in params if param.is_scalar()]
-        for name, size in (sizes or {}).items():
+        for name, given in (sizes or {}).items():
             if name not in names:
                 known = f"it has {', '.join(dict.fromkeys(names))}" if names else "its sizes are all static"
                 raise ArgumentError(f"{func.name} has no size or scalar called {name!r}; {known}")
-            example.scalars[name] = operator.index(size)
-            if size < 0 and name in needed:
-                raise ArgumentError(f"the size {name} cannot be {size}")
+            example.scalars[name] = operator.index(given)
+            if given < 0 and name in needed:
+                raise ArgumentError(f"the size {name} cannot be {given}")
         inputs = [pair for position, pair in enumerate(params) if position not in outputs]
         if args and len(args) != len(inputs):
             raise ArgumentError(f"{func.name} takes {len(inputs)} argument{'s' * (len(inputs) != 1)}, not {len(args)}")

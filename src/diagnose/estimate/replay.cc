@@ -118,7 +118,7 @@ class Replay {
       const bool leaves = jumps_out(branch.then) || branch.then.empty();
       has_unknown_exit_ |= leaves || jumps_out(branch.otherwise);
       taken = {leaves ? 0 : 1};
-      if (leaves || any_stmt({stmt}, is_rolled)) {
+      if (leaves || any_stmt({stmt}, &is_rolled)) {
         assume_branch(assumptions_, stmt.span(), !leaves);
       }
     }
