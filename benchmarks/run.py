@@ -27,7 +27,7 @@ def gpu_name():
 
 
 def run_contest(name, contest, on_gpu, sustained):
-    from race import race
+    from race import predicted_seconds, race
 
     row = {"name": name, "work": contest.work, "unit": contest.unit}
     cells = []
@@ -39,6 +39,8 @@ def run_contest(name, contest, on_gpu, sustained):
         ours_rate, rival_rate = (contest.work / seconds[who] / scale for who in (best, rival))
         rates = f"{ours_rate:5.0f} / {rival_rate:5.0f} {prefix}{contest.unit}/s"
         cells.append(f"{ours_rate / rival_rate:5.3f}x {rival:6} {rates} ({best})")
+    if on_gpu:
+        row["predicted"] = {who: predicted_seconds(contest.launches[who]) for who in ours}
     print(f"{name:38} {'   sustained '.join(cells)}", flush=True)
     return row
 
