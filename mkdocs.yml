@@ -46,7 +46,7 @@ nav:
   - Getting started: [install.md, tutorial.md, reference/glossary.md]
   - The language: [language.md, python-values.md, hints.md, limits.md]
   - Running kernels: [jit.md, cache.md, tuning.md, deployment.md]
-  - Targets: [gpu.md, targets.md, cpu.md, performance.md]
+  - Targets: [gpu.md, blackwell.md, targets.md, cpu.md, performance.md]
   - Debugging: [debugging.md, simulator.md, explain.md, lower-trace.md]
   - API reference:
       - reference/functions.md

@@ -70,6 +70,11 @@ Lowered lower(const Function& fn, const Target& target, const Options& options,
     } catch (const Error& error) {
       const auto* refusal = dynamic_cast<const UserError*>(&error);
       if (refusal != nullptr && gpu::is_lack_of_shared_memory(*refusal)) {
+        if (target.has_tensor_memory && options.tcgen05) {  // mma.sync takes operands in registers, and no barriers
+          Options plainer = options;
+          plainer.tcgen05 = false;
+          return lower(fn, target, plainer, instruments);
+        }
         add_fitting(backend);
       } else if (instruments.empty()) {
         throw;

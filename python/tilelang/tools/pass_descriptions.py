@@ -6,6 +6,7 @@ DESCRIPTIONS = {
     # normalize
     "DefaultToOneThread": "Gives one thread to each CPU kernel that neither asks for threads nor tells them apart.",
     "RefuseWhatMetalLacks": "Changes nothing, and reports the types and operations that Metal does not have.",
+    "ApplyWarpSchedules": "Turns a program's table of roles into branches on the thread index, with mbarriers.",
     "CheckProgram": "Changes nothing, and reports a program that this target cannot run.",
     "AssumeAlignment": "Assumes that tensors are aligned to 16 bytes, which each launch then checks.",
     "ClearAccumulators": "Fills with zeros each tile that is read or accumulated into before it is written.",
@@ -24,6 +25,7 @@ DESCRIPTIONS = {
     "ContainForeignCalls": "Marks the calls of imported C++ that cannot interact with other threads or blocks.",
     "NormalizeThreadBranches": "Writes branches on the thread index as ranges of threads, and marks the roles.",
     "ExpandClusterCopies": "Turns copies between the blocks of a cluster into remote stores.",
+    "PrepareTensorMemory": "Makes each copy, fill and reduction of tensor memory go through a fragment.",
     "ChooseStages": "Gives stages to pipelined loops that have none, if the grid is too small to hide their loads.",
     "PrepareLoads": "Turns the loads of pipelined loops into plain copies, which can later run asynchronously.",
     "DropCudaDetails": "Makes NVIDIA's asynchronous operations synchronous, and reports those that cannot be.",
@@ -36,6 +38,8 @@ DESCRIPTIONS = {
     # layout
     "GovernViews": "Lets a GEMM's shared operand decide the layout of the storage that it shares with other views.",
     "ChooseSwizzles": "Picks a swizzle for each shared tile whose accesses would have bank conflicts.",
+    "MoveAccumulators": "Moves to tensor memory the accumulators of the GEMMs that tcgen05 can take.",
+    "PlanTensorMemory": "Decides how each tile lies in tensor memory, and picks the tcgen05 instructions for it.",
     "PlanGemms": "Picks each GEMM's matrix instruction, its split among warps and the layouts of its operands.",
     "ForwardOperands": "Converts a tile straight into the registers from which mma.sync reads it.",
     "FitSharedMemory": "Evicts tiles from a kernel that does not fit in shared memory.",
@@ -48,6 +52,7 @@ DESCRIPTIONS = {
     "SinkAllocations": "If shared memory is short, moves allocations into the loops that overwrite them.",
     # schedule
     "Schedule": "Plans who loads each tile and into how many slots, and the order of each loop, and applies the plan.",
+    "DelegateGemms": "Gives the tcgen05 GEMMs to a warp of their own, and adds the rings that hand tiles over.",
     "CountWaits": "Gives each wait the number of asynchronous groups that may stay pending.",
     "WidenAdditions": "Adds accumulators to global memory with atomics of four floats, where TMA was not used.",
     "LowerExplicitAsync": "Turns the program's own TMA and asynchronous copies into instructions.",
@@ -55,6 +60,7 @@ DESCRIPTIONS = {
     "UnrollLoads": "Unrolls short loops that read global memory, so that more loads are outstanding at once.",
     # lower
     "StageGemms": "Packs the operands of each GEMM into the form that the CPU's micro-kernel takes.",
+    "LowerTensorMemory": "Places the tiles in tensor memory, and turns their GEMMs and copies into instructions.",
     "LowerGemms": "Turns each GEMM into loops of matrix instructions.",
     "ExpandTiles": "Turns copies, fills and the other element-wise tile operations into loops.",
     "SeparateThreads": "Turns the fragments in which threads keep their own values into local buffers.",

@@ -11,9 +11,12 @@ namespace tw::cuda {
 namespace {
 
 std::vector<Phase> phases() {
+  Phase normalize = gpu::normalize_phase();
+  normalize.passes.insert(normalize.passes.begin(), {"ApplyWarpSchedules", apply_warp_schedules});
   return {
-      gpu::normalize_phase(),
+      normalize,
       gpu::threads_phase({{"ExpandClusterCopies", expand_cluster_copies},
+                          {"PrepareTensorMemory", prepare_tensor_memory},
                           {"ChooseStages", choose_stages},
                           {"PrepareLoads", prepare_loads}},
                          {{"AddThreads", add_threads}, {"NarrowTeams", narrow_teams}}),
@@ -21,6 +24,8 @@ std::vector<Phase> phases() {
        {
            {"GovernViews", gpu::govern_views},
            {"ChooseSwizzles", gpu::choose_swizzles},
+           {"MoveAccumulators", move_accumulators},
+           {"PlanTensorMemory", plan_tensor_memory},
            {"PlanGemms", plan_gemms},
            {"ForwardOperands", gpu::forward_operands},
            {"SkipMasks", gpu::skip_masks},
@@ -39,11 +44,13 @@ std::vector<Phase> phases() {
            {"Schedule", schedule},
            {"WidenAdditions", widen_additions},
            {"UnrollLoads", unroll_loads},
+           {"DelegateGemms", delegate_gemms},
            {"CountWaits", count_waits},
        },
        {leaves::layouts_of_fragments, leaves::no_explicit_tma, leaves::explicit_wgmma_waits, leaves::counted_waits}},
       {"lower",
        {
+           {"LowerTensorMemory", lower_tensor_memory},
            {"LowerGemms", lower_gemms},
            {"ExpandTiles", expand_tiles},
            {"Distribute", gpu::distribute},

@@ -7,7 +7,7 @@ import tilelang.language as T
 from numpy.testing import assert_array_equal
 from tilelang.errors import CompileError
 
-CUDA_PLACES = ("sim", "sim80", "cuda", "cuda80")
+CUDA_PLACES = ("sim", "sim80", "sim100", "sim120", "cuda", "cuda80")
 NO_BARRIERS = {"tl.disable_thread_storage_sync": True}
 
 
@@ -80,7 +80,7 @@ def test_hopper_hints_where_they_have_a_meaning(on, rng):
                     T.copy(c, C[group, :, :])
             T.pdl_trigger()
 
-    if on.name.endswith("80"):
+    if on.name.endswith(("80", "100", "120")):
         with pytest.raises(CompileError, match="sm_90|WGMMA"):
             on.compile(main)
         return

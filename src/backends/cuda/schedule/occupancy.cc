@@ -4,6 +4,7 @@
 
 #include "backends/cuda/mma/gemm.h"
 #include "backends/cuda/schedule/steps.h"
+#include "backends/cuda/tensor/tiles.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
 #include "passes/gpu/memory/shared_memory.h"
@@ -81,7 +82,11 @@ Kernel with_persistent_blocks(const Kernel& original) {
 }
 
 int64_t blocks_by_memory(const Kernel& kernel, const PassContext& context) {
-  return context.target.device.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
+  const int64_t blocks =
+      context.target.device.blocks_with_shared(least_shared_bytes(kernel, context.options.shared_reuse));
+  const int64_t columns = context.target.has_tensor_memory ? tensor_columns_in(kernel.body) : 0;
+  return columns == 0 ? blocks
+                      : std::min(blocks, std::max<int64_t>(most_tensor_columns / allocated_columns(columns), 1));
 }
 
 // How many blocks each multiprocessor must hold for a small grid to run in one wave. It is 1 where registers set no

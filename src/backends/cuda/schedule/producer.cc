@@ -187,7 +187,8 @@ std::string producer_drawback(const Kernel& planned, int64_t shared_bytes, const
     return "the threads load an operand themselves";
   // Tiles this small take each thread only a few instructions to load, and leave registers as the only limit.
   if (const int64_t resident = resident_blocks(planned, context);
-      wanted > resident && resident * planned.threads[0] <= 2 * warpgroup_threads && by_memory >= 4 * resident)
+      resident > 0 && wanted > resident && resident * planned.threads[0] <= 2 * warpgroup_threads &&
+      by_memory >= 4 * resident)
     return "the tiles are small, and more blocks need its registers";
   return "";
 }

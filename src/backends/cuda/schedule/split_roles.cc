@@ -100,6 +100,10 @@ class RoleWriter {
             make_call(span, Op::mbarrier_expect, {ring.full(), make_int(bytes)}, {{attr::arrive, true}});
         append(block, in_one_thread(span, {expect}));
       }
+    } else if (call->attrs.flag(attr::after_mmas)) {
+      block.push_back(make_call(span, Op::tcgen05_commit, {call->op == Op::ring_commit ? ring.full() : ring.empty()}));
+    } else if (call->op == Op::ring_drain) {
+      block.push_back(make_call(span, Op::mbarrier_wait, {ring.empty(), Cursor::get(ring.phase)}));
     } else if (call->op == Op::ring_commit) {
       if (by_threads) return {make_call(span, Op::cp_async_arrive, {ring.full()})};
       if (is_own_) return arrive_by_warps(span, ring.full(), true);

@@ -19,6 +19,7 @@
 #include "analysis/slice.h"
 #include "backends/cuda/copy/tma.h"
 #include "backends/cuda/passes.h"
+#include "backends/cuda/tensor/sums_ahead.h"
 #include "backends/cuda/tensor/tiles.h"
 #include "passes/gpu/memory/shared_memory.h"
 #include "passes/gpu/schedule/loaded_tiles.h"
@@ -234,7 +235,7 @@ class Delegator {
     handshakes_.emplace(rings_++, Handshake{effects, make_call(span, Op::ring_drain, parts, {ring})});
     out.push_back(make_call(span, Op::ring_acquire, {parts[0]}, {ring}));
     if (needs_fence) out.push_back(make_call(span, Op::fence_proxy_async));
-    out.push_back(make_call(span, Op::ring_commit, parts, {ring, {attr::arrive, true}}));
+    out.push_back(make_call(span, Op::ring_commit, parts, {ring}));
     append(out, awaiting(make_call(span, Op::ring_wait, {parts[0]}, {ring})));
     append(out, stretch);
     out.push_back(delegated(make_call(span, Op::ring_release, {parts[0]}, {ring, {attr::after_mmas, true}})));
@@ -343,6 +344,13 @@ Function delegate_gemms(const Function& fn, PassContext& context) {
       Kernel result = Delegator(kernel).run();
       if (least_shared_bytes(result, context.options.shared_reuse) <= context.target.device.shared_bytes_per_block) {
         context.chose(*span, "pipeline", "a warp of its own issues the MMAs");
+        result.body = rewrite(result.body, [&](const Stmt& stmt) -> std::optional<Block> {
+          const bool may_rotate = stmt.as<For>() != nullptr && context.options.loop_rotation;
+          const Block rotated = may_rotate ? with_sums_ahead(stmt, mma_role) : Block();
+          if (rotated.empty()) return std::nullopt;
+          context.chose(stmt.span(), "schedule", "the first product runs one iteration ahead, beside the scalar work");
+          return rotated;
+        });
         return result;
       }
       refusal = "the tiles would need their shared memory for too long";

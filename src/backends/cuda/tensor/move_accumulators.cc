@@ -155,7 +155,7 @@ class Mover {
 };
 
 std::string obstacle_of_kernel(const Kernel& kernel, const Options& options) {
-  if (!options.tcgen05) return "it is switched off";
+  if (!options.tcgen05) return "it is switched off, or would leave too little shared memory";
   if (kernel.threads[1] * kernel.threads[2] > 1) return "the block has several rows of threads";
   if (kernel.attrs.flag(attr::paired)) return "the kernel's own gemms are for a pair of blocks";
   if (has_op(kernel.body, Op::thread_return)) return "threads may return before the block has freed its tensor memory";
