@@ -66,6 +66,16 @@ def test_a_gemm_adds_into_tensor_memory(rng, form):
 
 
 @pytest.mark.parametrize(
+    ("m", "threads"), [(256, 256), pytest.param(128, 128, marks=slow), pytest.param(128, 512, marks=slow)]
+)
+def test_each_warp_stores_its_lanes_by_tma(rng, m, threads):
+    form = (m, 64, 32, "float16", "float32", False, False, threads)
+    kernel = simulated(gemm(*form))
+    assert "each warp stores its rows" in remarks_of(kernel) and "tcgen05.ld" in kernel.get_kernel_source()
+    run_gemm(rng, kernel, *form)
+
+
+@pytest.mark.parametrize(
     ("form", "arch", "reason"),
     [
         ((32, 64, 64), "sm_100a", "M and K are not multiples of 64 and 16"),

@@ -13,6 +13,21 @@ std::optional<WarpGrid> warps_of(const Fragment& layout) {
   return std::nullopt;
 }
 
+Fragment with_dealt_rows(Fragment layout) {
+  for (Digits* digits : {&layout.thread, &layout.reg}) {
+    for (Digit& digit : *digits) {
+      if (digit == Digit{4, 0, 2 * warp_rows}) {
+        digit.stride = warp_rows;
+      } else if (digit == Digit{2, 0, warp_rows}) {
+        digit.stride = 4 * warp_rows;
+      }
+    }
+  }
+  return layout.normalized();
+}
+
+Expr undealt_run(const Expr& run) { return run / 8 * 8 + run % 4 * 2 + run / 4 % 2; }
+
 bool is_plain_addition(const Expr& call) {
   if (!call || call->attrs.text(attr::kind) != "add" || !call->type.is_none()) return false;
   const DType type = call->args[0]->buffer->type;

@@ -320,7 +320,8 @@ class Stager {
     const auto is_let = [](const Stmt& stmt) { return stmt.as<Let>() != nullptr; };
     std::optional<Write> write = last_write(loop);
     const Store* store = write ? &write->store : nullptr;
-    const std::optional<WarpGrid> warps = warps_of(layout_of(loop.attrs));
+    std::optional<WarpGrid> warps = warps_of(layout_of(loop.attrs));
+    if (!warps && context_.target.has_tensor_memory) warps = warps_of(with_dealt_rows(layout_of(loop.attrs)));
     if (store == nullptr || !warps || store->value->type.lanes > 1 ||
         !std::all_of(loop.body.begin(), loop.body.end() - 1, is_let))
       return std::nullopt;
@@ -348,7 +349,8 @@ class Stager {
     const Corner corner(block[i].span(), region, known, whole);
     if (corner.needs_branch() && (storing != i || meeting != Meeting::never)) {
       if (storing == i)
-        context_.declined(block[i].span(), "copy", "not staged for TMA: it may be masked, or start at a negative index");
+        context_.declined(block[i].span(), "copy",
+                          "not staged for TMA: it may be masked, or start at a negative index");
       return std::nullopt;
     }
     const Span span = block[i].span();
@@ -364,8 +366,8 @@ class Stager {
     return corner.choose(block[i].span(), *result, {block[i]});
   }
 
-  std::optional<Block> through_panels(Span span, const Parallel& loop, const Write& write, const Expr& region, const WarpGrid& warps,
-                                      bool may_repeat, const Analyzer& known) {
+  std::optional<Block> through_panels(Span span, const Parallel& loop, const Write& write, const Expr& region,
+                                      const WarpGrid& warps, bool may_repeat, const Analyzer& known) {
     const Ints shape = *as_ints(loop.extents);
     const DType type = region->buffer->type;
     const int64_t count = warps.rows * warps.columns, columns = shape[1] / warps.columns;
@@ -388,8 +390,10 @@ class Stager {
     tma_.add(fresh);
 
     // Where a warp's panel of one step lies in the tile, and that panel on both sides of its copy.
+    const bool is_dealt = warps_of(layout_of(loop.attrs)).has_value();
     const auto corner = [&](const Expr& warp, const Expr& step) {
-      return Exprs{(step / across * warps.rows + warp % warps.rows) * warp_rows,
+      const Expr run = step / across * warps.rows + warp % warps.rows;
+      return Exprs{(is_dealt ? run : undealt_run(run)) * warp_rows,
                    warp / warps.rows * columns + step % across * width};
     };
     const auto source = [&](const Expr& warp, const Expr& step) {
