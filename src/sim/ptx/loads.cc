@@ -79,7 +79,10 @@ struct Values {
   void check(Frame& f, Effect effect, std::byte* address) const {
     Memory& memory = f.thread.cluster->memory();
     if (bytes() == 32 && memory.is_shared(address)) fail(f.thread, "accesses of 256 bits work on global memory only");
-    memory.access(f.thread, effect, address, bytes(), bytes());
+    // A tensor that would be well aligned on a GPU may start at any multiple of 16 bytes if NumPy allocated it.
+    const runtime::MemoryRange* tensor = bytes() == 32 ? f.thread.cluster->run().tensors.nearest(address) : nullptr;
+    const bool is_excused = tensor && reinterpret_cast<uintptr_t>(tensor->begin) % 32 == 16;
+    memory.access(f.thread, effect, address, bytes(), is_excused ? 16 : bytes());
   }
   void load(const Frame& f, const std::byte* address) const {
     for (size_t i = 0; i < regs.size(); ++i) {

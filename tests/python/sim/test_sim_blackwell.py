@@ -175,6 +175,7 @@ def test_accesses_of_256_bits():
     run(WIDE, arguments, arch="sm_100a", **how)
     assert arguments["B"].tolist() == list(range(15, 7, -1))
     assert fault(WIDE, arguments | dict(offset=16), arch="sm_100a", **how).startswith("misaligned access: 32 bytes")
+    run(WIDE, arguments | dict(A=arguments["A"][4:], offset=0), arch="sm_100a", **how)  # as NumPy may allocate it
     assert "global memory only" in fault(WIDE, arguments | dict(offset=-1), arch="sm_100a", **how)
     assert "needs sm_100" in fault(WIDE, arguments, **how)
 

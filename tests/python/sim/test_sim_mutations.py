@@ -1,5 +1,6 @@
 """Every barrier, wait and fence of the generated GEMM and attention is needed: without it, the simulator complains."""
 
+import itertools
 import re
 import runpy
 from collections import Counter
@@ -17,9 +18,9 @@ SYNCHRONISATION = re.compile(r"\s*(__sync\w+|tw_\w*(barrier|wait|fence|commit)\w
 
 
 def gemm():
-    """Two tiles for each block, and more steps than stages."""
-    program = runpy.run_path(EXAMPLES / "quickstart.py")["matmul"].get_tir(512, 512, 320, stages=3)
-    return program, [(512, 320), (320, 512), (512, 512)]
+    """More tiles for each block than it has accumulators, and more steps than stages."""
+    program = runpy.run_path(EXAMPLES / "quickstart.py")["matmul"].get_tir(768, 512, 320, stages=3)
+    return program, [(768, 320), (320, 512), (768, 512)]
 
 
 def attention():
@@ -60,18 +61,34 @@ def survivors(case, arch, postproc, monkeypatch):
     return [statement for number, statement in mutants.statements.items() if runs_clean(number)]
 
 
-# What the rotated attention loop keeps, though the simulator does not miss it.
-KEPT_ON_PURPOSE = [
-    "tw_wgmma_fence",  # before PV: the one before QK covers it, but ptxas puts it back after an mbarrier wait
-    "tw_mbarrier_wait",  # for a tile's first K slot: implied by the wait for Q's; only the producer runs it
-]
+# What the compiler keeps, though the simulator does not miss it.
+KEPT_ON_PURPOSE = {
+    (attention, "sm_90a"): [
+        "tw_wgmma_fence",  # before PV: the one before QK covers it, but ptxas puts it back after an mbarrier wait
+        "tw_mbarrier_wait",  # for a tile's first K slot: implied by the wait for Q's; only the producer runs it
+    ],
+    (gemm, "sm_100a"): [
+        "__syncwarp",  # before one lane frees the accumulator: the lanes have just met at tcgen05.wait
+        *["tw_barrier_sync"] * 2,  # after each tile, and before the columns are freed: either serves
+    ],
+    (gemm, "sm_120a"): [
+        "__syncwarp",  # before one lane frees a slot: the lanes have just met at an MMA
+        "tw_bulk_wait_read",  # before a tile's first panel, though a block has only one tile here
+    ],
+}
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
-@pytest.mark.parametrize("case", [gemm, attention])
+@pytest.mark.parametrize(
+    ("case", "arch"),
+    [
+        *itertools.product([gemm, attention], ["sm_90a", "sm_80"]),
+        (gemm, "sm_100a"),
+        pytest.param(gemm, "sm_120a", marks=pytest.mark.slow),
+    ],
+)
 def test_each_removal_is_reported(case, arch, postproc, monkeypatch):
     found = survivors(case, arch, postproc, monkeypatch)
-    allowed = KEPT_ON_PURPOSE if (case, arch) == (attention, "sm_90a") else []
+    allowed = KEPT_ON_PURPOSE.get((case, arch), [])
     assert Counter(re.match(r"\w+", statement)[0] for statement in found) <= Counter(allowed), found
 
 
