@@ -44,7 +44,7 @@ class AsyncSteps(ControlSteps):
             self.load_by_hand("T.async_copy({source}, {tile})", "T.ptx_wait_group(0)")
 
     def tma_load(self):
-        if self.room.is_hopper and self.rows == 1:
+        if self.room.has_tma and self.rows == 1:
             # The second barrier keeps a quick thread from lapping a slow one.
             start = "T.tma_copy({source}, {tile}, barrier=full_{tile})\nT.mbarrier_arrive(full_{tile})"
             wait = (
@@ -53,7 +53,7 @@ class AsyncSteps(ControlSteps):
             self.load_by_hand(start, wait)
 
     def tma_store(self):
-        if not self.room.is_hopper or self.rows > 1 or len(self.loops) > 1:
+        if not self.room.has_tma or self.rows > 1 or len(self.loops) > 1:
             return
         tile, tensor, corner = self.aligned_tile()
         if tile:
@@ -65,7 +65,7 @@ class AsyncSteps(ControlSteps):
             self.in_flight(start, "T.tma_store_wait(0)\nT.sync_threads()", numpy, [tile])
 
     def async_gemm(self):
-        if not self.room.is_hopper or self.in_thread_branch or self.threads not in (128, 256):
+        if self.room.gemm_by_hand != "wgmma" or self.in_thread_branch or self.threads not in (128, 256):
             return
         m, (n, k) = self.threads // 2, (self.pick([16, 32, 64]) for _ in range(2))
         a, b = self.plain_tile((m, k), "float16", "shared"), self.plain_tile((k, n), "float16", "shared")

@@ -40,7 +40,7 @@ class BlockSteps(ControlSteps):
         return self.plain_tile(shape, self.pick(["float16", "float32"]), "shared")
 
     def copy_to_neighbour(self) -> None:
-        if not self.can_meet() or not self.room.is_hopper or not (own := self.exchanged_tile()):
+        if not self.can_meet() or not self.room.has_tma or not (own := self.exchanged_tile()):
             return
         if not (theirs := self.plain_tile(own.shape, own.dtype, "shared")):
             return
@@ -59,7 +59,7 @@ class BlockSteps(ControlSteps):
             self.assign(kernel, theirs, f"load({source}, [{self.neighbour(-1)} * {m}, {trip} * {n}], {own.shape})")
 
     def multicast(self) -> None:
-        if not self.can_meet() or not self.room.is_hopper or not (tile := self.exchanged_tile()):
+        if not self.can_meet() or not self.room.has_tma or not (tile := self.exchanged_tile()):
             return
         (m, n), mask = tile.shape, (1 << self.cluster) - 1
         with self.rounds() as (trip, trips):

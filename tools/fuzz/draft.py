@@ -22,14 +22,15 @@ class Room:
     has_amd_forms: bool = False
     has_async_copies: bool = True
     wide_types: tuple = ("int16", "int64", "float64")
-    is_hopper: bool = False
+    has_tma: bool = False
+    gemm_by_hand: str = ""  # "wgmma", "tcgen05" or "scaled mma"
     has_named_barriers: bool = False
     has_grid_barriers: bool = True
     has_clusters: bool = False
     has_releases: bool = True
 
 
-HOPPER = Room(100 << 10, is_hopper=True, has_named_barriers=True, has_clusters=True)
+HOPPER = Room(100 << 10, has_tma=True, gemm_by_hand="wgmma", has_named_barriers=True, has_clusters=True)
 ROOMS = {  # by a part of the place's name; the first that it has counts
     "hip": Room(24 << 10, 64, has_amd_forms=True, has_async_copies=False, has_grid_barriers=False),
     "metal": Room(
@@ -42,6 +43,8 @@ ROOMS = {  # by a part of the place's name; the first that it has counts
         wide_types=("int16", "int64"),
     ),
     "80": Room(has_named_barriers=True),
+    "100": replace(HOPPER, gemm_by_hand="tcgen05"),
+    "120": replace(HOPPER, shared_bytes=40 << 10, longest_side=128, gemm_by_hand="scaled mma"),
     "cpu": Room(120 << 10, has_clusters=True),
     "sim": HOPPER,
     "cuda": HOPPER,

@@ -8,7 +8,7 @@ import itertools
 import random
 from collections.abc import Callable
 
-from async_steps import AsyncSteps
+from blackwell_steps import BlackwellSteps
 from block_steps import BlockSteps
 from draft import ROOMS, Room
 from grid_steps import GridSteps
@@ -55,7 +55,7 @@ TILE_SHARE, THEME_SHARE, OTHER_SHARE = 40, 25, 1
 
 
 class Generator(
-    AsyncSteps,
+    BlackwellSteps,
     IndirectSteps,
     GridSteps,
     ScalarSteps,
@@ -119,6 +119,8 @@ class Generator(
         count = self.pick([2, 2, 3]) if self.has("several kernels") else 1
         kernels = tuple(self.kernel(self.pick([2, 3, 6]) // count) for _ in range(count))
         switches = self.random.sample(SWITCHES, self.pick([0, 0, 0, 1, 1, 2]))
+        if self.room.gemm_by_hand == "tcgen05":
+            switches = ["tw.disable_tcgen05" if name == "tl.disable_wgmma" else name for name in switches]
         return Program(kernels, tuple(self.tensors), self.n, tuple(switches))
 
 

@@ -40,7 +40,12 @@ class PlannedSteps(ControlSteps):
         shape = (2 * WIDTH if self.threads == 256 and self.chance(0.7) else WIDTH, WIDTH)
         totals = [self.fill(self.new_tile(shape, "float32", "fragment")) for _ in range(self.pick([1, 1, 2]))]
         lefts = [self.load(self.new_tile(shape, "float16", "shared")) for _ in range(self.pick([0, 1]))]
-        if self.room.is_hopper and self.shared_bytes < 32 << 10 and self.chance(0.5):
+        if (
+            self.room.shared_bytes >= 100 << 10
+            and self.room.has_tma
+            and self.shared_bytes < 32 << 10
+            and self.chance(0.5)
+        ):
             # A producer gathers only where shared memory leaves room for few blocks.
             self.fill(self.new_tile((128, 128), "float32", "shared"))
             self.shared_bytes -= 48 << 10

@@ -86,7 +86,7 @@ class RoleSteps(ControlSteps):
         ring, right = self.plain_tile((slots, m, k), "float16", "shared"), self.plain_tile((k, n), "float16", "shared")
         if not ring or not right:
             return
-        trip, uses_mbarriers = f"k{next(self.names)}", self.room.is_hopper and self.chance(0.7)
+        trip, uses_mbarriers = f"k{next(self.names)}", self.room.has_tma and self.chance(0.7)
         source = self.plain_tensor("A", (m * self.blocks, k * max(most, 1)), "float16").name
         corner = f"[b * {m}, {trip} * {k}]"
         signals = self.mbarrier_signals if uses_mbarriers else self.named_signals

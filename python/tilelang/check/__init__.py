@@ -13,7 +13,8 @@ from tilelang import _core, installation
 from tilelang.autotuner.bench import Array
 from tilelang.autotuner.inputs import from_array, to_array
 from tilelang.backend.target import Target, TargetLike, native_target, resolve_backend
-from tilelang.check.cases import Case, cases
+from tilelang.check.case import Case
+from tilelang.check.cases import cases
 from tilelang.env import cuda_wheel_roots, rocm_wheel_roots
 from tilelang.errors import ToolchainError
 from tilelang.jit.kernel import JITKernel

@@ -8,28 +8,14 @@ The tiles fit every target. The sizes are no multiples of them, so that the edge
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 import tilelang.language as T
+from tilelang.check.blackwell_cases import blackwell_cases
+from tilelang.check.case import Case, Maker
 from tilelang.utils.frameworks import numpy_dtype
-
-
-@dataclass(frozen=True)
-class Case:
-    """`func` takes the inputs, then its one output. It passes if no element is further off than `tolerance` times the
-    largest expected magnitude."""
-
-    func: Any
-    inputs: list[Any]
-    expected: np.ndarray
-    tolerance: float = 0
-
-
-Maker = Callable[[np.random.Generator], Case]
 
 
 def _elementwise(rng: np.random.Generator) -> Case:
@@ -320,6 +306,7 @@ def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     yield "column sums and scan", _columns
     for dtype in ("int32", "float32"):
         yield f"atomic add {dtype}", _atomics(dtype)
+    yield from blackwell_cases(arch)
     yield "canary: loop over neighbours", _neighbours
     yield "canary: halved negation", _halved_negation
     yield "canary: int16 negation", _narrow_negation

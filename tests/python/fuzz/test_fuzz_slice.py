@@ -28,6 +28,16 @@ def test_generated_programs_match_their_references(on, fuzz):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:tl.disable_tma_lower is deprecated")
+@pytest.mark.parametrize(("name", "by_hand"), [("sim100", "T.tcgen05_gemm"), ("sim120", "T.gemm_blockscaled")])
+def test_programs_for_blackwell(name, by_hand, places, fuzz):
+    seeds = (seed for seed in range(1000) if "schedules" in fuzz.themes_of(seed, name))
+    cases = [fuzz.generate(seed, name).case for seed in range(6)]
+    cases += [next(case for seed in seeds if by_hand in (case := fuzz.generate(seed, name).case).source)]
+    assert [fuzz.failure_of(case, places[name]) for case in cases] == [""] * len(cases)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:tl.disable_tma_lower is deprecated")
 def test_programs_that_once_failed(on, places, fuzz):
     cases = [(number, *entry) for number, entry in enumerate(fuzz.load(ONCE_FAILED))]
     assert len(cases) >= 49

@@ -11,6 +11,7 @@ import tilelang_devkit.lower_trace as lt
 from host_kernels import run_python, scale
 from tilelang.__main__ import main
 from tilelang.backend.target import Target, resolve_backend
+from tilelang.check.blackwell_cases import blackwell_cases
 from tilelang.engine import callback
 from tilelang.jit.adapter import CythonKernelAdapter, utils
 from tilelang.utils import determine_fp8_type
@@ -84,6 +85,21 @@ def test_the_check_passes_in_the_simulator(target, capsys):
     assert main(["check", "--target", target, "--simulate"]) == 0, capsys.readouterr().out
     printed = capsys.readouterr().out
     assert "the simulator, not hardware" in printed and printed.count("| ok ") == (20 if target == "hip" else 18)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("arch", "count"), [("sm_100a", 37), ("sm_120a", 24)])
+def test_the_check_has_cases_for_blackwell(arch, count, capsys):
+    assert main(["check", "--target", f"cuda -arch={arch}", "--simulate"]) == 0, capsys.readouterr().out
+    assert capsys.readouterr().out.count("| ok ") == count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_100a", "sm_120a"])
+def test_the_cases_for_blackwell_compile_to_cubins(arch):
+    for name, make in blackwell_cases(arch):
+        kernel = tilelang.compile(make(np.random.default_rng(0)).func, target=f"cuda -arch={arch}")
+        assert "Used" in kernel.compile_log, name
 
 
 def test_the_check_reports_wrong_values_and_errors(monkeypatch, capsys):
