@@ -51,6 +51,56 @@ def test_forwarding_is_explained_and_can_be_switched_off():
     assert forwarded not in remarks(widening("float16", False), **{"tw.disable_operand_forwarding": True})
 
 
+def gathered_and_widened():
+    """Y = the sum of X @ W[Rows[step]], where a row of -1 stands for zeros."""
+
+    @T.prim_func
+    def product(
+        X: T.Tensor((16, 32), "float16"),
+        W: T.Tensor((50, 64), "int8"),
+        Rows: T.Tensor((3, 32), "int32"),
+        Y: T.Tensor((16, 64), "float32"),
+    ):
+        with T.Kernel(1, threads=128):
+            x, w = T.alloc_shared((16, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            y = T.alloc_fragment((16, 64), "float32")
+            T.copy(X, x)
+            T.clear(y)
+            for step in T.Pipelined(3, num_stages=2):
+                for i, j in T.Parallel(32, 64):
+                    row = Rows[step, i]
+                    w[i, j] = T.if_then_else(row >= 0, T.float16(W[row, j]), 0)
+                T.gemm(x, w, y)
+            T.copy(y, Y)
+
+    return product
+
+
+def test_a_gather_that_converts_is_pipelined(on_gpu, rng):
+    x, w = rng.integers(-2, 3, (16, 32)).astype(np.float16), rng.integers(-128, 128, (50, 64)).astype(np.int8)
+    rows, y = rng.integers(-9, 50, (3, 32)).clip(-1).astype(np.int32), np.zeros((16, 64), np.float32)
+    on_gpu.run(on_gpu.compile(gathered_and_widened()), x, w, rows, y)
+    np.testing.assert_array_equal(y, x.astype(np.float32) @ (w[rows] * (rows >= 0)[..., None]).sum(0))
+    assert "the source goes to a tile of its own, and is converted from there" in remarks(gathered_and_widened())
+
+
+def test_scales_from_a_tensor_do_not_turn_a_loop_away_from_the_rows_of_its_tiles():
+    @T.prim_func
+    def scaled(
+        A: T.Tensor((128, 128), "float16"), Scales: T.Tensor((128,), "float16"), Y: T.Tensor((128, 128), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((128, 128), "float16"), T.alloc_shared((128, 128), "float16")
+            y = T.alloc_fragment((128, 128), "float32")
+            T.copy(A, a)
+            for i, j in T.Parallel(128, 128):
+                b[i, j] = a[i, j] * Scales[i]
+            T.gemm(a, b, y, clear_accum=True)
+            T.copy(y, Y)
+
+    assert "*(tw_u32x4*)&b[" in tilelang.lower(scaled, {"kind": "cuda", "arch": "sm_90a"}).kernel_source
+
+
 def narrow_then_wide():
     """With S = Q K^T: Y = Y * (largest of S's row is even) + relu(S) K, and the sums of S's rows."""
 

@@ -81,8 +81,8 @@ class LoopPlanner {
   }
 
  private:
-  // Handing a value to the next trip is a move between registers, which ptxas starts so early that it waits for the load.
-  // Unrolled trips need no move. That is worth the code where the trip is little more than one gemm.
+  // Handing a value to the next trip is a move between registers, which ptxas starts so early that it waits for the
+  // load. Unrolled trips need no move. That is worth the code where the trip is little more than one gemm.
   bool is_worth_unrolling() const {
     int64_t gemms = 0;
     walk(loop_.body, [&](const Stmt& stmt) { gemms += call_of(stmt, Op::wgmma_commit) ? 1 : 0; });
@@ -196,7 +196,7 @@ bool loads_from_tensors(const Stmt& stmt) {
 
 constexpr auto loads_between_barriers = [](const Stmt& stmt) {
   const auto* loop = stmt.as<For>();
-  return loop != nullptr && loop->kind != LoopKind::unrolled &&
+  return loop != nullptr && (loop->kind != LoopKind::unrolled || loop->attrs.integer(attr::factor) == unrolled_trips) &&
          (has_op(loop->body, Op::sync_threads) || has_op(loop->body, Op::ring_wait)) && loads_from_tensors(stmt);
 };
 

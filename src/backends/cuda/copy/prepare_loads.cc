@@ -55,6 +55,39 @@ Block without_unread_loads(const Block& block, const BufferSet& escaped) {
   return result;
 }
 
+// A loop that converts rows which an index picks, as one that gathers them into a new tile and one that converts that.
+Block with_gather_apart(const Stmt& stmt, const Analyzer& known, FunctionRef<bool(const Expr& row)> is_wanted) {
+  Parallel gather = *stmt.as<Parallel>();
+  const Store store = *gather.body.back().as<Store>();
+  const bool is_masked = store.value->op == Op::select && is_zero(store.value->args[2]);
+  const Expr& value = is_masked ? store.value->args[1] : store.value;
+  if (gather.vars.size() != 2 || gather.map || !as_ints(gather.extents) || !same(store.indices, gather.vars) ||
+      value->op != Op::cast || value->args[0]->op != Op::load || value->type.lanes > 1)
+    return {stmt};
+  const Expr &load = value->args[0], &column = gather.vars[1];
+  if (is_masked && load->type.code == TypeCode::e8m0) return {stmt};  // it has no zero
+  const std::optional<Analyzer::Affine> along = known.affine(load->args.back(), {column});
+  const auto by_column = [&](const Expr& part) { return uses(part, column); };
+  if (!along || along->coefficients[0] != 1 || std::any_of(load->args.begin(), load->args.end() - 1, by_column) ||
+      contains_expr(Block(gather.body.begin(), gather.body.end() - 1), by_column))
+    return {stmt};
+  Exprs starts = load->args, extents(starts.size(), make_int(1));
+  starts.back() = along->rest, extents.back() = gather.extents[1];
+  if (!is_wanted(make_region(load->buffer, starts, extents))) return {stmt};
+
+  Block result;
+  const Ints shape = *as_ints(gather.extents);
+  const Buffer raw = add_temporary(result, stmt.span(), load->buffer->name + "_tile", load->type, Scope::shared, shape);
+  gather.body.back() =
+      make_store(stmt.span(), raw, gather.vars,
+                 is_masked ? make_select(store.value->args[0], load, make_constant(0, load->type)) : load);
+  result.push_back(make_stmt(stmt.span(), gather));
+  result.push_back(make_parallel(stmt.span(), shape, [&](const Exprs& at) {
+    return Block{make_store(stmt.span(), store.buffer, at, make_load(raw, at))};
+  }));
+  return result;
+}
+
 class Preparer {
  public:
   Preparer(const Kernel& kernel, const Addresses& addresses, PassContext& context)
@@ -166,12 +199,17 @@ class Preparer {
 
   Block with_conversion_apart(const Stmt& stmt, const Analyzer& known) const {
     if (const auto* loop = stmt.as<Parallel>()) {
-      const auto* store = loop->body.size() == 1 ? loop->body[0].as<Store>() : nullptr;
-      if (store == nullptr || store->buffer->scope != Scope::shared) return {stmt};
-      return with_loads_apart(stmt, known, [&](const Expr& box) {
+      const auto* store = loop->body.empty() ? nullptr : loop->body.back().as<Store>();
+      const auto is_let = [](const Stmt& part) { return part.as<Let>() != nullptr; };
+      if (store == nullptr || store->buffer->scope != Scope::shared ||
+          !std::all_of(loop->body.begin(), loop->body.end() - 1, is_let))
+        return {stmt};
+      const auto is_wanted = [&](const Expr& box) {
         return box->buffer->scope == Scope::global && box->buffer->type != store->buffer->type &&
                has_wide_rows(box, known);
-      });
+      };
+      const Block apart = with_loads_apart(stmt, known, is_wanted);
+      return apart.size() > 1 ? apart : with_gather_apart(stmt, known, is_wanted);
     }
     if (!may_convert_apart(stmt, known)) return {stmt};
     const Expr& copy = stmt.as<Eval>()->call;

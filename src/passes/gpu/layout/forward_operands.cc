@@ -33,14 +33,20 @@ std::optional<Fragment> layout_in_registers(const Gemm& gemm, const GemmOperand&
   return suits ? std::optional(layout) : std::nullopt;
 }
 
-// Whether `stmt` computes each element of `tile` from other shared tiles, and does nothing else.
+// Whether `stmt` computes each element of `tile` from other shared tiles and perhaps from scales in tensors, and does
+// nothing else.
 bool converts_tiles_to(const Stmt& stmt, const Buffer& tile) {
   const auto* loop = stmt.as<Parallel>();
-  if (loop == nullptr || loop->map || loop->attrs.flag(attr::async) || loop->vars.size() != 2 || !overwrites(stmt, tile))
+  if (loop == nullptr || loop->map || loop->attrs.flag(attr::async) || loop->vars.size() != 2 ||
+      !overwrites(stmt, tile))
     return false;
   const Effects effects = effects_of(stmt);
   const auto is_shared = [](const Buffer& buffer) { return buffer->scope == Scope::shared; };
-  return effects.writes.size() == 1 && !effects.reads.empty() && std::ranges::all_of(effects.reads, is_shared) &&
+  const auto is_in_registers = [](const Buffer& buffer) {
+    return buffer->scope == Scope::fragment || buffer->scope == Scope::local;
+  };
+  return effects.writes.size() == 1 && std::ranges::any_of(effects.reads, is_shared) &&
+         std::ranges::none_of(effects.reads, is_in_registers) &&
          !any_stmt(loop->body, [](const Stmt& part) { return part.as<Eval>() != nullptr; }) && !effects.is_fence();
 }
 
@@ -69,11 +75,14 @@ std::vector<std::pair<Buffer, Fragment>> find_operands(const Block& body, const 
 
 // The operand then holds its registers for as short a time as it can.
 Block with_conversion_late(Block block, const Buffer& operand) {
-  for (Stmt& stmt : block) stmt = map_blocks(stmt, [&](const Block& inner) { return with_conversion_late(inner, operand); });
+  for (Stmt& stmt : block)
+    stmt = map_blocks(stmt, [&](const Block& inner) { return with_conversion_late(inner, operand); });
   const auto from = std::ranges::find_if(block, [&](const Stmt& stmt) { return overwrites(stmt, operand); });
   if (from == block.end()) return block;
   const Effects effects = effects_of(*from);
-  std::rotate(from, from + 1, std::find_if(from + 1, block.end(), [&](const Stmt& stmt) { return conflict(effects, effects_of(stmt)); }));
+  std::rotate(from, from + 1, std::find_if(from + 1, block.end(), [&](const Stmt& stmt) {
+                return conflict(effects, effects_of(stmt));
+              }));
   return block;
 }
 

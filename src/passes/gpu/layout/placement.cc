@@ -235,6 +235,19 @@ std::optional<Placement> follow_table(const Parallel& loop, const FragmentUse& u
   return result ? std::optional(Placement{loop, *result}) : std::nullopt;
 }
 
+// Whether runs of many iterations share one element, as they do a scale.
+bool is_broadcast(const Exprs& element, const Parallel& loop, const Analyzer& known) {
+  constexpr int64_t run = 16;
+  const Exprs indices = known.simplify(element);
+  for (size_t axis = 0; axis < loop.vars.size(); ++axis) {
+    const Expr& var = loop.vars[axis];
+    if (*as_int(loop.extents[axis]) >= run &&
+        same(known.simplify(substitute(indices, {{var, var / run * run}})), indices))
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::vector<FragmentUse> fragment_uses(const Block& body) {
@@ -271,7 +284,9 @@ Placement follow_memory(const Parallel& loop, ThreadRange threads, const Analyze
     const Buffer& buffer = access->buffer;
     const auto affine = element.empty() ? std::nullopt : known.affine(element.back(), loop.vars);
     if (!affine || buffer->scope == Scope::local) return;
-    const int importance = buffer->scope == Scope::global ? 3 : buffer->scope == Scope::shared ? 2 : 1;
+    const int importance = buffer->scope == Scope::global   ? (is_broadcast(element, loop, known) ? 2 : 4)
+                           : buffer->scope == Scope::shared ? 3
+                                                            : 1;
     for (int axis = 0; axis <= last; ++axis) {
       const int mentioned =
           static_cast<int>(std::ranges::count_if(loop.vars, [&](const Expr& var) { return uses(access, var); }));
