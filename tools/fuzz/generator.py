@@ -25,6 +25,7 @@ from tensor_steps import TensorSteps
 SWITCHES = [f"tl.disable_{name}" for name in ("warp_specialized", "tma_lower", "wgmma", "shared_memory_reuse")]
 SWITCHES += [f"tw.disable_{name}" for name in ("staged_epilogue", "rasterization", "loop_rotation", "mask_skipping")]
 SWITCHES += ["tw.disable_persistent_blocks", "tw.disable_producer_gathers", "tirx.disable_vectorize"]
+SWITCHES += [f"tw.disable_{name}" for name in ("store_role", "operand_forwarding", "deferred_sums")]
 WALKS = ["", "", "", "", "row", "column", "persistent"]
 GRIDS = [(1, 1), (2, 1), (3, 1), (6, 1), (9, 1), (2, 2), (3, 2), (2, 5), (2, 4), (3, 4), (5, 2), (3, 3), (4, 1)]
 ROWS = [(32, 4, 1), (64, 2, 1), (128, 2, 1), (32, 2, 2), (64, 1, 3), (16, 4, 1), (16, 2, 3), (48, 2, 1), (96, 3, 1)]

@@ -101,6 +101,31 @@ def test_scales_from_a_tensor_do_not_turn_a_loop_away_from_the_rows_of_its_tiles
     assert "*(tw_u32x4*)&b[" in tilelang.lower(scaled, {"kind": "cuda", "arch": "sm_90a"}).kernel_source
 
 
+def test_row_scales_that_pass_through_shared_memory_stay_in_registers(on_gpu, rng):
+    @T.prim_func
+    def scaled(
+        A: T.Tensor((3, 64, 64), "float16"), Scales: T.Tensor((50, 3), "float32"), Y: T.Tensor((64, 64), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, scales = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64,), "float32")
+            part, y = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.clear(y)
+            for step in T.Pipelined(3, num_stages=2):
+                T.copy(A[step, :, :], a)
+                for i in T.Parallel(64):
+                    scales[i] = Scales[i, step] * 2 + 1
+                T.gemm(a, a, part, clear_accum=True)
+                for i, j in T.Parallel(64, 64):
+                    y[i, j] += part[i, j] * scales[i]
+            T.copy(y, Y)
+
+    a, scales = rng.integers(-2, 3, (3, 64, 64)), rng.integers(-2, 3, (50, 3))
+    y = np.zeros((64, 64), np.float32)
+    on_gpu.run(on_gpu.compile(scaled), a.astype(np.float16), scales.astype(np.float32), y)
+    np.testing.assert_array_equal(y, (a @ a * (np.pad(scales, ((0, 14), (0, 0))).T[..., None] * 2 + 1)).sum(0))
+    assert "scales stays in the registers of its rows" in remarks(scaled)
+
+
 def narrow_then_wide():
     """With S = Q K^T: Y = Y * (largest of S's row is even) + relu(S) K, and the sums of S's rows."""
 

@@ -31,7 +31,7 @@ using namespace gpu;
 
 constexpr int64_t most_resident_threads = 512, most_prefetches = 32, barriers_in_latency = 4, unrolled_trips = 4;
 constexpr int64_t most_held = 64, reserve = 48;  // registers; the reserve is for what the estimate misses
-constexpr int64_t most_held_by_producer = 16, most_held_beside_producer = 8, reserve_beside_producer = 16;
+constexpr int64_t most_held_by_producer = 16, most_held_beside_producer = 16, reserve_beside_producer = 16;
 
 using IsFixed = FunctionRef<bool(const Buffer&)>;
 

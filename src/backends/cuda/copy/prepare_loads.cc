@@ -242,7 +242,8 @@ Function prepare_loads(const Function& fn, PassContext& context) {
     Preparer preparer(kernel, addresses, context);
     Kernel result = kernel;
     if (has_op(kernel.body, Op::im2col)) result.attrs.set({attr::im2col, true});
-    result.body = rewrite_with_facts(kernel.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
+    if (context.options.prefetch) result.body = with_row_scales_in_registers(kernel, context);
+    result.body = rewrite_with_facts(result.body, outside, [&](const Stmt& stmt, const Analyzer& known) {
       if (stages_of(stmt) == 0) return std::optional<Block>();
       return std::optional(Block{map_blocks(stmt, [&](const Block& body) {
         return preparer.prepare(body, known.inside(stmt, body), may_add_tiles ? stages_of(stmt) : 1);

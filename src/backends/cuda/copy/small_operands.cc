@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "analysis/liveness.h"
 #include "ir/rounding.h"
+#include "passes/gpu/schedule/loaded_tiles.h"
 #include "passes/gpu/tiles.h"
 #include "passes/operands.h"
+#include "support/format.h"
 
 namespace tw::cuda {
 namespace {
@@ -112,7 +115,57 @@ bool updates_a_matrix(const Stmt& stmt) {
   return std::ranges::any_of(effects_of(stmt).writes, is_matrix);
 }
 
+// The shared vector that `stmt` computes from tensors, if it is such a loop.
+Buffer computed_vector(const Stmt& stmt) {
+  const auto* loop = stmt.as<Parallel>();
+  if (loop == nullptr || loop->vars.size() != 1 || loop->map || loop->body.size() != 1) return {};
+  const auto* store = loop->body[0].as<Store>();
+  const auto is_global = [](const Buffer& buffer) { return buffer->scope == Scope::global; };
+  const bool suits = store != nullptr && store->buffer->scope == Scope::shared && !store->buffer->base &&
+                     store->buffer->shape.size() == 1 && store->value->type.lanes == 1 && !has_effects(store->value) &&
+                     !loaded_buffer(stmt) && overwrites(stmt, store->buffer) &&
+                     std::ranges::all_of(effects_of(stmt).reads, is_global);
+  return suits ? store->buffer : Buffer();
+}
+
+// How often `stmt` reads the element of `vector` for the row that it works on.
+int reads_by_row(const Stmt& stmt, const Buffer& vector) {
+  if (!updates_a_matrix(stmt) || !same(stmt.as<Parallel>()->extents[0], vector->shape[0])) return 0;
+  int count = 0;
+  walk_accesses({stmt}, [&](const Expr& access, Access how, Op by) {
+    const bool is_plain = access->buffer == vector && how == Access::read && by == Op::load && access->type.lanes == 1;
+    count += is_plain && access->args[0] == stmt.as<Parallel>()->vars[0] ? 1 : 0;
+  });
+  return count;
+}
+
 }  // namespace
+
+Block with_row_scales_in_registers(const Kernel& kernel, PassContext& context) {
+  if (kernel.threads[1] * kernel.threads[2] > 1 || names_threads(kernel) || has_tile_over_pointer(kernel.body))
+    return kernel.body;
+  const Liveness liveness(kernel.body);
+  Block result = kernel.body;
+  walk(kernel.body, [&](const Stmt& loop) {
+    if (stages_of(loop) == 0 || !has_op({loop}, Op::gemm)) return;
+    const Block& body = loop.as<For>()->body;
+    for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
+      const Buffer vector = computed_vector(*stmt);
+      if (!vector) continue;
+      int accesses = 1;
+      for (auto later = stmt + 1; later != body.end(); ++later) accesses += reads_by_row(*later, vector);
+      const auto annotates = [&](const Expr& call) {
+        return call->op == Op::annotate_layout && call->args[0]->buffer == vector;
+      };
+      if (accesses == 1 || accesses != liveness.count_accesses(vector) || contains_expr(kernel.body, annotates))
+        continue;
+      const Buffer fragment = make_buffer(vector->name, vector->type, Scope::fragment, vector->shape, vector->span);
+      result = replace_allocations(replace_buffer(result, vector, fragment), {{vector, fragment}});
+      context.chose(stmt->span(), "layout", format("{} stays in the registers of its rows", vector->name));
+    }
+  });
+  return result;
+}
 
 Block with_small_operands_apart(const Block& body, Analyzer known, FunctionRef<bool(const Buffer&)> is_fixed) {
   Block result;

@@ -6,6 +6,7 @@
 #include "analysis/liveness.h"
 #include "passes/gpu/gemm.h"
 #include "passes/gpu/passes.h"
+#include "passes/gpu/schedule/loaded_tiles.h"
 #include "passes/gpu/schedule/registers.h"
 #include "passes/gpu/tiles.h"
 #include "support/format.h"
@@ -13,7 +14,7 @@
 namespace tw::gpu {
 namespace {
 
-constexpr int64_t most_operand_bytes = 256;  // in each thread
+constexpr int64_t most_operand_bytes = 512;  // in each thread
 
 // The layout in which a warp's instruction takes a shared operand, if that holds the whole tile, and each element once.
 std::optional<Fragment> layout_in_registers(const Gemm& gemm, const GemmOperand& operand, const Target& target) {
@@ -92,7 +93,8 @@ Function forward_operands(const Function& fn, PassContext& context) {
   if (!context.options.operand_forwarding) return fn;
   return rewrite_kernels(fn, [&](Kernel kernel) {
     // Roles are given registers by hand, and rows of threads share a tile but not a fragment.
-    if (!has_op(kernel.body, Op::gemm) || kernel.threads[1] * kernel.threads[2] > 1 || hands_over(kernel.body))
+    if (!has_op(kernel.body, Op::gemm) || kernel.threads[1] * kernel.threads[2] > 1 || hands_over(kernel.body) ||
+        has_tile_over_pointer(kernel.body))
       return kernel;
     for (const auto& operand : find_operands(kernel.body, context.target)) {
       const Buffer& tile = operand.first;

@@ -84,6 +84,13 @@ std::vector<LoadedTile> find_loaded_tiles(const Block& block, const Liveness& ke
 
 bool is_tile_load(const Stmt& stmt) { return is_copy_between(call_of(stmt, Op::copy), Scope::global, Scope::shared); }
 
+bool has_tile_over_pointer(const Block& block) {
+  return any_stmt(block, [](const Stmt& stmt) {
+    const auto* alloc = stmt.as<Alloc>();
+    return alloc != nullptr && alloc->pointer && alloc->buffer->scope == Scope::shared;
+  });
+}
+
 Buffer loaded_buffer(const Stmt& stmt) {
   if (const Expr copy = call_of(stmt, Op::copy)) {
     const bool applies = is_copy_between(copy, Scope::global, Scope::shared) &&

@@ -23,6 +23,9 @@ std::vector<LoadedTile> find_loaded_tiles(const Block& block, const Liveness& ke
 // Whether `stmt` is a copy from global to shared memory.
 bool is_tile_load(const Stmt& stmt);
 
+// Whether a shared tile lies over a pointer, and so may be any of the others.
+bool has_tile_over_pointer(const Block& block);
+
 // The shared buffer that a copy, or a loop of nothing but copying, fills from global memory.
 Buffer loaded_buffer(const Stmt& stmt);
 
