@@ -171,3 +171,19 @@ def test_the_statements_of_one_iteration_keep_their_order(on, rng):
         pair[0] = pair[pair[1] % 2] - 1
     on.run(on.compile(main), a)
     np.testing.assert_array_equal(a, expected)
+
+
+def test_a_short_array_that_each_lane_reads_elsewhere_stays_in_registers(on_gpu):
+    @T.prim_func
+    def choose(X: T.Tensor((6, 32), "int32"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            tx, best = T.get_thread_binding(), T.alloc_local((6,), "int32")
+            for k in T.unroll(6):
+                best[k] = X[k, tx] * 3
+            Y[tx] = best[tx % 6]
+
+    x, y = np.arange(192, dtype=np.int32).reshape(6, 32), np.zeros(32, np.int32)
+    kernel = on_gpu.compile(choose)
+    on_gpu.run(kernel, x, y)
+    assert y.tolist() == [x[lane % 6, lane] * 3 for lane in range(32)]
+    assert "best[5]" in kernel.get_kernel_source()

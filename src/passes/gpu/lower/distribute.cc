@@ -74,6 +74,36 @@ Expr pick_register(const Buffer& array, const Expr& slot, int64_t first = 0, int
   return make_select(equal(slot / half % 2, 0), lower, pick_register(array, slot, first + half, half));
 }
 
+// The same for the user's own short arrays, if only their reads have such indices, as in `best[lane]`.
+Block with_picked_reads(const Block& body, const Addresses& addresses) {
+  Exprs counters;  // that unrolling may turn into constants
+  walk(body, [&](const Stmt& stmt) {
+    const auto* let = stmt.as<Let>();
+    if (const auto* loop = stmt.as<For>()) counters.push_back(loop->var);
+    if (let != nullptr && is_stable(let->value) && depends_only_on(let->value, counters)) counters.push_back(let->var);
+  });
+  const auto is_picked = [&](const Expr& access) {
+    const Buffer& array = access->buffer;
+    const int64_t length = array->shape.size() == 1 ? as_int(array->shape[0]).value_or(0) : 0;
+    return array->scope == Scope::local && length > 1 && length <= most_picked / 2 &&
+           !depends_only_on(access->args[0], counters);
+  };
+  BufferSet arrays, excluded;
+  walk_accesses(body, [&](const Expr& access, Access how, Op by) {
+    if (access->buffer->base) excluded.add(access->buffer->base);
+    if (by == Op::address_of || access->buffer->base || addresses.is_raw(access->buffer)) excluded.add(access->buffer);
+    if (!is_picked(access)) return;
+    const bool suits = how == Access::read && by == Op::load && access->type == access->buffer->type &&
+                       is_stable(access->args[0]) && !uses_any(access, counters);
+    (suits ? arrays : excluded).add(access->buffer);
+  });
+  if (arrays.empty()) return body;
+  return rewrite_accesses(body, [&](const Expr& access, bool) {
+    const bool picks = arrays.has(access->buffer) && !excluded.has(access->buffer) && is_picked(access);
+    return picks ? pick_register(access->buffer, access->args[0]) : access;
+  });
+}
+
 Block to_registers(const Block& body, const Expr& thread, const Analyzer& outside) {
   const Layouts layouts = layouts_in(body);
   std::unordered_map<Buffer, Buffer> arrays;
@@ -133,7 +163,7 @@ Function distribute(const Function& fn, PassContext& context) {
           if (loads_copies_of(*loop, whole, addresses)) block.push_back(make_call(stmt.span(), Op::sync_threads));
           return block;
         });
-    result.body = to_registers(result.body, kernel.thread_vars[0], outside);
+    result.body = to_registers(with_picked_reads(result.body, addresses), kernel.thread_vars[0], outside);
     return result;
   });
 }
