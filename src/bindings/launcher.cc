@@ -150,8 +150,11 @@ void bind_raw_arrays(nb::module_& m) {
       });
   const RunsUnlocked unlocked;
   m.def(
-      "await_gpu", [](int gpu, const std::string& kind) { await_gpu(device_of(gpu, kind)); }, "gpu"_a,
-      "kind"_a = "cuda", unlocked);
+      "await_gpu",
+      [](int gpu, const std::string& kind, uintptr_t stream) {
+        await_gpu(device_of(gpu, kind), reinterpret_cast<void*>(stream));
+      },
+      "gpu"_a, "kind"_a = "cuda", "stream"_a = 0, unlocked);
   m.def(
       "time_on_gpu",
       [](const std::function<void()>& work, int count, RawArray& flush) { return time_on_gpu(work, count, flush); },

@@ -120,8 +120,8 @@ std::vector<double> time_on_gpu(FunctionRef<void()> work, int count, RawArray& f
   });
 }
 
-void await_gpu(dlpack::Device device) {
-  with_gpu(device, [](const auto& api) { api.check(api.await_stream(nullptr), "run the kernel"); });
+void await_gpu(dlpack::Device device, void* stream) {
+  with_gpu(device, [&](const auto& api) { api.check(api.await_stream(stream), "run the kernel"); });
 }
 
 }  // namespace tw::runtime

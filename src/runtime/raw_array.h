@@ -44,7 +44,7 @@ class RawArray {
 // Milliseconds that each of `count` calls keeps the default stream busy. Before each, `flush` is overwritten.
 std::vector<double> time_on_gpu(FunctionRef<void()> work, int count, RawArray& flush);
 
-// Waits for the default stream, and throws if its work failed.
-void await_gpu(dlpack::Device device);
+// Waits for a stream, by default the default one, and throws if its work failed.
+void await_gpu(dlpack::Device device, void* stream = nullptr);
 
 }  // namespace tw::runtime

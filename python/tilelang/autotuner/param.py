@@ -104,7 +104,7 @@ class AutotuneResult:
         return page.fragment([self])
 
     def table(self, limit: int | None = None) -> str:
-        """The report as text, with the reason for each failure. `limit` shortens the list of those that ran."""
+        """The report as text, with the reason for each failure. `limit` shortens both lists."""
         return report.text(self, limit)
 
     def save_report(self, path: str | Path) -> None:

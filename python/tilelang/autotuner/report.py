@@ -82,17 +82,19 @@ def facts(result: AutotuneResult) -> dict[str, str]:
 
 
 def table(trials: Sequence[Trial], winner: Trial | None, limit: int | None = None) -> str:
-    """The `limit` fastest trials, and all that failed."""
+    """The `limit` fastest trials, and as many of those that failed."""
     tried = [each for each in by_time(trials) if each.latency is not None or each.failure]
     columns = {name: [cell.text for cell in cells] for name, cells in figures(tried).items()}
     columns["config"] = [config_text(each.config) for each in tried]
     columns["note"] = [note(each, winner) for each in tried]
     rows, timed = list(zip(*columns.values(), strict=True)), sum(each.latency is not None for each in tried)
-    shown = [tuple(columns), *rows[:timed][:limit], *rows[timed:]]
+    shown = [tuple(columns), *rows[:timed][:limit], *rows[timed:][:limit]]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
     if limit is not None and timed > limit:
         lines.insert(1 + limit, f"... and {timed - limit} more")
+    if limit is not None and len(rows) - timed > limit:
+        lines.append(f"... and {len(rows) - timed - limit} more that failed")
     return "\n".join(lines)
 
 

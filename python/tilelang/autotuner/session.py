@@ -20,6 +20,8 @@ from tilelang.autotuner.search import Search
 from tilelang.autotuner.trial import Trial, config_text
 from tilelang.autotuner.workers import RayWorker, Worker
 
+_FAILURES_SHOWN = 20
+
 
 class Outcome(NamedTuple):
     """`trials` begins with the winner's. The times were measured on `device`, with inputs of these `shapes`."""
@@ -36,7 +38,7 @@ def _winner_first(trials: Sequence[Trial], winner: int) -> tuple[Trial, ...]:
 
 
 def all_failed(candidates: Sequence[Candidate]) -> RuntimeError:
-    causes = report.table([each.trial() for each in candidates], None)
+    causes = report.table([each.trial() for each in candidates], None, _FAILURES_SHOWN)
     return RuntimeError(f"Auto-tuning failed: no configuration works. autotuner.log has the details.\n{causes}")
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from tilelang import _core
+from tilelang.engine.drawings import plan_drawings
 from tilelang.engine.listings import Listing, assembly_listings, source_listing
 from tilelang.instrumentation import (
     PassContext,
@@ -25,6 +27,14 @@ from tilelang.transform.passes import native_pass_info
 if TYPE_CHECKING:
     from tilelang.engine.explain import Explanation
     from tilelang.engine.program import Program, Settings
+
+ProfileWatcher = Callable[[dict[str, Any]], None]
+_profile_watchers: WeakKeyDictionary[Program, dict[int, list[ProfileWatcher]]] = WeakKeyDictionary()
+
+
+def profile_watchers(program: Program, variant: int) -> list[ProfileWatcher]:
+    """What the tools that saw this code compiled want called with each profile of it."""
+    return _profile_watchers.setdefault(program, {}).setdefault(variant, [])
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,8 @@ class DeviceSource(GeneratedSource):
     explain: Callable[[], Explanation]
     listing: Callable[[], Listing]
     assembly: Callable[[], list[Listing]]
+    drawings: Callable[[], list[dict[str, Any]]]
+    watch_profiles: Callable[[ProfileWatcher], None]
 
 
 def _module(func: PrimFunc, ir: _core.Function) -> IRModule:
@@ -88,6 +100,8 @@ def _generate(program: Program, variant: int, *, with_binary: bool, with_host: b
             explain=lambda: program.explain(variant, build=False),
             listing=lambda: source_listing(program, variant),
             assembly=lambda: assembly_listings(program, variant),
+            drawings=lambda: plan_drawings(program, variant),
+            watch_profiles=profile_watchers(program, variant).append,
         )
 
     generator = f"{target.kind.name}{'' if with_binary else '_without_compile'}" if is_gpu else "c"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import linecache
 import re
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from tilelang.errors import Error
 if TYPE_CHECKING:
     from tilelang.engine.program import Program
 
+_MOST_JOINED_LINES = 8
 _LANGUAGES = {"cuda": "CUDA", "hip": "HIP", "metal": "Metal"}
 _PLACE = re.compile(r" *// at .*:\d+$|#line \d+ ")
 _LOC = re.compile(r"\s*\.loc\s+(\d+ \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?")
@@ -32,6 +34,17 @@ class Listing:
     lines: list[str] = field(default_factory=list)
     origins: list[int] = field(default_factory=list)
     problem: str = ""
+
+
+def statement_at(file: str, line: int) -> str:
+    """A line of Python, joined with the next few if it leaves a bracket open."""
+    text = ""
+    for number in range(line, line + _MOST_JOINED_LINES):
+        more = linecache.getline(file, number).strip().removesuffix("\\").rstrip()
+        text += more if not text or text[-1] in "([" or more[:1] in (")", "]") else f" {more}"
+        if sum(map(text.count, "([")) <= sum(map(text.count, ")]")) and not text.endswith("="):
+            break
+    return text
 
 
 class _NoPasses:

@@ -27,6 +27,7 @@ from tilelang.utils.tensor import TensorSupplyType
 
 if TYPE_CHECKING:
     from tilelang.profiler import Profiler
+    from tilelang.profiler.lines import Profile
 
 
 _ADAPTERS = {"cython": CythonKernelAdapter, "ctypes": CtypesKernelAdapter, "dlpack": TorchDLPackKernelAdapter}
@@ -205,6 +206,18 @@ class JITKernel(KernelInspection, SharedByCopies):
         if self.prim_func is None:
             raise ValueError("this kernel was loaded without its function, so there is nothing to explain it from")
         return self._program.explain()
+
+    def profile(self, *args: Any, blocks: int = 32, every: int = 16) -> Profile:
+        """Make one call with an instrumented build, and give its time by line of Python, by role and by kind of wait.
+
+        Args:
+            *args: Those of a call. What the call returns is the profile's `result`.
+            blocks: The most blocks to record in each launch. They are spread over the grid.
+            every: One in so many trips of a long loop is timed line by line. With 1 all are, which slows them down.
+        """
+        from tilelang.profiler.lines import profile_call
+
+        return profile_call(self._program, self.out_idx, args, blocks, every)
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         """A `Profiler` that checks and times this kernel. `tensor_supply_type` says how it fills the inputs."""

@@ -61,6 +61,8 @@ def test_the_table_and_the_line():
     ]
     assert lines[6].startswith("1 2 1.00x 1.2% 100 168 64 tile=64") and lines[6].endswith("winner, checked")
     assert lines[8:] == ["... and 1 more", f"- - - - - - - tile=1000 {MARKUP}"]
+    failing = replace(RESULT, trials=(*RESULT.trials, *(Trial({"tile": n}, failure="too large") for n in range(300))))
+    assert failing.table(2).splitlines()[11:] == ["... and 299 more that failed"]
     assert "the winner is 1.50x as fast" in replace(RESULT, ref_latency=3.0).table()
     line = repr(replace(RESULT, config={"text": "a\nb" * 500}))
     assert len(line) < 260 and "\n" not in line and "2 ms with text=a ba" in line and "reference takes 1 ms" in line

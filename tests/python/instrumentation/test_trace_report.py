@@ -4,6 +4,7 @@ import inspect
 import re
 import shutil
 
+import numpy as np
 import pytest
 import tilelang
 import tilelang.language as T
@@ -191,6 +192,54 @@ def test_a_click_lights_the_counterparts_in_every_pane(show, tmp_path, nvdisasm)
     page.get_by_role("button", name="Remarks").click()
     assert page.locator(".pane").count() == 4 and page.locator(".remark").count() == 0
     assert page.locator("[data-remark]").count() > 0 and "UTMALDG" in str(lit(page, "sass"))
+
+
+def test_the_plan_shows_the_roles_the_rings_and_what_overlaps(show, tmp_path):
+    page = show(compile_traced(tmp_path, matmul(1024), SM90), "#step=plan")
+    assert page.locator(".role-name b").all_inner_texts() == ["Producer", "Consumer"]
+    assert page.inner_text(".ring .ring-chip") == "a, b" and page.locator(".ring .slots i").count() == 3
+    producer, consumer = (page.locator(".role").nth(i) for i in range(2))
+    assert producer.locator(".step b").all_inner_texts()[-3:] == [
+        "repeat 16 times",
+        "wait for a free slot",
+        "start the load",
+    ]
+
+    def is_beside_an_mma(text):
+        return consumer.locator(".plan-row", has_text=text).last.locator('.lane.busy[data-unit="MMA"]').count() == 1
+
+    assert is_beside_an_mma("wait for the load") and not is_beside_an_mma("start the store")
+    consumer.get_by_role("button", name="T.gemm").first.click()
+    assert page.inner_text(".code.chosen").strip() == "T.gemm(a, b, acc)"
+
+
+def test_a_profile_stands_in_the_margin_of_its_kernels_report(show, tmp_path):
+    lt.enable(mode="html", trace_dir=tmp_path)
+    try:
+        kernel = tilelang.compile(matmul(128), -1, target=SM90, execution_backend="simulator")
+    finally:
+        lt.disable()
+    report, a = next(tmp_path.glob("*/report.html")), np.ones((128, 128), "float16")
+    assert show(report).locator(".margin").count() == 0
+    consumer = kernel.profile(a, a).launches[0].roles[0]
+    share = next(at.cycles["mma"] for at in consumer.lines if "T.gemm" in at.source) / sum(consumer.cycles.values())
+    page = show(report)
+    page.reload()
+    margin = page.locator('.row:has-text("T.gemm(") .margin')
+    assert (margin.inner_text(), margin.get_attribute("title")) == (f"{share:.1%}", f"{share:.1%} waiting for an MMA")
+    page.get_by_label("The role whose profile").select_option(label="producer, warp 4")
+    assert margin.inner_text() == "" and "waiting for a free slot" in page.inner_text(".legend")
+    page.get_by_role("button", name="Profile").click()
+    assert page.locator(".margin").count() == 0
+
+    shutil.rmtree(report.parent)
+    with pytest.warns(RuntimeWarning, match="cannot add the profile"):
+        assert kernel.profile(a, a).result[0, 0] == 128
+
+
+def test_markup_in_a_line_stays_text_in_the_plan(show, tmp_path):
+    page = show(compile_traced(tmp_path, add_constant(1), SM80), "#step=plan")
+    assert page.inner_text(".role-name b") == "All threads" and "# <b> stays text" in page.inner_text(".role")
 
 
 def test_the_codegen_view_pairs_only_related_lines(show, tmp_path):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import functools
 import os
 import re
 import shutil
 import uuid
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -30,6 +32,7 @@ from tilelang.tools.lower_trace.index import RUNS, Summary, this_process, update
 from tilelang.tools.lower_trace.places import places_of
 from tilelang.tools.lower_trace.recorder import Recorder, say, text_of
 from tilelang.tools.lower_trace.records import STATUS_FAILED, LowerRecord
+from tilelang.tools.lower_trace.report import item_html
 from tilelang.tools.lower_trace.settings import KEEP, Settings, codegen_name
 
 _TOOL_NAME = "lower_trace"
@@ -144,7 +147,10 @@ class TraceTool(PassInstrumentationTool):
             for index, device in self._device_sources.items():
                 explanation = device.explain().to_dict()
                 listings = [device.listing(), *(device.assembly() if error is None else ())]
-                report.add(codegen=index, explanation=explanation, listings=[*map(vars, listings)])
+                report.add(
+                    codegen=index, explanation=explanation, listings=[*map(vars, listings)], drawings=device.drawings()
+                )
+                device.watch_profiles(functools.partial(_add_profile, report.path, index))
                 summary.resources = "\n".join(_resources(kernel["figures"]) for kernel in explanation["kernels"])
             say(f"report: {report.path}")
             self._publish(report.path, summary)
@@ -171,6 +177,18 @@ class TraceTool(PassInstrumentationTool):
             shutil.copyfile(report, link)
         link.replace(self._script_directory / "report.html")
         update_index(report.parent, summary)
+
+
+def _add_profile(report: Path, index: int, profile: dict[str, Any]) -> None:
+    """A trace that has been deleted meanwhile, or cannot be written, must not cost the profile."""
+    try:
+        with report.open("r+", encoding="utf-8") as file:
+            file.seek(0, os.SEEK_END)
+            file.write(item_html(profile=profile, of=index))
+    except OSError as error:
+        warnings.warn(f"[lower_trace] cannot add the profile to the trace: {error}", RuntimeWarning, stacklevel=4)
+    else:
+        say(f"the profile is in the report: {report}")
 
 
 def _resources(figures: list[tuple[str, str]]) -> str:

@@ -11,7 +11,7 @@ from tilelang.tools.lower_trace.places import Place, places_of, python_around
 from tilelang.tools.lower_trace.records import LowerRecord
 from tilelang.tools.pass_descriptions import DESCRIPTIONS
 
-_SCRIPTS = ("diff.js", "trace.js", "code.js", "steps.js", "panes.js", "search.js", "app.js")
+_SCRIPTS = ("diff.js", "trace.js", "code.js", "steps.js", "margin.js", "panes.js", "plan.js", "search.js", "app.js")
 
 
 def viewer_file(name: str) -> str:

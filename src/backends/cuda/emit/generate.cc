@@ -23,6 +23,9 @@ constexpr std::string_view float8_helpers =
 constexpr std::string_view hopper_helpers =
 #include "backends/cuda/emit/embedded/hopper.h.inc"
     ;
+constexpr std::string_view profile_helpers =
+#include "backends/cuda/emit/embedded/profile.h.inc"
+    ;
 constexpr std::string_view foreign_text =
 #include "backends/cuda/emit/embedded/foreign.h.inc"
     ;
@@ -360,7 +363,7 @@ Generated generate(const Function& fn, PassContext& context) {
   if (is_foreign)
     split.names.reserve_identifiers(format("{} float2 float4 double2 int2 int4 uint2 uint4", foreign_text));
 
-  Library library{portable_helpers(), device_helpers, target.has_fp8_mma ? float8_helpers : "",
+  Library library{portable_helpers(), device_helpers, profile_helpers, target.has_fp8_mma ? float8_helpers : "",
                   target.has_elect ? hopper_helpers : ""};
   for (const HalfOp& row : half_ops) {
     for (const bool pair : {false, true}) define_half_op(library, row, pair);

@@ -93,10 +93,11 @@ function drawView() {
     unchanged: state.tree ? treeView : () => singleView(message("This pass changed nothing.")),
     codegen: codegenView,
     failed: () => singleView(message(entry.error_msg, "error")),
+    plan: planView,
     explanation: explanationView,
   };
   $("view").replaceChildren(...(entry ? views[entry.kind](entry) : [message("No pass matches.")]));
-  for (const box of scrollers()) box.scrollTo(...(positions.get(box.dataset.key) ?? [0, 0]));
+  for (const box of scrollers()) box.scrollTo(...(positions.get(box.dataset.key) ?? [0, box.dataset.top ?? 0]));
 }
 
 // Lights a line and those that belong with it, or nothing if `index` is null.
@@ -217,6 +218,8 @@ addEventListener("DOMContentLoaded", () => {
   addEventListener("hashchange", openAddress);
 
   Object.assign(state, readTrace());
+  // Remarks under the lines would push a profile's figures apart. Their marks in the margin stay.
+  if (state.entries.some(({ profile }) => profile)) state.hidden.add("remarks");
   if (state.tree) $("product").textContent = "Pass browser";
   $("title").textContent = state.title;
   document.title = `${$("product").textContent}: ${state.title}`;

@@ -1,14 +1,16 @@
 
 // Texts side by side, each with a scroll bar of its own.
 
-function pythonListing({ panes: { python }, explanation }) {
+function pythonListing(entry) {
+  const { panes: { python }, explanation, profile } = entry, role = profiledRole(entry);
   const remarks = new Map(explanation.files.flatMap(({ path, lines }) => lines.map((line) => [`${path}:${line.number}`, line.remarks])));
-  const node = element("div", "single"), rows = [];
+  const node = role ? element("div", "single profiled", profileLegend(profile, role)) : element("div", "single"), rows = [];
   python.rows.forEach(({ file, number }, i) => {
     const previous = python.rows[i - 1], own = remarks.get(`${file}:${number}`) ?? [];
     if (previous?.file !== file) node.append(Object.assign(element("h3", "", file.replace(/.*\//, "")), { title: file }));
     else if (previous.number !== number - 1) node.append(element("h3", "", "⋯"));
     const row = (rows[i] = element("div", "row", ...lineCells("python", i)));
+    if (role) row.firstChild.after(marginCell(role, file, number));
     if (own.length) {
       row.firstChild.dataset.remark = own.some((remark) => remark.declined) ? "▲" : "●";
       row.firstChild.title = own.map(({ topic, text }) => `${topic}: ${text}`).join("\n");
@@ -50,6 +52,8 @@ function paneGrid(keys, headers) {
     const counter = Object.assign(element("button", "related"), { hidden: true, title: "Go to the next lit lines" });
     const scroller = element("div", "scroller", ...(problem ? [message(problem, "problem")] : []), node);
     const section = element("section", "pane", element("h4", "", ...headers[key], counter), scroller);
+    // Source and assembly begin with helpers and declarations, which no line of Python has made.
+    if (key === "source" || key === "ptx") scroller.dataset.top = Math.max(entry.panes[key].origins.findIndex((at) => at !== null) - 2, 0) * ROW_HEIGHT;
     section.dataset.key = counter.dataset.key = scroller.dataset.key = key;
     return section;
   });
@@ -82,8 +86,10 @@ function sideBySideView(entry) {
     drawView();
     followChoice();
   }, name), { ariaPressed: !state.hidden.has(key) });
-  $("toggles").replaceChildren(...entry.shown.map((key) => toggle(key, entry.panes[key].name)), toggle("remarks", "Remarks"));
+  $("toggles").replaceChildren(...entry.shown.map((key) => toggle(key, entry.panes[key].name)), toggle("remarks", "Remarks"),
+    ...(entry.profile ? [toggle("profile", "Profile")] : []));
   const headers = Object.fromEntries(entry.shown.map((key) => [key, [entry.panes[key].name]]));
+  if (profiledRole(entry)) headers.python.push(roleChooser(entry, profiledRole(entry)));
   headers.ir.push(passChooser(entry));
   return [paneGrid(entry.shown.filter((key) => !state.hidden.has(key)), headers)];
 }

@@ -5,12 +5,14 @@
 //     text, origins, places, python   the next text, the place of each of its lines, and the new places and Python lines
 //     record                          a pass or a codegen step, whose sides are numbers of texts
 //     codegen, listings, explanation  for the step with that index, its source, PTX and SASS, and the remarks
+//     drawings                        with those, the plan of each kernel
+//     profile, of                     a profile of the code of the step with the index `of`; the last one counts
 //     error                           a failure outside any step
 //     tree                            texts are trees, to be shown in one column
 //
 // An entry has panes by key. A pane has `lines`, and may have a `parent` pane and the index there of each line's origin.
 
-const MARKS = { panes: "▥", changed: "●", unchanged: "○", failed: "✕", codegen: "◆", explanation: "★" };
+const MARKS = { panes: "▥", changed: "●", unchanged: "○", failed: "✕", codegen: "◆", plan: "▤", explanation: "★" };
 const linesOf = (text) => (text ? text.replace(/\n$/, "").split("\n") : []);
 
 function readItems() {
@@ -66,16 +68,23 @@ function readTrace() {
   for (const step of steps) step.shown = step.changed ? ["before", "after"] : ["before"];
 
   const first = [], last = [];
-  having("codegen").forEach(({ codegen, listings, explanation }, n, all) => {
+  having("codegen").forEach(({ codegen, listings, explanation, drawings }, n, all) => {
     const step = steps.find(({ index }) => index === codegen), suffix = n ? `-${n + 1}` : "";
     const panes = { python, final: step.panes.before, ...listingPanes(listings) };
     step.panes.after = { ...step.panes.after, ...panes.source, parent: "before" };
     first.push({
       id: `code${suffix}`, kind: "panes", name: "Side by side", panes, explanation,
+      profile: having("profile").findLast(({ of }) => of === codegen)?.profile,
       description: "Click a line to see what it came from and what it became.",
       passes: steps.filter(({ index, kind }) => kind === "changed" && index < codegen && index > (all[n - 1]?.codegen ?? -1)),
     });
     showIr(first.at(-1), null);
+    if (drawings.length) {
+      first.push({
+        id: `plan${suffix}`, kind: "plan", name: "The plan", drawings, panes: {}, shown: [],
+        description: "The roles run beside each other. A bar marks the steps during which a unit may still be working.",
+      });
+    }
     last.push({ id: `explain${suffix}`, kind: "explanation", name: "What the compiler chose", explanation, panes: {}, shown: [] });
   });
   for (const { error } of having("error")) {
