@@ -1,4 +1,4 @@
-"""How much slower the instrumented build of `kernel.profile` is, on GEMM and attention, and that its results are equal."""
+"""How much slower the instrumented build of `kernel.profile` is, on GEMM and attention. Its results must be equal."""
 
 import statistics
 import sys

@@ -119,7 +119,7 @@ def _events(launch: Launch, first_process: int, origin_ns: int) -> Iterator[dict
 class Profile:
     """Where the time of one call went. Print it, or leave it as the value of a notebook's cell.
 
-    `result` is what the call returned, and `launches` has the figures as data. `notes` say what may have distorted them.
+    `result` is what the call returned, and `launches` has the figures. `notes` say what may have distorted them.
     """
 
     result: Any

@@ -130,7 +130,7 @@ def _mean_cycles(tracks: Sequence[Track], sites: Sequence[Site]) -> Any:
 def _lines(tracks: Sequence[Track], sites: Sequence[Site]) -> list[Line]:
     means = _mean_cycles(tracks, sites)
     by_place: dict[tuple[str, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for index in np.flatnonzero(means):
+    for index in np.flatnonzero(means).tolist():
         file, line, activity, *_ = sites[index]
         by_place[file, line][activity] += float(means[index])
     return [Line(*place, statement_at(*place), dict(by_place[place])) for place in sorted(by_place)]

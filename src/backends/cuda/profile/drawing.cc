@@ -109,7 +109,9 @@ class Drawer {
       case Activity::mixed: row.text = "load and work"; break;
       case Activity::load: row.text = step.reads_global ? "load" : "wait for the load"; break;
       case Activity::mma:
-        row.text = has(Op::wgmma_wait) ? "wait for the MMA" : has(Op::wgmma) ? "start the MMA" : "";
+        row.text = has(Op::wgmma) || has(Op::tcgen05_mma) ? "start the MMA"
+                   : has(Op::wgmma_fence)                 ? ""
+                                                          : "wait for the MMA";
         break;
       case Activity::barrier: row.text = barrier ? "wait at" + name : "wait at a barrier"; break;
       case Activity::slot: row.text = "wait for a free slot" + (name.empty() ? "" : " at" + name); break;

@@ -111,6 +111,19 @@ bool is_compound(const Stmt& stmt) {
                      : has_collective(inner) || slots_of(inner) >= least_slots_of_a_trip;
 }
 
+bool fills_tile(const Stmt& stmt) {
+  const auto is_shared = [](const Buffer& buffer) { return buffer->scope == Scope::shared; };
+  return contains_expr({stmt}, [](const Expr& call) { return landing_barrier(call) || call->op == Op::cp_async; }) ||
+         (reads_global({stmt}) && std::ranges::any_of(effects_of(stmt).writes, is_shared));
+}
+
+// Some of these mbarriers learn when a load or an MMA has ended.
+struct Signal {
+  Buffer barriers;
+  Interval range;
+  Activity activity;
+};
+
 // Registers that a load from global memory may still be on its way to.
 struct PendingLoad {
   Expr last;  // a variable, or the last element of a local buffer
@@ -128,8 +141,12 @@ class Outliner {
       if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->attrs.has(attr::ring))
         rings_.add(alloc->buffer);
       const auto* eval = stmt.as<Eval>();
-      if (const Expr barrier = eval != nullptr ? landing_barrier(eval->call) : Expr())
-        landings_.emplace_back(barrier->buffer, facts.range(first_element(barrier).back()));
+      if (eval == nullptr) return true;
+      const bool is_mma = eval->call->op == Op::tcgen05_commit;
+      if (const Expr barrier = is_mma ? eval->call->args[0] : landing_barrier(eval->call)) {
+        const Interval range = facts.range(first_element(barrier).back());
+        signals_.push_back({barrier->buffer, range, is_mma ? Activity::mma : Activity::load});
+      }
       return true;
     });
   }
@@ -188,35 +205,29 @@ class Outliner {
     Activity activity = Activity::work;
     walk_exprs(own, [&](const Expr& expr) { activity = std::max(activity, waits_for(expr->op)); });
     if (activity != Activity::work) return activity;
-    if (has_op(own, Op::wgmma)) return Activity::mma;
+    if (has_op(own, Op::wgmma) || has_op(own, Op::tcgen05_mma)) return Activity::mma;
     if (step.stmt.as<While>() != nullptr && has_op(own, Op::atomic_load)) return Activity::barrier;
     return !step.reads_global ? Activity::work : computes(own) ? Activity::mixed : Activity::load;
   }
 
-  // A wait is for a load if loads signal its barrier, and for a free slot if the thread goes on to start a load.
+  // A wait is for whatever signals its barrier, or for a free slot if the thread goes on to start a load.
   Activity purpose_of(const Expr& barrier, const Analyzer& known, std::span<const Stmt> rest) const {
-    if (rings_.has(barrier->buffer)) {
-      const bool fills = contains_expr({rest.begin(), rest.end()}, [&](const Expr& call) {
-        const Expr landing = landing_barrier(call);
-        return landing && landing->buffer == barrier->buffer;
-      });
-      return fills ? Activity::slot : Activity::load;
+    const Expr index = first_element(barrier).back();
+    const Interval own = known.range(index);
+    Activity signaller = Activity::barrier;
+    for (const Signal& signal : signals_) {
+      if (signal.barriers == barrier->buffer && signal.range.low <= own.high && own.low <= signal.range.high)
+        signaller = std::min(signaller, signal.activity);
     }
-    const auto is_load = [](const Stmt& stmt) {
-      return contains_expr({stmt},
-                           [](const Expr& call) { return landing_barrier(call) || call->op == Op::cp_async; }) ||
-             (reads_global({stmt}) &&
-              std::ranges::count(effects_of(stmt).writes, Scope::shared, &BufferNode::scope) != 0);
-    };
-    const auto next =
-        std::ranges::find_if(rest, [&](const Stmt& stmt) { return is_load(stmt) || slots_of({stmt}) >= least_slots; });
-    const bool starts_load = next != rest.end() && is_load(*next);
-    const Interval own = known.range(first_element(barrier).back());
-    const bool is_signalled = std::ranges::any_of(landings_, [&](const auto& landing) {
-      return landing.first == barrier->buffer && landing.second.low <= own.high && own.low <= landing.second.high;
-    });
-    if (is_signalled && (own.low >= 0 || !starts_load)) return Activity::load;
-    return starts_load ? Activity::slot : Activity::barrier;
+    if (rings_.has(barrier->buffer)) {
+      // The "empty" barriers are the second half, and the role's slot is a variable.
+      const Expr first = rewrite(index, [](const Expr& part) { return part->op == Op::load ? make_int(0) : part; });
+      return known.range(first).low >= product(static_shape(barrier->buffer)) / 2 ? Activity::slot : signaller;
+    }
+    const auto next = std::ranges::find_if(
+        rest, [](const Stmt& stmt) { return fills_tile(stmt) || slots_of({stmt}) >= least_slots; });
+    const bool is_surely_load = signaller == Activity::load && own.low >= 0;
+    return next != rest.end() && fills_tile(*next) && !is_surely_load ? Activity::slot : signaller;
   }
 
   void note_loads(const Stmt& stmt, Span span) {
@@ -264,7 +275,7 @@ class Outliner {
   }
 
   BufferSet rings_;
-  std::vector<std::pair<Buffer, Interval>> landings_;  // the mbarriers that loads signal
+  std::vector<Signal> signals_;
   std::vector<PendingLoad> pending_;
 };
 
