@@ -15,7 +15,7 @@ from quickstart import matmul
 from tilelang.profiler import do_bench
 from tilelang.profiler.lines.build import ENTRIES, MarkedProgram
 
-TURNS = 10
+TURNS, CALLS = 20, 4
 
 
 def cases() -> Iterator[tuple[str, Any, list[tuple[int, ...]]]]:
@@ -34,12 +34,30 @@ def instrumented(kernel: tilelang.JITKernel) -> Callable[..., Any]:
     return lambda *args: executable.call((*args, record), None, True)
 
 
-def milliseconds(calls: Sequence[Callable[..., Any]], args: Sequence[Any]) -> list[float]:
+def cold(call: Callable[[], Any]) -> float:
+    """With the L2 cache flushed, so that the code too comes from memory."""
+    return do_bench(call, _n_warmup=1, _n_repeat=CALLS)
+
+
+def warm(call: Callable[[], Any]) -> float:
+    """One call after another, as in a profile."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(1_000_000)  # so that the host is ahead of the card
+    call()
+    start.record()
+    for _ in range(CALLS):
+        call()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / CALLS
+
+
+def milliseconds(timer: Callable[..., float], calls: Sequence[Callable[..., Any]], args: Sequence[Any]) -> list[float]:
     """Timed in turns, since the card's clock drifts by more than the difference."""
     times = {call: list[float]() for call in calls}
     for turn in range(TURNS):
         for call in calls[::-1] if turn % 2 else calls:
-            times[call].append(do_bench(lambda: call(*args), _n_warmup=1, _n_repeat=4))
+            times[call].append(timer(lambda: call(*args)))
     return [statistics.median(each) for each in times.values()]
 
 
@@ -50,10 +68,12 @@ def main() -> None:
         *inputs, output = (torch.randn(shape, device="cuda", dtype=torch.float16) for shape in shapes)
         profiled = torch.empty_like(output)
         kernel(*inputs, output)
-        notes = kernel.profile(*inputs, profiled).notes
+        marked = instrumented(kernel)
+        marked(*inputs, profiled)
         assert torch.equal(output, profiled)
-        plain, marked = milliseconds([kernel, instrumented(kernel)], [*inputs, output])
-        print(f"{name:32} {plain:.4f} ms, instrumented {marked:.4f} ms: {marked / plain - 1:+.1%}", *notes, flush=True)
+        for timer in (warm, cold):
+            before, after = milliseconds(timer, [kernel, marked], [*inputs, output])
+            print(f"{name:32} {timer.__name__} {before:.4f} ms, instrumented {after / before - 1:+.1%}", flush=True)
 
 
 if __name__ == "__main__":

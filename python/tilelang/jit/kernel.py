@@ -208,7 +208,7 @@ class JITKernel(KernelInspection, SharedByCopies):
         return self._program.explain()
 
     def profile(self, *args: Any, blocks: int = 32, every: int = 16) -> Profile:
-        """Make one call with an instrumented build, and give its time by line of Python, by role and by kind of wait.
+        """Make a call, and give the time of an instrumented build by line of Python, by role and by kind of wait.
 
         Args:
             *args: Those of a call. What the call returns is the profile's `result`.
@@ -217,7 +217,7 @@ class JITKernel(KernelInspection, SharedByCopies):
         """
         from tilelang.profiler.lines import profile_call
 
-        return profile_call(self._program, self.out_idx, args, blocks, every)
+        return profile_call(self._program, self.torch_function, self.out_idx, args, blocks, every)
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         """A `Profiler` that checks and times this kernel. `tensor_supply_type` says how it fills the inputs."""

@@ -16,6 +16,11 @@ def simulated(func, target=SM90, **options):
     return tilelang.compile(func, target=target, execution_backend="simulator", **options)
 
 
+def instrumented_result(kernel, *args):
+    """A profile's own result is the plain build's."""
+    return build._recorded_call(build.MarkedProgram(kernel._program, 32, 3), kernel.out_idx, args)()[0]
+
+
 def activities(role):
     """What the role does on each line, by the line's first words."""
     return {line.source.partition("  #")[0]: set(line.cycles) for line in role.lines}
@@ -46,6 +51,39 @@ def test_a_gemm_has_a_producer_and_a_consumer_and_the_same_result(gemm):
     assert visits(launch, 0, "T.copy(", "load") == visits(launch, 4, "T.copy(", "slot") == 256 // 64
     for track in launch.tracks:
         assert track.cycles.sum() == track.all_cycles > 0
+
+
+@pytest.mark.parametrize("target", [SM80, SM90])
+def test_the_instrumented_build_computes_the_same(target):
+    kernel = simulated(matmul(128, depth=64 * 9), target, out_idx=-1)
+    a, b = (np.random.default_rng(0).normal(size=shape).astype("float16") for shape in ((128, 576), (576, 128)))
+    np.testing.assert_array_equal(instrumented_result(kernel, a, b), kernel(a, b))
+
+
+def test_memory_behind_a_pointer_is_updated_once():
+    @T.prim_func
+    def main(Table: T.Tensor((1,), T.ptr)):
+        with T.Kernel(1, threads=32):
+            X = T.make_tensor(Table[0], (32,), "int32")
+            X[T.get_thread_binding()] += 1
+
+    x = np.zeros(32, "int32")
+    assert simulated(main).profile(np.array([x.ctypes.data])).launches and (x == 1).all()
+
+
+def test_torch_tensors_are_updated_once_even_if_they_are_strided_or_need_gradients():
+    torch = pytest.importorskip("torch")
+
+    @T.prim_func
+    def main(X: T.StridedTensor((32,), (2,), "float32")):
+        with T.Kernel(1, threads=32):
+            X[T.get_thread_binding()] += 1
+
+    kernel = simulated(main)
+    with torch.inference_mode():
+        frozen = torch.zeros(64)
+    for x in (frozen, torch.zeros(64, requires_grad=True)):
+        assert kernel.profile(x[::2]).launches and x.tolist() == [1, 0] * 32
 
 
 def test_the_table_the_cell_and_the_timeline_agree(gemm, tmp_path):
@@ -170,13 +208,11 @@ def test_a_long_loop_is_marked_now_and_then_and_its_time_is_all_shared_out():
         with T.Kernel(2, threads=64) as block:
             for step in T.serial(40):
                 T.sync_threads()
-                if step == 37:
-                    break
                 X[block, T.get_thread_binding()] += step
 
     x = np.zeros((2, 64), "int32")
     (launch,) = simulated(main).profile(x).launches
-    assert (x == sum(range(37))).all() and visits(launch, 0, "T.sync_threads", "barrier") == 3  # trips 0, 16 and 32
+    assert (x == sum(range(40))).all() and visits(launch, 0, "T.sync_threads", "barrier") == 3  # trips 0, 16 and 32
     (role,) = launch.roles
     assert sum(role.cycles.values()) == pytest.approx(np.mean([track.all_cycles for track in launch.tracks]))
     assert "for step in T.serial(40):" not in activities(role)

@@ -25,17 +25,21 @@ def too_many_threads():
     return main
 
 
-def matmul(size=256, stages=3):
+def matmul(size=256, stages=3, depth=None):
+    depth = depth or size
+
     @T.prim_func
     def main(
-        A: T.Tensor((size, size), "float16"), B: T.Tensor((size, size), "float16"), C: T.Tensor((size, size), "float16")
+        A: T.Tensor((size, depth), "float16"),
+        B: T.Tensor((depth, size), "float16"),
+        C: T.Tensor((size, size), "float16"),
     ):
         with T.Kernel(T.ceildiv(size, 128), T.ceildiv(size, 128), threads=128) as (bx, by):
             a = T.alloc_shared((128, 64), "float16")
             b = T.alloc_shared((64, 128), "float16")
             acc = T.alloc_fragment((128, 128), "float32")
             T.clear(acc)
-            for k in T.Pipelined(T.ceildiv(size, 64), num_stages=stages):
+            for k in T.Pipelined(T.ceildiv(depth, 64), num_stages=stages):
                 T.copy(A[by * 128, k * 64], a)
                 T.copy(B[k * 64, bx * 128], b)
                 T.gemm(a, b, acc)

@@ -1,8 +1,10 @@
-"""Builds a function with marks, and runs it once."""
+"""Builds a function with marks, and runs it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -70,8 +72,8 @@ def _check(program: Program, outputs: Sequence[int], args: Sequence[Any], **coun
         raise ArgumentError(f"{name} takes {wanted} arguments, but {len(args)} were given")
 
 
-def _run(marked: MarkedProgram, outputs: Sequence[int], args: Sequence[Any]) -> tuple[Any, Any]:
-    """What the call returns, and the record."""
+def _recorded_call(marked: MarkedProgram, outputs: Sequence[int], args: Sequence[Any]) -> Callable[[], tuple[Any, Any]]:
+    """A function that makes the call, and gives its result and the record."""
     executable, on_gpu = marked.executable(outputs), not marked.settings.simulate
     assert isinstance(executable, _core.Executable)
     tensors = list(filter(frameworks.is_tensor, args))
@@ -83,10 +85,34 @@ def _run(marked: MarkedProgram, outputs: Sequence[int], args: Sequence[Any]) -> 
     record = _core.RawArray("uint32", (ENTRIES + 1, 2), (), gpu)  # filled with UNWRITTEN
     if gpu is not None:
         _core.await_gpu(gpu)
-    result = executable.call((*args, record), None, True, framework)
-    if gpu is not None:
-        _core.await_gpu(gpu, stream=framework.current_stream(gpu))
-    return result, np.frombuffer(record.read(), np.uint32).reshape(-1, 2)
+
+    def call() -> tuple[Any, Any]:
+        result = executable.call((*args, record), None, True, framework)
+        if gpu is not None:
+            _core.await_gpu(gpu, stream=framework.current_stream(gpu))
+        return result, record
+
+    return call
+
+
+def _written(program: Program, outputs: Sequence[int], args: Sequence[Any]) -> list[Any] | None:
+    """The tensors that a call changes, or None if it may change memory that cannot be put back."""
+    flags = [flag for index, flag in enumerate(_core.written_parameters(program.ir)) if index not in outputs]
+    written = [arg for arg, flag in zip(args, flags, strict=True) if flag and arg is not None]
+    follows_pointers = "follows_pointers" in program.lowered().generated.host.script()
+    can_copy = all(hasattr(tensor, "copy_") or hasattr(tensor, "fill") for tensor in written)  # torch; NumPy or CuPy
+    return written if can_copy and not follows_pointers else None
+
+
+@contextlib.contextmanager
+def _undoing(tensors: Sequence[Any]) -> Iterator[None]:
+    """Puts back what the block writes to these tensors."""
+    is_torch = [hasattr(tensor, "copy_") for tensor in tensors]
+    with sys.modules["torch"].inference_mode() if any(is_torch) else contextlib.nullcontext():
+        saved = [tensor.clone() if own else tensor.copy() for tensor, own in zip(tensors, is_torch, strict=True)]
+        yield
+        for tensor, before in zip(tensors, saved, strict=True):
+            tensor[...] = before
 
 
 def _side_effects(plain: Program, marked: MarkedProgram, variant: int) -> Iterator[str]:
@@ -105,11 +131,24 @@ def _side_effects(plain: Program, marked: MarkedProgram, variant: int) -> Iterat
         yield "In the instrumented build, ptxas makes WGMMAs wait for each other that otherwise overlap."
 
 
-def profile_call(program: Program, outputs: Sequence[int], args: Sequence[Any], blocks: int, every: int) -> Profile:
-    """See `JITKernel.profile`."""
+def profile_call(
+    program: Program, call: Callable[..., Any], outputs: Sequence[int], args: Sequence[Any], blocks: int, every: int
+) -> Profile:
+    """See `JITKernel.profile`. `call` runs the plain build.
+
+    That one gives the results where it can, since marks change which products ptxas fuses with sums.
+    """
     _check(program, outputs, args, blocks=blocks, every=every)
     marked = MarkedProgram(program, blocks, every)
-    result, record = _run(marked, outputs, args)
+    recorded_call, written = _recorded_call(marked, outputs, args), _written(program, outputs, args)
+    if written is None:
+        result, raw = recorded_call()
+    else:
+        for _ in range(1 if program.settings.simulate else 2):  # the first brings the code into the caches
+            with _undoing(written):
+                raw = recorded_call()[1]
+        result = call(*args)
+    record = np.frombuffer(raw.read(), np.uint32).reshape(-1, 2)
     variant, kernels = marked.builds[0 if record[-1, 0] == UNWRITTEN else record[-1, 0]]
     notes = [f"{kernel.name} is given as source, so it has no profile." for kernel in kernels if not kernel.sites]
     if program.settings.simulate:

@@ -26,12 +26,22 @@ Expr helper(std::string_view name, DType type, Exprs args) {
 
 int64_t power_of_two_within(int64_t limit) { return std::bit_floor(static_cast<uint64_t>(limit)); }
 
-// A `continue` would skip the mark at the end of a trip.
+// Registers cannot be indexed at run time, so the device's compiler unrolls such a loop.
+bool indexes_registers(const For& loop) {
+  bool found = false;
+  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
+    found = found || (access->buffer->scope == Scope::local && uses(access, loop.var));
+  });
+  return found;
+}
+
+// Of those that can be run in pieces.
 bool is_long_loop(const Step& step) {
   const auto* loop = step.stmt.as<For>();
-  if (loop == nullptr || step.blocks.empty() || has_op(loop->body, Op::continue_loop)) return false;
+  if (loop == nullptr || step.blocks.empty() || loop->var->type != dtype::i32) return false;
   const bool is_unrolled = loop->kind == LoopKind::unrolled && !loop->attrs.has(attr::factor);
-  return !is_unrolled && as_int(loop->extent).value_or(least_sampled_trips) >= least_sampled_trips;
+  return !is_unrolled && !jumps_out(loop->body) && !indexes_registers(*loop) &&
+         as_int(loop->extent).value_or(least_sampled_trips) >= least_sampled_trips;
 }
 
 bool holds_long_loop(const Step& step) {
@@ -162,24 +172,43 @@ class Marker {
 
   // All threads that are in one trip choose the same body, as barriers and WGMMAs need.
   Block write_sampled(const Step& step) {
-    For loop = *step.stmt.as<For>();
-    const Expr trip = make_cast(dtype::u32, loop.var), every = make_int(every_, dtype::u32);
+    const For& loop = *step.stmt.as<For>();
+    const Span span = step.stmt.span();
+    const Expr end = make_var("profile_end"), first = make_var("profile_first"), due = make_var("profile_due");
+    const auto trip_at = [&](const Expr& number, const Block& body) {
+      Block trip{make_stmt(span, Let{loop.var, number}),
+                 make_call({}, Op::assume,
+                           {logical_and(less_equal(0, loop.var),
+                                        less(loop.var, is_stable(loop.extent) ? loop.extent : end))})};
+      append(trip, body);
+      return trip;
+    };
     Expr outer = make_int(0, dtype::u32);
     for (const Expr& counter : counters_) outer = outer + counter;
     // Other blocks and other outer trips mark other trips, so that all get their turn.
-    const Expr phase = make_cast(dtype::u32, run_) + outer * 5;
-    const auto due_from = [&](const Expr& from) { return from + (every - (from + phase) % every) % every; };
-    const Expr zero = make_int(0, dtype::u32), never = make_int(-1, dtype::u32);
-    const Variable next("profile_trip", dtype::u32, {});
-    Block result = next.start_at(make_select(less(run_, 0), never, make_select(equal(outer, 0), zero, due_from(zero))));
+    const Expr turn = make_cast(dtype::u32, first) + make_cast(dtype::u32, run_) + outer * 5;
+    const Expr wait = make_cast(dtype::i32, (every_ - turn % every_) % every_);
+    const Expr is_first = logical_and(equal(first, 0), equal(outer, 0));
+    const Expr unmarked = make_var("profile_unmarked"), left = end - first;
 
     loop_ = loops_;
-    Block marked{next.set(due_from(trip + 1))};
-    append(marked, write_compound(step).as<For>()->body);
+    Block marked = write_compound(step).as<For>()->body;
     mark({step.span, step.role, Activity::work, std::exchange(loop_, 0), true}, marked);
     advance(marked);
-    loop.body = {make_stmt({}, If{not_equal(trip, next.get()), loop.body, marked})};
-    result.push_back(make_stmt(step.stmt.span(), loop));
+
+    const Variable next("profile_trip", dtype::i32, {});
+    For plain{make_var("profile_step"), unmarked, loop.kind, {}, loop.attrs};
+    plain.body = trip_at(first + plain.var, loop.body);
+    Block round{make_stmt({}, Let{first, next.get()}),
+                make_stmt({}, Let{unmarked, make_select(less(run_, 0), left,
+                                                        make_select(is_first, make_int(0), minimum(wait, left)))}),
+                make_stmt(span, plain), make_stmt({}, Let{due, first + unmarked}),
+                make_stmt({}, If{equal(due, end), {make_call({}, Op::break_loop)}})};
+    append(round, trip_at(due, marked));
+    round.push_back(next.set(due + 1));
+    Block result = next.start_at(make_int(0));
+    append(result,
+           {make_stmt(span, Let{end, maximum(loop.extent, 0)}), make_stmt(span, While{make_bool(true), round})});
     return result;
   }
 

@@ -1,14 +1,17 @@
 // The instrumented build. In a few blocks, each warp's first lane writes the clock and the number of a site whenever it
 // goes from one step of the outline to another. embedded/profile.h has the form of what it writes.
 //
-// ptxas moves nothing across a read of the clock, so a marked trip of a hot loop is up to half as slow again. Such a
+// ptxas moves nothing across a read of the clock, so a marked trip of a hot loop takes up to a third longer. Such a
 // loop therefore gets two bodies, and runs the marked one only now and then:
 //
 //     mark(the loop's gap)
-//     for k < n {
-//       if this is the first trip of all, or (k + a phase) % every == 0 { marked body; mark(the loop's gap) }
-//       else { body }
+//     while trips are left {
+//       for the trips before the next one that is due { body }
+//       marked body
+//       mark(the loop's gap)
 //     }
+//
+// The first trip of all is due, and then one in `every`.
 #pragma once
 
 #include <string>
