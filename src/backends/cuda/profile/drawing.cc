@@ -153,9 +153,10 @@ class Drawer {
       } else {
         const InFlight before = in_flight_;
         for (const std::vector<Step>& side : step.blocks) {
+          if (!side.empty()) in_flight_ = before;
           add_rows(side, depth);
-          if (is_role(step.stmt)) in_flight_ = before;
         }
+        if (is_role(step.stmt)) in_flight_ = before;
       }
     }
   }
