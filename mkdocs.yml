@@ -47,7 +47,7 @@ nav:
   - The language: [language.md, python-values.md, hints.md, limits.md]
   - Running kernels: [jit.md, cache.md, tuning.md, deployment.md]
   - Targets: [gpu.md, blackwell.md, targets.md, cpu.md, performance.md]
-  - Debugging: [debugging.md, simulator.md, explain.md, lower-trace.md]
+  - Debugging: [debugging.md, simulator.md, explain.md, profile.md, lower-trace.md]
   - API reference:
       - reference/functions.md
       - reference/tiles.md
