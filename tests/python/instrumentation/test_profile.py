@@ -60,6 +60,12 @@ def test_the_instrumented_build_computes_the_same(target):
     np.testing.assert_array_equal(instrumented_result(kernel, a, b), kernel(a, b))
 
 
+def test_each_role_that_the_compiler_adds_for_blackwell_has_its_table():
+    a = np.ones((128, 128), "float16")
+    loader, issuer = simulated(matmul(128), "cuda -arch=sm_100a", out_idx=-1).profile(a, a).launches[0].roles[1:]
+    assert loader.name == "producer, warp 4" and "mma" not in loader.cycles and {"load", "mma"} <= issuer.cycles.keys()
+
+
 def test_memory_behind_a_pointer_is_updated_once():
     @T.prim_func
     def main(Table: T.Tensor((1,), T.ptr)):

@@ -156,7 +156,7 @@ class Drawer {
           if (!side.empty()) in_flight_ = before;
           add_rows(side, depth);
         }
-        if (is_role(step.stmt)) in_flight_ = before;
+        if (!step.blocks[0].empty() && step.blocks[0].front().role != step.role) in_flight_ = before;
       }
     }
   }

@@ -177,6 +177,10 @@ class Outliner {
  private:
   void fill_blocks(Step& step, const Analyzer& known) {
     const Stmt& stmt = step.stmt;
+    // The roles that the compiler adds share the first side of its one branch with [role], which has no span.
+    const Role around = roles[step.role];
+    const bool is_added = around.condition && around.parent == 0 && around.is_taken && !around.span && !stmt.span();
+    const bool is_branch_of_roles = is_role(stmt) || (is_added && stmt.as<If>() != nullptr);
     for_each_block(stmt, [&](const Block& inner) {
       // A load at the end of one trip may be used at the start of the next.
       if (is_loop(stmt)) {
@@ -184,8 +188,9 @@ class Outliner {
           if (part.as<Let>() == nullptr && !is_compound(part)) note_loads(part, part.span() ? part.span() : step.span);
         }
       }
-      const int role =
-          is_role(stmt) ? role_of({step.role, stmt.as<If>()->condition, step.blocks.empty(), stmt.span()}) : step.role;
+      const int role = is_branch_of_roles
+                           ? role_of({step.role, stmt.as<If>()->condition, step.blocks.empty(), stmt.span()})
+                           : step.role;
       step.blocks.push_back(steps_of(inner, known.inside(stmt, inner), step.span, role));
     });
   }
