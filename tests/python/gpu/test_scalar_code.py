@@ -177,7 +177,8 @@ def test_a_short_array_that_each_lane_reads_elsewhere_stays_in_registers(on_gpu)
     @T.prim_func
     def choose(X: T.Tensor((6, 32), "int32"), Y: T.Tensor((32,), "int32")):
         with T.Kernel(1, threads=32):
-            tx, best = T.get_thread_binding(), T.alloc_local((6,), "int32")
+            tx = T.get_thread_binding()
+            best = T.alloc_local((6,), "int32")
             for k in T.unroll(6):
                 best[k] = X[k, tx] * 3
             Y[tx] = best[tx % 6]
