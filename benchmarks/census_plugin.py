@@ -55,11 +55,7 @@ def least_microseconds(launch: Callable[..., Any], args: tuple[Any, ...]) -> flo
 
 def predicted_microseconds(kernel: Any, args: tuple[Any, ...]) -> float | None:
     """None under TileLang, which has no model."""
-    if not hasattr(kernel, "explain"):
-        return None
-    from tilelang.engine.examples import Example
-
-    estimate = kernel._program.explain(example=Example.of(kernel.prim_func, kernel.out_idx, args)).estimate
+    estimate = kernel.explain(*args).estimate if hasattr(kernel, "explain") else None
     return estimate and estimate.seconds * 1e6
 
 

@@ -40,9 +40,7 @@ def predicted_seconds(launch: Launch) -> float | None:
     call, estimates = tilelang.JITKernel.__call__, []
 
     def explaining(kernel: Any, *args: Any) -> Any:
-        from tilelang.engine.examples import Example
-
-        estimates.append(kernel._program.explain(example=Example.of(kernel.prim_func, kernel.out_idx, args)).estimate)
+        estimates.append(kernel.explain(*args).estimate)
         return call(kernel, *args)
 
     if hasattr(tilelang.JITKernel, "explain"):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilelang import _core
 from tilelang.backend.target import Target, TargetLike, resolve_backend
+from tilelang.engine.examples import Example
 from tilelang.engine.explain import Explanation
 from tilelang.engine.instrumented import compile_if_instrumented
 from tilelang.engine.library import LibraryProgram
@@ -201,11 +202,17 @@ class JITKernel(KernelInspection, SharedByCopies):
         """The dtype and shape of each parameter, outputs included."""
         return self.adapter.params
 
-    def explain(self) -> Explanation:
-        """What the compiler chose for each line, why it declined a faster way, and what the kernel takes of the GPU."""
+    def explain(self, *args: Any, sizes: Mapping[str, int] | None = None, card: str | None = None) -> Explanation:
+        """What the compiler chose for each line, why it declined a faster way, and how long a call should take.
+
+        Args:
+            *args: Those of a call, on any device, or none. They give the estimate its sizes and its trip counts.
+            sizes: The values of `T.dynamic` sizes and integer parameters, by name.
+            card: The GPU to estimate for, such as "H100". The default is the one nearest to the target.
+        """
         if self.prim_func is None:
             raise ValueError("this kernel was loaded without its function, so there is nothing to explain it from")
-        return self._program.explain()
+        return self._program.explain(example=Example.of(self.prim_func, self.out_idx, args, sizes), card=card)
 
     def profile(self, *args: Any, blocks: int = 32, every: int = 16) -> Profile:
         """Make a call, and give the time of an instrumented build by line of Python, by role and by kind of wait.
