@@ -183,9 +183,6 @@ class AtomicHelpers {
 }  // namespace
 
 std::optional<Code> spell_atomic_op(const Expr& expr, Emitter& emitter) {
-  if (auto code =
-          expr->op == Op::cast ? std::nullopt : spell_packed_op(expr, emitter.context().target.has_fp8_mma, emitter))
-    return code;
   if (expr->op != Op::atomic && expr->op != Op::atomic_load && expr->op != Op::atomic_store) return std::nullopt;
   check_atomic(expr, emitter.context().target);
   AtomicHelpers helpers(expr, emitter);

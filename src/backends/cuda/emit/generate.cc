@@ -217,23 +217,6 @@ Code shuffle(const Expr& expr, Emitter& emitter) {
   return {format("{}({})", name, emitter.texts(expr->args))};
 }
 
-// An element of a local array of narrow floats, converted to `wide` as one half of a pair. The pair's other half then
-// shares the conversion, and neither needs moving to a register of its own first.
-std::optional<Code> from_pair(const Expr& load, DType wide, bool has_float8, Emitter& emitter) {
-  const DType type = load->type;
-  const bool has_helper =
-      type == bf16 ? wide == f32 : has_float8 && type == dtype::e4m3 && (wide == f32 || wide == f16);
-  if (load->op != Op::load || !has_helper) return std::nullopt;
-  const Buffer& array = load->buffer;
-  if (array->scope != Scope::local || array->base || array->shape.size() != 1) return std::nullopt;
-  const Expr& index = load->args[0];
-  if (as_int(array->shape[0]).value_or(1) % 4 != 0 || !is_stable(index)) return std::nullopt;
-  const Expr pair =
-      make_op(Op::load_bits, unsigned_of(2 * type.bits), {element_region(array, {index / 2 * 2}), make_bool(true)});
-  return Code{
-      format("tw_{}from_{}_half({})", wide == f16 ? "f16_" : "", type_tag(type), emitter.texts({pair, index % 2}))};
-}
-
 // In the stages of a butterfly or a tree, unrolling turns each division into a shift.
 bool has_few_divisors(const For& loop) {
   constexpr int64_t most_trips = 16;
@@ -295,7 +278,6 @@ class Cuda final : public Dialect {
       case Op::cast:
         if (const DType from = expr->args[0]->type; expr->type == f32 && from.is_integer() && from.bits <= 16)
           return Code{format("tw_from_short({})", emitter.text(expr->args[0]))};
-        if (std::optional<Code> half = from_pair(expr->args[0], expr->type, target_.has_fp8_mma, emitter)) return half;
         // In float32, the instruction that takes the value applies the sign for nothing.
         if (const Expr& inner = expr->args[0];
             expr->type == f32 && inner->type == bf16 && (inner->op == Op::abs || inner->op == Op::neg))
@@ -306,6 +288,7 @@ class Cuda final : public Dialect {
                            string_literal(failure_message(expr, emitter.span())))};
       default: break;
     }
+    if (std::optional<Code> code = spell_packed_op(expr, target_.has_fp8_mma, emitter)) return code;
     for (const auto family : {spell_matrix_op, spell_tensor_op, spell_copy_op, spell_atomic_op}) {
       if (std::optional<Code> code = family(expr, emitter)) return code;
     }
@@ -342,9 +325,11 @@ std::string kernel_text(const DeviceKernel& device, Emitter& emitter) {
   if (const Ints& cluster = kernel.attrs.integers(attr::cluster); product(cluster) > 1) {
     traits += format(" __cluster_dims__({})", join(cluster));
   }
+  // NVRTC learns nothing from the launch bounds, and would test each element of a layout that ends within a stride.
+  const std::string bound = format("  __builtin_assume(threadIdx.x < {}u);\n", kernel.threads[0]);
   const bool needs_base = emitter.text().find("smem_base") != std::string::npos;
-  return format("\nextern \"C\" __global__ void {} {}({}) {{\n{}{}}}\n", traits, device.name, join(params, ","),
-                needs_base ? "  const unsigned smem_base = (unsigned)__cvta_generic_to_shared(smem);\n" : "",
+  return format("\nextern \"C\" __global__ void {} {}({}) {{\n{}{}{}}}\n", traits, device.name, join(params, ","),
+                bound, needs_base ? "  const unsigned smem_base = (unsigned)__cvta_generic_to_shared(smem);\n" : "",
                 emitter.text());
 }
 
