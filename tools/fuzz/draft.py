@@ -18,6 +18,7 @@ class Room:
 
     shared_bytes: int = 80 << 10
     longest_side: int = 256
+    scalar_bytes: float = math.inf  # of the fragments in scalar code, which get copies in shared memory
     most_arguments: int = 1000
     has_amd_forms: bool = False
     has_async_copies: bool = True
@@ -44,7 +45,7 @@ ROOMS = {  # by a part of the place's name; the first that it has counts
     ),
     "80": Room(has_named_barriers=True),
     "100": replace(HOPPER, gemm_by_hand="tcgen05"),
-    "120": replace(HOPPER, shared_bytes=40 << 10, longest_side=128, gemm_by_hand="scaled mma"),
+    "120": replace(HOPPER, shared_bytes=40 << 10, longest_side=128, scalar_bytes=48 << 10, gemm_by_hand="scaled mma"),
     "cpu": Room(120 << 10, has_clusters=True),
     "sim": HOPPER,
     "cuda": HOPPER,

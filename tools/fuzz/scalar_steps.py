@@ -1,7 +1,10 @@
 """Ordinary code on the elements of tiles: in every thread, taking effect once, or once for each row."""
 
+import math
+
 from control_steps import ControlSteps
 from program import Step
+from reference import numpy_type
 
 
 class ScalarSteps(ControlSteps):
@@ -9,7 +12,8 @@ class ScalarSteps(ControlSteps):
 
     def scalar_code(self):
         tiles = [self.source(), self.source()]
-        if any(tile.keeps_layout for tile in tiles):
+        size = sum(math.prod(t.shape) * numpy_type(t.dtype).itemsize for t in set(tiles) if t.scope == "fragment")
+        if any(tile.keeps_layout for tile in tiles) or size > self.room.scalar_bytes:
             return
         self.steps += self.scalar_block(tiles, ["b", "n"], 2)
         self.unseen += [tile for tile in dict.fromkeys(tiles) if tile not in self.unseen]
