@@ -37,7 +37,7 @@ from tilelang.jit.compiling import usable_cores
 from tilelang.language import PrimFunc
 from tilelang.log import logger as package_logger
 from tilelang.profiler.bench import check_backend
-from tilelang.utils import device, frameworks
+from tilelang.utils import device
 from tilelang.utils.tensor import TensorSupplyType
 
 _SECOND_ROUND_MARGIN = 1.3
@@ -300,9 +300,7 @@ class AutoTuner:
             raise all_failed(space.candidates)
 
         own = None if can_be_made_up(first.params()) else self._served.inputs
-        example = next(filter(frameworks.is_tensor, self._served.inputs or ()), None)
-        numpy = frameworks.is_numpy_array(type(example))  # the reference is written for the tensors of the calls
-        inputs = Inputs(profile, self._captured_inputs(), own, None if on_gpu else "cpu", numpy)
+        inputs = Inputs(profile, self._captured_inputs(), own, None if on_gpu else "cpu")
         if may_search and not inputs.are_possible(first.params()):
             raise ValueError(
                 "inputs cannot be made up for scalar parameters or symbolic shapes; "

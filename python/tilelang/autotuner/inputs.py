@@ -150,16 +150,16 @@ class Inputs:
     """Gives each candidate its inputs.
 
     They are those captured; else from `supply_prog`; else `own`, the arguments of an eager call, if those are given;
-    else made up by `supply_type`, with `numpy` as NumPy arrays.
+    else made up by `supply_type`.
     """
 
     def __init__(
-        self, profile: ProfileArgs, captured: Sequence[Any] | None, own: Sequence[Any] | None, device: Any, numpy: bool
+        self, profile: ProfileArgs, captured: Sequence[Any] | None, own: Sequence[Any] | None, device: Any
     ) -> None:
         self._profile = profile
         self.captured = captured
         self._own = None if captured is not None or profile.supply_prog else own
-        self._make_up = get_tensor_supply(profile.supply_type, device, numpy=numpy)
+        self._make_up = get_tensor_supply(profile.supply_type, device)
         self._sets: dict[str, InputSet] = {}
         self._lock = threading.Lock()
 

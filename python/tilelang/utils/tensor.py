@@ -92,12 +92,12 @@ def _numpy_values(supply: TensorSupplyType, param: KernelParam, shape: list[int]
 
 
 def get_tensor_supply(
-    supply_type: TensorSupplyType = TensorSupplyType.Integer, device: Any = None, *, numpy: bool = False
+    supply_type: TensorSupplyType = TensorSupplyType.Integer, device: Any = None
 ) -> Callable[[KernelParam], Any]:
     """The function that makes a tensor for a parameter, on `device` (by default the current GPU, if there is one).
 
-    Tensors are torch's, drawn from its global generator; NumPy arrays with `numpy`, or if torch is not installed. They
-    have the strides that the parameter declares. Any object with a `dtype` and a `shape` serves as a parameter.
+    Tensors are torch's, drawn from its global generator; NumPy arrays if torch is not installed. They have the strides
+    that the parameter declares. Any object with a `dtype` and a `shape` serves as a parameter.
     """
 
     def supply(param: KernelParam) -> Any:
@@ -112,7 +112,7 @@ def get_tensor_supply(
         shape, strides, kind = param.storage_shape(), param.storage_strides(), _effective(supply_type, param)
         is_dense = strides == KernelParam(param.dtype, param.shape).storage_strides()
         drawn = shape if is_dense else [span(shape, strides)]
-        if numpy or not frameworks.has_torch():
+        if not frameworks.has_torch():
             import numpy as np
 
             values = _numpy_values(kind, param, drawn)

@@ -297,25 +297,6 @@ def test_the_decorator_on_an_eager_function(on):
     assert get_autotune_inputs() is None and on.run(shift, a, 3, __return_kernel=True).config["threads"] == 32
 
 
-@pytest.mark.parametrize("framework", ["numpy", "torch"])
-def test_the_reference_of_an_eager_function_gets_tensors_of_the_calls_kind(framework, monkeypatch):
-    pytest.importorskip("torch")
-    monkeypatch.setattr(frameworks, "has_torch", lambda: True)
-    x, seen = pytest.importorskip(framework).ones(64), set()
-
-    @autotune(configs={"block": [32]}, warmup=1, rep=1, ref_prog=lambda a: seen.add(type(a)) or a * 2)
-    @tilelang.jit(target="cpu")
-    def double(A, block=32):
-        A: T.Tensor((64,), "float64" if framework == "numpy" else "float32")
-        B = T.empty((64,), A.dtype)
-        with T.Kernel(64 // block, threads=1) as b:
-            for i in T.Parallel(block):
-                B[b * block + i] = A[b * block + i] * 2
-        return B
-
-    assert double(x)[0] == 2 and seen == {type(x)}
-
-
 def test_supply_and_check_programs_get_torch_tensors():
     torch, seen = pytest.importorskip("torch"), []
 
