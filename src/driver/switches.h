@@ -19,9 +19,8 @@ inline constexpr Switch switches[] = {
     TW_SWITCH(wgmma),           TW_SWITCH(warp_specialization), TW_SWITCH(extra_threads),
     TW_SWITCH(staged_epilogue), TW_SWITCH(rasterization),       TW_SWITCH(loop_rotation),
     TW_SWITCH(mask_skipping),   TW_SWITCH(persistent_blocks),   TW_SWITCH(prefetch),
-    TW_SWITCH(multicast),       TW_SWITCH(store_role),          TW_SWITCH(operand_forwarding),
-    TW_SWITCH(deferred_sums),   TW_SWITCH(narrow_teams),        TW_SWITCH(producer_gathers),
-    TW_SWITCH(tcgen05)};
+    TW_SWITCH(store_role),      TW_SWITCH(operand_forwarding),  TW_SWITCH(deferred_sums),
+    TW_SWITCH(narrow_teams),    TW_SWITCH(producer_gathers),    TW_SWITCH(tcgen05)};
 #undef TW_SWITCH
 
 }  // namespace tw::driver

@@ -32,7 +32,6 @@ struct Options {
   bool mask_skipping = true;
   bool persistent_blocks = true;
   bool prefetch = true;
-  bool multicast = true;
   bool store_role = true;
   bool operand_forwarding = true;
   bool deferred_sums = true;

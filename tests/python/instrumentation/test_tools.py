@@ -131,7 +131,7 @@ def test_the_visualizer_follows_the_passes_under_the_kernels_own_options(script)
     assert name == "shift" and [stage["name"] for stage in stages[:3]] == [
         "source code",
         "(input)",
-        "[01] CheckProgram",
+        "[01] ApplyWarpSchedules",
     ]
     flags = {stage["name"].split()[-1]: stage["flag"] for stage in stages}
     assert (flags["GuardAccesses"], flags["Distribute"]) == ("no-op", "changed")
