@@ -123,25 +123,27 @@ int64_t stream_length(const Block& block) {
   return longest;
 }
 
-// Whether a thread stores a run of three, five or seven elements one by one, so that each store fills parts of sectors.
-bool stores_odd_runs(const Block& block) {
+// Whether a thread moves a run of three, five or seven elements one by one, so that each access takes parts of sectors.
+bool moves_odd_runs(const Block& block) {
   return any_stmt(block, [](const Stmt& stmt) {
     const auto* loop = stmt.as<For>();
     const int64_t length = loop != nullptr ? as_int(loop->extent).value_or(0) : 0;
-    const auto* store =
-        length % 2 == 1 && length > 1 && length < 8 && loop->body.size() == 1 ? loop->body[0].as<Store>() : nullptr;
-    if (store == nullptr || store->buffer->scope != Scope::global) return false;
-    const auto offset = Analyzer().affine(store->indices.back(), {loop->var});
+    const bool is_odd = length % 2 == 1 && length > 1 && length < 8 && loop->body.size() == 1;
+    const auto* store = is_odd ? loop->body[0].as<Store>() : nullptr;
+    if (store == nullptr || store->value->op != Op::load) return false;
+    const Expr access = store->buffer->scope == Scope::global ? make_load(store->buffer, store->indices) : store->value;
+    if (access->buffer->scope != Scope::global || access->args.empty()) return false;
+    const auto offset = Analyzer().affine(access->args.back(), {loop->var});
     return offset && offset->coefficients[0] == 1;
   });
 }
 
 // Left alone, ptxas saves registers so that more threads fit. A grid too small to fill the GPU, or a long loop of
 // loads in each thread, is better served by spending them on loads in flight. So is a kernel whose shared memory leaves
-// room for so few threads that each could have all the registers. Stores that share sectors are also quicker so.
+// room for so few threads that each could have all the registers. Accesses that share sectors are also quicker so.
 int64_t blocks_for_spare_registers(const Kernel& kernel, const PassContext& context) {
   const Device& device = context.target.device;
-  const bool streams = stream_length(kernel.body) == long_stream || stores_odd_runs(kernel.body);
+  const bool streams = stream_length(kernel.body) == long_stream || moves_odd_runs(kernel.body);
   // The blocks of a cooperative launch must all be resident, which is certain only with one on each multiprocessor.
   const std::optional<Ints> grid = as_ints({kernel.grid.begin(), kernel.grid.end()});
   const bool may_grow = !has_op(kernel.body, Op::sync_grid) || (grid && product(*grid) <= device.multiprocessors);
