@@ -34,19 +34,21 @@ std::optional<Fragment> layout_in_registers(const Gemm& gemm, const GemmOperand&
   return suits ? std::optional(layout) : std::nullopt;
 }
 
-// Whether `stmt` computes each element of `tile` from other shared tiles and perhaps from scales in tensors, and does
-// nothing else.
+// Whether `stmt` only widens or unpacks a shared tile into `tile`, perhaps with scales from other tiles or from
+// tensors. Reading wide floats in an operand's layout takes longer than the trip that it saves.
 bool converts_tiles_to(const Stmt& stmt, const Buffer& tile) {
   const auto* loop = stmt.as<Parallel>();
   if (loop == nullptr || loop->map || loop->attrs.flag(attr::async) || loop->vars.size() != 2 ||
       !overwrites(stmt, tile))
     return false;
   const Effects effects = effects_of(stmt);
-  const auto is_shared = [](const Buffer& buffer) { return buffer->scope == Scope::shared; };
+  const auto is_narrow_tile = [&](const Buffer& buffer) {
+    return buffer->scope == Scope::shared && (buffer->type.bits < tile->type.bits || buffer->type.is_integer());
+  };
   const auto is_in_registers = [](const Buffer& buffer) {
     return buffer->scope == Scope::fragment || buffer->scope == Scope::local;
   };
-  return effects.writes.size() == 1 && std::ranges::any_of(effects.reads, is_shared) &&
+  return effects.writes.size() == 1 && std::ranges::any_of(effects.reads, is_narrow_tile) &&
          std::ranges::none_of(effects.reads, is_in_registers) &&
          !any_stmt(loop->body, [](const Stmt& part) { return part.as<Eval>() != nullptr; }) && !effects.is_fence();
 }
