@@ -44,7 +44,9 @@ def sparse_prefill(tokens: int = 4096, heads: int = 128, rows: int = 8192, top: 
 def cudnn_fp8_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, out: torch.Tensor) -> Callable[[], None]:
     cudnn = importlib.import_module("cudnn")
     types = cudnn.data_type
-    graph = cudnn.pygraph(io_data_type=types.FP8_E4M3, intermediate_data_type=types.FLOAT, compute_data_type=types.FLOAT)
+    graph = cudnn.pygraph(
+        io_data_type=types.FP8_E4M3, intermediate_data_type=types.FLOAT, compute_data_type=types.FLOAT
+    )
     # They widen Q, K, V and the weights, and narrow the weights and the result.
     scales = [torch.full((1, 1, 1, 1), scale, device="cuda") for scale in (1.0, 1.0, 1.0, 1 / 256, 256.0, 64.0)]
     tensors = {
@@ -70,7 +72,9 @@ def narrow_attention(batch: int = 4, heads: int = 32, length: int = 4096, dim: i
     require_close("cuDNN", out.float() / 64, expected, 0.15)
     ours = {f"{keys} keys": fp8_attention(batch, heads, length, dim, keys=keys) for keys in (128, 256)}
     inputs = (q, k, v.mT.contiguous(), torch.ones(3, device="cuda"))
-    return Contest({"cuDNN": rival, **checked(ours, inputs, expected, 0.1)}, 4 * batch * heads * length**2 * dim, "FLOP")
+    return Contest(
+        {"cuDNN": rival, **checked(ours, inputs, expected, 0.1)}, 4 * batch * heads * length**2 * dim, "FLOP"
+    )
 
 
 def contests() -> Iterator[tuple[str, Callable[[], Contest]]]:

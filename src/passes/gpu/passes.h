@@ -40,8 +40,8 @@ Function choose_swizzles(const Function& fn, PassContext& context);
 // unit can do becomes a loop.
 Function plan_gemms(const Function& fn, PassContext& context);
 
-// Needs: planned gemms. Leaves: a fragment in place of each shared operand of a warp's gemm that a loop converts from other
-// tiles.
+// Needs: planned gemms. Leaves: a fragment in place of each shared operand of a warp's gemm that a loop converts from
+// other tiles.
 Function forward_operands(const Function& fn, PassContext& context);
 
 // Needs: anchors such as accumulators to have their [layout]. Leaves: one on every fragment.

@@ -40,9 +40,11 @@ std::optional<Code> widened_pair(const Expr& vector, Emitter& emitter) {
   const Analyzer known;
   const bool is_whole = is_in_registers(low) && high->op == Op::load && high->buffer == low->buffer &&
                         known.divisible(low->args[0], 2) && is_int(known.simplify(high->args[0] - low->args[0]), 1);
-  const Expr bits = is_whole ? pair_at(low->buffer, low->args[0])
-                             : make_op(Op::reinterpret, dtype::u16, {make_op(Op::make_vector, e4m3.with_lanes(2), {low, high})});
-  return Code{format("{}{{{{tw_{}x2_from_e4m3({})}}}}", emitter.type(vector->type), type_tag(wide), emitter.text(bits))};
+  const Expr bits =
+      is_whole ? pair_at(low->buffer, low->args[0])
+               : make_op(Op::reinterpret, dtype::u16, {make_op(Op::make_vector, e4m3.with_lanes(2), {low, high})});
+  return Code{
+      format("{}{{{{tw_{}x2_from_e4m3({})}}}}", emitter.type(vector->type), type_tag(wide), emitter.text(bits))};
 }
 
 // ptxas would take an instruction for each of the two constants.

@@ -281,7 +281,8 @@ Block with_register_moves(const Block& code, const WarpSchedule& schedule, const
       branch.insert(branch.begin(), make_call(schedule.span, Op::set_max_registers, {make_int(wanted)},
                                               {{attr::increase, wanted > entry}}));
     }
-    if (end != schedule.threads) branch = {make_stmt(schedule.span, If{less(kernel.thread_vars[0], end), branch, result})};
+    if (end != schedule.threads)
+      branch = {make_stmt(schedule.span, If{less(kernel.thread_vars[0], end), branch, result})};
     result = branch;
   }
   if (total > entry * schedule.threads) {

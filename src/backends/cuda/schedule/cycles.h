@@ -10,7 +10,7 @@ namespace tw::cuda {
 
 inline constexpr double load_latency = 1000;  // of a tile, from L2 or memory, on a busy GPU
 inline constexpr double barrier_cycles = 40;
-inline constexpr double fence_cycles = 150;  // for which a proxy fence holds up its warp while WGMMAs run
+inline constexpr double fence_cycles = 150;     // for which a proxy fence holds up its warp while WGMMAs run
 inline constexpr double usual_iterations = 16;  // of a loop whose extent is not known
 
 struct Cycles {

@@ -228,7 +228,8 @@ class Form {
     }
     const std::vector<int> waiting = waiting_nodes(steps);
     for (int from = 0; from < size; ++from) {
-      if (std::ranges::count(waiting, order[from]) == 0 && !timeline_.is_fenced(order[from]) && (is_mma(from) || !timeline_.fills_registers(order[from])))
+      if (std::ranges::count(waiting, order[from]) == 0 && !timeline_.is_fenced(order[from]) &&
+          (is_mma(from) || !timeline_.fills_registers(order[from])))
         continue;
       for (int to = from + 1; to < size; ++to) {
         if (to + 1 == size || is_mma(to) || is_mma(to + 1)) found.emplace_back(from, to);

@@ -96,7 +96,8 @@ class Planner {
           bytes += static_cast<double>(size_bytes(tile));
       });
       const bool is_relieved = candidate.stores == Stores::by_role;
-      const double work = pipeline.cycles - (is_relieved ? std::min(2 * fence_cycles, pipeline.cycles / 2) : 0) + (bytes > 0 ? barrier_cycles + bytes / bytes_issued_per_cycle : 0);
+      const double work = pipeline.cycles - (is_relieved ? std::min(2 * fence_cycles, pipeline.cycles / 2) : 0) +
+                          (bytes > 0 ? barrier_cycles + bytes / bytes_issued_per_cycle : 0);
       const auto slots = static_cast<double>(std::min(stages_of(pipeline.loop), candidate.slots));
       const double away = (load_latency + work) / std::max(slots, 0.5);
       // More slots also ride out a load that comes late.
@@ -144,7 +145,8 @@ class Planner {
   std::map<Stores, std::optional<Kernel>> ways_to_store() {
     const bool may_stage =
         context_.options.staged_epilogue && !has_op(kernel_.body, Op::tma_load) && has_op(kernel_.body, Op::gemm);
-    const Kernel in_panels = with_staged_stores(kernel_, may_stage ? Stores::in_panels : Stores::by_threads, around_, trial_);
+    const Kernel in_panels =
+        with_staged_stores(kernel_, may_stage ? Stores::in_panels : Stores::by_threads, around_, trial_);
     const auto is_staged = [](const Stmt& stmt) { return attrs_of(stmt).flag(attr::self_ordered); };
     if (!may_stage || !any_stmt(in_panels.body, is_staged)) return {{Stores::by_threads, in_panels}};
     std::map<Stores, std::optional<Kernel>> ways{{Stores::in_panels, in_panels}, {Stores::by_threads, std::nullopt}};
@@ -200,7 +202,8 @@ class Planner {
       }
     }
     plan_.copies = {};
-    return finish({Stores::by_threads, Producer::none}, ways.at(Stores::by_threads).value());  // the allocator will say what does not fit
+    return finish({Stores::by_threads, Producer::none},
+                  ways.at(Stores::by_threads).value());  // the allocator will say what does not fit
   }
 
   // Nothing if cp.async pipelines of this depth do not fit.

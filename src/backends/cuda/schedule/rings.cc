@@ -86,7 +86,8 @@ class RingBuilder {
         context_(context),
         allocations_(allocations_in(kernel.body)),
         liveness_(kernel.body) {
-    for (const RingLoad& load : loads) loads_.emplace(load.stmt.get(), &load), threads_ = std::max(threads_, load.threads);
+    for (const RingLoad& load : loads)
+      loads_.emplace(load.stmt.get(), &load), threads_ = std::max(threads_, load.threads);
     for (const auto& [buffer, attrs] : allocations_) rings_ = std::max(rings_, attrs.integer(attr::ring, -1) + 1);
   }
 

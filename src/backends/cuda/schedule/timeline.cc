@@ -29,7 +29,8 @@ Timeline::Timeline(const Sequence& sequence, const Kernel& kernel, const gpu::La
   for (int number = 0; number < sequence.size(); ++number) {
     const Block& statements = sequence.graph().statements(number);
     Node& node = nodes_.emplace_back(Node{cycles_of(statements, kernel, target)});
-    node.is_fenced = sequence.kind(number) == Sequence::Kind::ring_release && attrs_of(statements.back()).flag(attr::by_threads);
+    node.is_fenced =
+        sequence.kind(number) == Sequence::Kind::ring_release && attrs_of(statements.back()).flag(attr::by_threads);
     if (sequence.ring(number) >= 0) continue;
     const Effects& effects = sequence.graph().effects(number);
     BufferSet touched = effects.reads;
@@ -58,7 +59,7 @@ Timeline::Period Timeline::play(const std::vector<Step>& steps, double share) co
   std::vector<std::pair<int64_t, Started>> rings;
   // Special functions run beside the other arithmetic, up to the next WGMMA or the end of the iteration.
   double now = 0, tensor_is_free = 0, special_is_free = 0;
-  Buffers read, written;  // since the last barrier
+  Buffers read, written;    // since the last barrier
   bool has_fenced = false;  // and read no tile since
   Period period;
   for (int iteration = 0; iteration < 3; ++iteration) {

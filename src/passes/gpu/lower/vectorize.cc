@@ -44,7 +44,8 @@ bool is_half_arithmetic(const Expr& value) {
 int packing_of(const Expr& value) {
   const DType type = value->type;
   // One instruction widens a pair of these.
-  if (value->op == Op::cast && (type == dtype::f16 || type == dtype::bf16) && value->args[0]->type == dtype::e4m3) return 2;
+  if (value->op == Op::cast && (type == dtype::f16 || type == dtype::bf16) && value->args[0]->type == dtype::e4m3)
+    return 2;
   const bool narrows = value->op == Op::cast && value->args[0]->type == dtype::f32 && type.is_float() &&
                        (type.bits == 16 || type.code == TypeCode::e4m3 || type.code == TypeCode::e5m2);
   if (type.lanes > 1 || !is_pure(value)) return 1;
