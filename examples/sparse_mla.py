@@ -1,4 +1,4 @@
-"""Sparse multi-head latent attention, in which each token attends to the rows of the cache that an indexer has chosen."""
+"""Sparse multi-head latent attention: each token attends to the rows of the cache that an indexer has chosen."""
 
 import math
 
