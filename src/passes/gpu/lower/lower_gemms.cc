@@ -22,7 +22,7 @@ Expr scales_at(const Gemm& gemm, const MatrixInstruction& instruction, size_t si
     at = {place / words, place % words};
   }
   const Expr word = make_cast(dtype::u32, make_load(region->buffer, element_at(region, at)));
-  const Expr shifted = make_binary(Op::shift_right, word, make_cast(dtype::u32, number % 4 * 8));
+  Expr shifted = make_binary(Op::shift_right, word, make_cast(dtype::u32, number % 4 * 8));
   if (block == instruction.types.scale_block) return shifted;
   return make_binary(Op::bit_and, shifted, make_int(0xff, dtype::u32)) * 0x01010101;
 }
