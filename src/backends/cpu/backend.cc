@@ -36,6 +36,7 @@ std::vector<Phase> phases() {
        {
            {"lower_reductions", lower_reductions},
            {"stage_gemms", stage_gemms},
+           {"multiply_in_place", multiply_in_place},
            {"expand_tiles", expand_tiles},
            {"separate_threads", separate_threads},
            {"split_at_grid_barriers", split_at_grid_barriers},

@@ -1,6 +1,7 @@
-// Small helpers for loops, for the CPU's passes.
+// Small helpers for the CPU's passes.
 #pragma once
 
+#include "analysis/effects.h"
 #include "ir/stmt.h"
 #include "ir/visit.h"
 #include "passes/temporaries.h"
@@ -22,6 +23,15 @@ inline Exprs bound_in(const Block& body) {
     if (const auto* inner = stmt.as<For>()) vars.push_back(inner->var);
   });
   return vars;
+}
+
+// The buffers whose layout the user has given.
+inline BufferSet laid_out_in(const Block& body) {
+  BufferSet buffers;
+  walk(body, [&](const Stmt& stmt) {
+    if (const Expr call = call_of(stmt, Op::annotate_layout)) buffers.add(call->args[0]->buffer);
+  });
+  return buffers;
 }
 
 }  // namespace tw::cpu

@@ -20,6 +20,9 @@ Function lower_reductions(const Function& fn, PassContext& context);
 // with whole vectors in each row of the result.
 Function stage_gemms(const Function& fn, PassContext& context);
 
+// Needs: staged gemms. Leaves: a tensor as the left operand, where a tile would only have been a copy of part of it.
+Function multiply_in_place(const Function& fn, PassContext& context);
+
 // Needs: no tile op but gemm. Leaves: [per_thread] fragments as local buffers, and in the others an axis for the row.
 Function separate_threads(const Function& fn, PassContext& context);
 

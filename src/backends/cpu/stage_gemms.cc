@@ -1,5 +1,6 @@
 // An operand that the micro-kernel cannot take as it is goes through a copy, which widens it and pads it with zeros.
 #include "analysis/threads.h"
+#include "backends/cpu/loops.h"
 #include "backends/cpu/passes.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
@@ -70,10 +71,7 @@ class Staging {
 }  // namespace
 
 Function stage_gemms(const Function& fn, PassContext& context) {
-  BufferSet laid_out;
-  walk(fn.body, [&](const Stmt& stmt) {
-    if (const Expr call = call_of(stmt, Op::annotate_layout)) laid_out.add(call->args[0]->buffer);
-  });
+  const BufferSet laid_out = laid_out_in(fn.body);
   return rewrite_in_kernels(fn, [&](const Stmt& stmt, const Analyzer& known, const Kernel&) -> std::optional<Block> {
     const Expr gemm = call_of(stmt, Op::gemm);
     if (!gemm) return std::nullopt;

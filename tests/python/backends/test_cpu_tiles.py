@@ -254,3 +254,32 @@ def test_rows_are_prefetched_under_long_arithmetic(places, rng, settings, prefet
         assert_allclose(y, expected, rtol=8 * np.finfo(x.dtype).eps)
         names = re.findall(r"__builtin_prefetch\(\W*(\w+)", kernel.get_kernel_source())
         assert names == ([] if disabled else prefetched.split())
+
+
+@pytest.mark.parametrize("between", ["nothing", "store", "use"])
+def test_a_left_operand_is_read_in_place_unless_the_copy_matters(rng, between):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def main(A: T.Tensor((rows, 40), "float32"), B: T.Tensor((48, 16), "float32"), C: T.Tensor((rows, 16), "float32")):
+        with T.Kernel(T.ceildiv(rows, 8)) as block:
+            a, b = T.alloc_shared((8, 16), "float32"), T.alloc_shared((16, 16), "float32")
+            c = T.alloc_fragment((8, 16), "float32")
+            T.clear(c)
+            for step in T.Pipelined(3):
+                T.copy(A[block * 8, step * 16], a)
+                T.copy(B[step * 16, 0], b)
+                if between == "store":
+                    T.copy(c, A[block * 8, step * 16])
+                if between == "use":
+                    for i, j in T.Parallel(8, 16):
+                        a[i, j] *= 2
+                T.gemm(a, b, c)
+            T.copy(c, C[block * 8, 0])
+
+    kernel = on_cpu(main)
+    a, b = (rng.integers(-4, 5, shape).astype(np.float32) for shape in ((21, 40), (48, 16)))
+    expected, c = a @ b[:40] * (2 if between == "use" else 1), np.zeros((21, 16), np.float32)
+    kernel(a, b, c)
+    assert_array_equal(c, expected)
+    assert ("A are read in place" in str(kernel.explain())) == (between == "nothing")
