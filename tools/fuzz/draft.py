@@ -67,6 +67,7 @@ class Draft:
         self.sizes = [
             size if size <= room.longest_side else self.pick([16, 32, room.longest_side]) for size in self.sizes
         ]
+        self.has_layouts = True  # an annotated layout rules out some of the compiler's steps
         self.types = TYPES + list(room.wide_types)
         self.n, self.tensors, self.names = self.pick([0, 1, 2, 3, 5]), [], itertools.count()
 
@@ -117,7 +118,7 @@ class Draft:
             layout = f"T.Layout({shape}, {self.pick(layouts)})"
             if rows % 8 == 0 and columns % 32 == 0 and self.chance(0.6):
                 layout = f"tilelang.layout.make_swizzled_layout({name})"
-        if scope == "fragment" and not self.in_thread_branch and self.chance(0.1):
+        if scope == "fragment" and self.has_layouts and not self.in_thread_branch and self.chance(0.1):
             layout = self.fragment_layout(shape)
         self.tiles.append(Tile(name, shape, dtype, scope, layout))
         return self.tiles[-1]
@@ -169,7 +170,7 @@ class Draft:
 
     def parallel(self, shape, statement):
         extents = ", ".join(map(str, shape))
-        if not self.in_thread_branch and "n" not in extents and self.chance(0.08):
+        if self.has_layouts and not self.in_thread_branch and "n" not in extents and self.chance(0.08):
             extents += f", loop_layout={self.fragment_layout(shape)}"
         return f"for {', '.join('ij'[: len(shape)])} in T.Parallel({extents}):\n    {statement}"
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from blackwell_steps import BlackwellSteps
 from block_steps import BlockSteps
+from decode_steps import DecodeSteps
 from draft import ROOMS, Room
 from grid_steps import GridSteps
 from indirect_steps import IndirectSteps
@@ -25,7 +26,7 @@ from tensor_steps import TensorSteps
 SWITCHES = [f"tl.disable_{name}" for name in ("warp_specialized", "tma_lower", "wgmma", "shared_memory_reuse")]
 SWITCHES += [f"tw.disable_{name}" for name in ("staged_epilogue", "rasterization", "loop_rotation", "mask_skipping")]
 SWITCHES += ["tw.disable_persistent_blocks", "tw.disable_producer_gathers", "tirx.disable_vectorize"]
-SWITCHES += [f"tw.disable_{name}" for name in ("store_role", "operand_forwarding", "deferred_sums")]
+SWITCHES += [f"tw.disable_{name}" for name in ("store_role", "operand_forwarding", "deferred_sums", "narrow_teams")]
 WALKS = ["", "", "", "", "row", "column", "persistent"]
 GRIDS = [(1, 1), (2, 1), (3, 1), (6, 1), (9, 1), (2, 2), (3, 2), (2, 5), (2, 4), (3, 4), (5, 2), (3, 3), (4, 1)]
 ROWS = [(32, 4, 1), (64, 2, 1), (128, 2, 1), (32, 2, 2), (64, 1, 3), (16, 4, 1), (16, 2, 3), (48, 2, 1), (96, 3, 1)]
@@ -37,6 +38,7 @@ TILES |= dict(update_from_itself=1)
 THEMES = {
     "products": dict(chain=6, prepared_product=6, tiled_product=8, gemm_from_slots=1, gemm_part=1, overwrite=2),
     "planned loops": dict(planned_loop=1),
+    "decoding": dict(decode_loop=1),
     "aliases": dict(scale_groups=2, through_view=2, through_locals=1, shared_atomics=1, gemm_on_view=2, slide=2),
     "indices from memory": dict(gather=1, load_at_counter=1, through_global=1),
     "schedules": dict(scheduled_loop=2, async_load=2, tma_load=2, tma_store=1.5, async_gemm=2),
@@ -67,10 +69,11 @@ class Generator(
     TensorSteps,
     StreamSteps,
     PlannedSteps,
+    DecodeSteps,
 ):
     def __init__(self, seed: str, room: Room, themes: list[str]) -> None:
         super().__init__(seed, room)
-        self.themes = themes
+        self.themes, self.has_layouts = themes, "decoding" not in themes or self.chance(0.3)
 
     def step_of(self, weights: dict[str, float]) -> Callable[[], None]:
         return getattr(self, self.random.choices(list(weights), list(weights.values()))[0])
@@ -87,6 +90,8 @@ class Generator(
             return self.pick([threads for threads in ROWS if 2 * threads[0] >= max(self.sizes)] or [(128, 2, 1)])
         if "planned loops" in self.themes:
             return self.pick([128, 256]), 1, 1
+        if "decoding" in self.themes:
+            return self.pick([128, 256, 256]), 1, 1
         if "roles" in self.themes:
             return self.pick([64, 160, 256, 256, 256, 384, 384]), 1, 1
         counts = [64, 128, 128, 128, 256, 256, 384] if self.is_regular else [32, 48, 64, 96, 100, 128, 160, 256]
@@ -120,6 +125,7 @@ class Generator(
         count = self.pick([2, 2, 3]) if self.has("several kernels") else 1
         kernels = tuple(self.kernel(self.pick([2, 3, 6]) // count) for _ in range(count))
         switches = self.random.sample(SWITCHES, self.pick([0, 0, 0, 1, 1, 2]))
+        switches += ["tl.enable_fast_math"] * ("decoding" in self.themes and self.chance(0.6))
         if self.room.gemm_by_hand == "tcgen05":
             switches = ["tw.disable_tcgen05" if name == "tl.disable_wgmma" else name for name in switches]
         return Program(kernels, tuple(self.tensors), self.n, tuple(switches))
