@@ -8,11 +8,11 @@ from typing import Any
 
 from tilelang.errors import KernelTypeError, KernelValueError
 from tilelang.language.allocate import alloc_buffer, alloc_local
-from tilelang.language.asynchrony import barrier_of
+from tilelang.language.asynchrony import barrier_of, block_rank_in_cluster
 from tilelang.language.buffer import Buffer, as_buffer, as_region, tile
 from tilelang.language.context import current
 from tilelang.language.dtypes import dtype as DType
-from tilelang.language.expr import PrimExpr, as_tuple, is_static, operation, static_int, typed
+from tilelang.language.expr import PrimExpr, apply, as_tuple, is_static, operation, static_int, typed
 from tilelang.language.hints import Hints, annotated, one_of
 from tilelang.language.tiles import GemmWarpPolicy, in_tensor_memory, multiply
 from tilelang.language.warps import get_lane_idx, sync_warp
@@ -63,6 +63,14 @@ def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
     current().call("mma_arrive", barrier_of(mbar), paired=bool(arrive_2cta))
 
 
+def _arrive_after_gemm(mbar: Any, use_2cta: bool) -> None:
+    if not use_2cta:
+        return tcgen05_mma_arrive(mbar)
+    current().open_if(apply("eq", block_rank_in_cluster(), 0))
+    tcgen05_mma_arrive(mbar, True)
+    current().close()
+
+
 def tcgen05_before_thread_sync() -> None:
     """Keeps earlier work on tensor memory before the next barrier. Gemms and copies bring this fence themselves."""
     current().call("tcgen05_fence", kind="before")
@@ -99,7 +107,8 @@ def tcgen05_gemm(
         mbar: The barrier that gets one arrival when `C` is ready, and `A` and `B` are free. With None, a later gemm
             or `tcgen05_mma_arrive` must tell.
         use_2cta: Whether the two blocks of a cluster compute twice the rows as one. Each holds its own `A` and `C`, and
-            half the columns of `B`. Only the first block calls this, and `mbar` gets its arrival in both.
+            half the columns of `B`. The first block issues it, whether or not the second calls this, and `mbar` gets
+            its arrival in both.
         annotations: Options by name, which override the arguments.
     """
     if mbar is not None or use_2cta:
@@ -107,7 +116,7 @@ def tcgen05_gemm(
     flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
     multiply(A, B, C, clear_accum, None, policy, annotations, unawaited=in_tensor_memory(C, "C"), **flags)
     if mbar is not None:
-        tcgen05_mma_arrive(mbar, use_2cta)
+        _arrive_after_gemm(mbar, use_2cta)
 
 
 # ---- Block scales ----
@@ -174,7 +183,7 @@ def gemm_blockscaled(
     flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
     multiply(A, B, C, clear_accum, None, policy, annotations, **scales, **flags)
     if mbar is not None and in_tensor_memory(C, "C"):
-        tcgen05_mma_arrive(mbar, use_2cta)
+        _arrive_after_gemm(mbar, use_2cta)
 
 
 def tcgen05_gemm_blockscaled(
@@ -217,7 +226,7 @@ def tcgen05_gemm_blockscaled(
     flags: dict[str, Any] = {"transpose_a": transpose_A, "transpose_b": transpose_B, "paired": use_2cta}
     multiply(A, B, C, clear_accum, None, GemmWarpPolicy.Square, None, unawaited=True, **scales, **flags)
     if mbar is not None:
-        tcgen05_mma_arrive(mbar, use_2cta)
+        _arrive_after_gemm(mbar, use_2cta)
 
 
 def mma_gemm_blockscaled(

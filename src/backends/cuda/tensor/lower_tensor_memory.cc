@@ -213,9 +213,11 @@ class Lowering {
   }
 
   // A gemm that nobody else awaits is awaited here. The barrier before it also keeps the thread that issues it from
-  // getting two phases ahead of another.
+  // getting two phases ahead of another. Of a pair of blocks, the first issues it for both.
   Block lower_gemm(Span span, const Gemm& gemm, const Analyzer& known) {
-    Block work = issue(span, gemm);
+    const bool is_paired = gemm.attrs.flag(attr::paired);
+    const Expr issues = is_paired ? equal(make_op(Op::cluster_rank, dtype::i32), 0) : make_bool(true);
+    Block work = guarded(span, issues, issue(span, gemm));
     if (gemm.attrs.flag(attr::by_one_thread)) return work;  // its role has the fences
     work.insert(work.begin(), fence(span, "after"));
     if (gemm.attrs.flag(attr::unawaited)) {
@@ -225,7 +227,7 @@ class Lowering {
     const Buffer barrier = add_temporary(storage_, span, gemm.c->name + "_done", dtype::u64, Scope::shared, {1},
                                          {{attr::arrivals, Ints{1}}});
     const Expr done = whole_region(barrier), phase = add_variable(storage_, span, gemm.c->name + "_phase", make_int(0));
-    work.push_back(commit(span, done, false));
+    append(work, guarded(span, issues, {commit(span, done, is_paired)}));
     Block block{make_call(span, Op::sync_threads, {}, {{attr::for_team, true}})};
     append(block, by_one(span, known, work));
     append(block, {make_call(span, Op::mbarrier_wait, {done, phase}), assign(span, phase, phase ^ 1)});
