@@ -213,7 +213,7 @@ class Program:
             try:
                 code = self.lowered(case).generated
             except CompileError:
-                if not case & _ANY_OVERLAP:
+                if not case:
                     raise
                 serving.append(None)
             else:

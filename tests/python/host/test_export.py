@@ -77,6 +77,23 @@ def test_a_library_has_a_variant_for_any_alignment(really, tmp_path, rng):
     check_gemm(really, JITKernel.from_database(gemm(), "", "", path, None, kernel.target, None, 2, "auto"), rng)
 
 
+def test_a_kernel_that_needs_aligned_tensors_has_a_launcher_that_refuses_others():
+    @T.prim_func
+    def main(A: T.Tensor((8, 64), "float32"), B: T.Tensor((8, 64), "float32")):
+        with T.Kernel(1):
+            tile, loaded = T.alloc_shared((8, 64), "float32"), T.alloc_barrier(128)
+            T.tma_copy(A, tile, barrier=loaded)
+            T.mbarrier_arrive(loaded)
+            T.mbarrier_wait_parity(loaded, 0)
+            T.copy(tile, B)
+
+    launcher = tilelang.compile(main, execution_backend="simulator").get_host_source()
+    assert (
+        "if (is_aligned) return run_0(" in launcher
+        and "built for tensors whose addresses and rows are aligned" in launcher
+    )
+
+
 def test_two_libraries_with_prefixes_serve_one_program(tmp_path):
     tilelang.compile(two_steps(), target="cpu").export_library(tmp_path / "steps.so", prefix="steps_")
 
