@@ -67,6 +67,50 @@ def test_mma_sync_applies_scales(rng, dtypes, blocks, layout, m, n):
         sa, sb = (np.ascontiguousarray(x.reshape(4, 32, -1).T).reshape(x.shape) for x in (sa, sb))
     kernel = simulated(in_registers(dtypes, blocks, layout, m, n), "sm_120a")
     np.testing.assert_array_equal(kernel(a, b, sa, sb), product(left, right.T))
+    assert "tw_tma_load" in kernel.get_kernel_source()
+
+
+def test_a_pair_of_blocks_awaits_one_scaled_product(rng):
+    @T.prim_func
+    def main(
+        A: T.Tensor((256, 128), FP8),
+        B: T.Tensor((128, 128), FP8),
+        S: T.Tensor((128,), "uint32"),
+        C: T.Tensor((256, 128), "float32"),
+    ):
+        with T.ClusterKernel(2, threads=128, cluster_dims=2) as rank:
+            a, b, s = T.alloc_shared((128, 128), FP8), T.alloc_shared((64, 128), FP8), T.alloc_shared(128, "uint32")
+            c, scales = T.alloc_tmem((128, 128), "float32"), T.alloc_tmem((128, 4), "uint32")
+            T.copy(A[rank * 128, 0], a)
+            T.copy(B[rank * 64, 0], b)
+            T.copy(S, s)
+            T.cluster_sync()
+            if rank == 0:
+                T.tcgen05_cp_warpx4(s, scales, use_2cta=True)
+            T.gemm_blockscaled(
+                a, b, c, scales, scales, transpose_B=True, clear_accum=True, k_start=0,
+                sf_a_granularity_k=128, sf_b_granularity_k=128, use_2cta=True,
+            )  # fmt: skip
+            T.copy(c, C[rank * 128, 0])
+
+    a, b, twos = small(rng, 256, 128, dtype=FP8), small(rng, 128, 128, dtype=FP8), np.full(512, 2, "float8_e8m0fnu")
+    np.testing.assert_array_equal(simulated(main)(a, b, twos.view("uint32")), 4 * product(a, b.T))
+
+
+@pytest.mark.parametrize("columns", [128, 512])
+def test_tma_moves_packed_4_bit_tiles(rng, columns):
+    @T.prim_func
+    def main(A: T.Tensor((40, 736), FP4), B: T.Tensor((40, 736), FP4)):
+        with T.Kernel(T.ceildiv(736, columns), 3, threads=32) as (x, y):
+            tile, loaded = T.alloc_shared((16, columns), FP4), T.alloc_barrier(32)
+            T.tma_copy(A[y * 16, x * columns], tile, barrier=loaded)
+            T.mbarrier_arrive(loaded)
+            T.mbarrier_wait_parity(loaded, 0)
+            T.tma_copy(tile, B[y * 16, x * columns])
+            T.tma_store_wait(read=False)
+
+    pairs = rng.integers(0, 256, (40, 368), "uint8")
+    np.testing.assert_array_equal(simulated(main, "sm_90a")(pairs).view("uint8"), pairs)
 
 
 def in_tensor_memory(dtype, block):

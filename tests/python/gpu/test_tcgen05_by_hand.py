@@ -133,12 +133,33 @@ def test_pairs_of_blocks_that_take_over_other_clusters(rng, rows):
     np.testing.assert_array_equal(simulated(paired(rows))(a, b), product(a, b))
 
 
+@pytest.mark.parametrize("arrives_by_hand", [False, True])
+def test_only_the_first_block_of_a_pair_issues_the_gemm_that_both_call(rng, arrives_by_hand):
+    @T.prim_func
+    def main(A: T.Tensor((256, 32), "float16"), B: T.Tensor((32, 64), "float16"), C: T.Tensor((256, 64), "float32")):
+        with T.ClusterKernel(2, threads=128, cluster_dims=2) as rank:
+            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            sums, done = T.alloc_tmem((128, 64), "float32"), T.alloc_barrier(1)
+            T.copy(A[rank * 128, 0], a)
+            T.copy(B[0, rank * 32], b)
+            T.fill(sums, 1)
+            T.cluster_sync()
+            T.tcgen05_gemm(a, b, sums, mbar=None if arrives_by_hand else done, use_2cta=True)
+            if arrives_by_hand and rank == 0:
+                T.tcgen05_mma_arrive(done, arrive_2cta=True)
+            T.mbarrier_wait_parity(done, 0)
+            T.copy(sums, C[rank * 128, 0])
+
+    a, b = small(rng, 256, 32), small(rng, 32, 64)
+    np.testing.assert_array_equal(simulated(main)(a, b), 1 + product(a, b))
+
+
 def shuffled_rows(rows):
     @T.prim_func
     def main(X: T.Tensor((40, 192), "float16"), At: T.Tensor((rows,), "int32"), Y: T.Tensor((rows, 128), "float16")):
         with T.Kernel(1, threads=32):
             tile, loaded = T.alloc_shared((rows, 128), "float16"), T.alloc_barrier(1)
-            T.annotate_layout({tile: tilelang.layout.make_swizzled_layout(tile)} if rows % 8 == 0 else {})
+            T.annotate_layout({tile: tilelang.layout.make_full_bank_swizzled_layout(tile)})
             if T.get_thread_binding() == 0:
                 T.mbarrier_arrive_expect_tx(loaded, rows // 4 * T.tma_gather4_bytes(128, "float16"))
                 for i in T.serial(0, rows, 4):

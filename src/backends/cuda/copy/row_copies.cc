@@ -42,7 +42,7 @@ Block lower_row_copy(Span span, const Expr& call, const Tma& tma, const Analyzer
     // TMA wants the start of the first row, where a swizzle puts another element than the row's first.
     if (const int64_t span_bytes = args[0]->attrs.integer(attr::swizzle_bytes); span_bytes != 0) {
       const Expr chunk = first_row * span_bytes / 128 % (span_bytes / 16);
-      args[1] = element_region(tile->buffer, gpu::element_at(args[1], {chunk * (16 / tile->buffer->type.bytes())}));
+      args[1] = element_region(tile->buffer, gpu::element_at(args[1], {chunk * (128 / tile->buffer->type.bits)}));
     }
     for (size_t i = 4; i < 7; ++i) args.push_back(call->args[i]);
     return with_args(expr, args);

@@ -18,6 +18,8 @@ Expr is_coordinate(const Expr& index) {
   return logical_and(less_equal(far_outside, index), less_equal(index, INT32_MAX));
 }
 
+int64_t elements_in(int64_t bytes, const Buffer& tile) { return bytes * 8 / tile->type.bits; }
+
 // A copy cut into boxes of rows x columns. Other axes are stepped through, one box each.
 struct Boxes {
   Expr global, shared;
@@ -36,8 +38,8 @@ struct Boxes {
     box.assign(extents.size(), 1);
     if (extents.empty()) return;
     const Ints shape = static_shape(shared->buffer);
-    const int64_t bytes = shared->buffer->type.bytes();
-    box.back() = span_bytes != 0 ? span_bytes / bytes : largest_side(extents.back(), 128 / bytes);
+    box.back() = span_bytes != 0 ? elements_in(span_bytes, shared->buffer)
+                                 : largest_side(extents.back(), elements_in(128, shared->buffer));
     const bool rows_are_dense = span_bytes != 0 || box.back() == shape.back();
     if (box.size() > 1 && rows_are_dense && shared_axes.end()[-2] + 2 == shape.size())
       box.end()[-2] = largest_side(extents.end()[-2], 8);
@@ -83,7 +85,8 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
     return "it is not between global and shared memory";
   const bool pads = !stores && tensor->type == dtype::e2m1 && tile->type == dtype::e2m1_padded;
   if (tensor->type != tile->type && !pads) return "it converts";
-  if (tile->type.bits < 8 || tile->type.lanes > 1) return format("it cannot move {}", tile->type);
+  if ((tile->type.bits < 8 && tile->type.bits != 4) || tile->type.lanes > 1)
+    return format("it cannot move {}", tile->type);
   if (!as_ints(tile->shape) || !as_ints(region_extents(shared)) || region_bytes(shared) <= 0)
     return "its size is not static";
   if (with_layout_.has(tensor) || with_layout_.has(tile)) return "a layout is annotated";
@@ -94,10 +97,12 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
   if (addresses_.is_raw(tensor) || addresses_.is_raw(tile) || !addresses_.is_aligned(tensor))
     return format("the address of {} is not known to be a multiple of 16", tensor->name);
 
-  const int64_t bytes = tile->type.bytes(), chunk = pads ? 128 : 16 / bytes,
+  const int64_t chunk = pads ? 128 : elements_in(16, tile),
                 span_bytes = allocations_.at(tile).integer(attr::swizzle_bytes);
   if (pads && (span_bytes != 128 || !known.divisible(tensor->shape.back(), chunk)))
     return "it pads 4-bit floats only in runs of 128";
+  if (tile->type.bits == 4 && !known.divisible(tensor->shape.back(), 2))
+    return format("a row of {} may end within a byte", tensor->name);
   const Boxes boxes(global, shared, span_bytes);
   const Exprs strides = strides_of(tensor);
   const Ints shape = static_shape(tile);
@@ -133,8 +138,9 @@ std::string Tma::obstacle(const Expr& source, const Expr& destination, const Ana
   for (int64_t number = 0; number < boxes.count(); ++number) {
     const Exprs corner = boxes.corner(shared, boxes.shared_axes, number);
     const bool is_aligned =
-        span_bytes != 0 ? known.divisible(corner.back(), span_bytes / bytes) && known.divisible(corner.end()[-2], 8)
-                        : known.divisible(gpu::element_offset(tile, corner), 128 / bytes);
+        span_bytes != 0
+            ? known.divisible(corner.back(), elements_in(span_bytes, tile)) && known.divisible(corner.end()[-2], 8)
+            : known.divisible(gpu::element_offset(tile, corner), elements_in(128, tile));
     if (!is_aligned) return format("this part of {} is not aligned to 128 bytes", tile->name);
   }
   return "";
@@ -170,6 +176,9 @@ Block Tma::issue(Span span, const Expr& source, const Expr& destination, const E
     box.push_back(paired == boxes.global_axes.end() ? 1 : boxes.box[paired - boxes.global_axes.begin()]);
     sizes.push_back(tensor->shape[axis]);
   }
+  // Packed 4-bit elements move as bytes.
+  const bool is_packed = shared->buffer->type.bits == 4;
+  if (is_packed) box[0] /= 2, sizes[1] = sizes[1] / 2;
   BufferNode wide = *tensor;
   for (Expr& extent : wide.shape) extent = make_cast(dtype::i64, extent);
   const Exprs strides = strides_of(std::make_shared<const BufferNode>(wide));
@@ -178,13 +187,14 @@ Block Tma::issue(Span span, const Expr& source, const Expr& destination, const E
   const Expr map = make_op(Op::tensor_map, dtype::handle, sizes,
                            {{attr::box, box},
                             {attr::swizzle_bytes, span_bytes > 16 ? span_bytes : 0},
-                            {attr::element, to_string(shared->buffer->type)}});
+                            {attr::element, to_string(is_packed ? dtype::u8 : shared->buffer->type)}});
 
   Block result;
   for (int64_t number = 0; number < boxes.count(); ++number) {
     Exprs args{map, element_region(shared->buffer, boxes.corner(shared, boxes.shared_axes, number))};
     if (!stores) args.push_back(barrier);
-    const Exprs corner = boxes.corner(global, boxes.global_axes, number);
+    Exprs corner = boxes.corner(global, boxes.global_axes, number);
+    if (is_packed) corner.back() = corner.back() / 2;
     // A box that no coordinate reaches is outside the tensor. Its load must still fill the tile and tell the barrier.
     Expr is_reached = make_bool(true);
     for (const size_t axis : axes) {

@@ -13,6 +13,7 @@ struct SharedUses {
   BufferSet viewed;      // with another shape, which only a formula can follow
   BufferSet by_columns;  // by neighbouring threads, which would meet in one bank
   BufferSet in_bulk;     // by an operation that a copy engine may do
+  BufferSet needs_tma;
   bool has_gemm = false;
 };
 
@@ -31,7 +32,9 @@ SharedUses find_uses(const Block& body, const Allocations& allocations) {
           by == Op::address_of || by == Op::cluster_copy || by == Op::tmem_copy_scales || by == Op::cancel_cluster;
       if (is_raw || is_view || is_vector) found.exposed.add(access->buffer);
       const bool is_sent = (by == Op::copy || by == Op::atomic_tile) && how == Access::read;
-      if (is_sent || by == Op::tma_copy || by == Op::tma_rows) found.in_bulk.add(access->buffer);
+      const bool needs_tma = by == Op::tma_copy || by == Op::tma_rows;
+      if (needs_tma) found.needs_tma.add(access->buffer);
+      if (is_sent || needs_tma) found.in_bulk.add(access->buffer);
       if (is_view) found.viewed.add(access->buffer);
     });
     const auto* loop = stmt.as<Parallel>();
@@ -64,7 +67,7 @@ Function choose_swizzles(const Function& fn, PassContext& /*context*/) {
       const Buffer& buffer = call->args[0]->buffer;
       const int64_t span = call->attrs.integer(attr::swizzle_bytes);
       const bool is_ours = !buffer->base && !found.viewed.has(buffer) && span >= 32 && span <= widest(buffer);
-      if (!found.exposed.has(buffer) && (found.has_gemm || is_ours)) {
+      if (!found.exposed.has(buffer) && (found.has_gemm || is_ours || found.needs_tma.has(buffer))) {
         annotated.add(buffer);
         return Block{};
       }
