@@ -14,6 +14,7 @@ from tilelang.language.expr import (
     PrimExpr,
     apply,
     is_value,
+    operation,
     power,
     shared_value,
     to_ir,
@@ -253,9 +254,11 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any =
     Args:
         value: The value to convert.
         dtype: The type of the result.
-        round: The rounding mode. Only "" and "rn", which both mean to the nearest, are supported.
+        round: "" or "rn" rounds to the nearest. "rs" rounds stochastically, from float32 to float16, bfloat16,
+            float8_e4m3fn, float8_e5m2 or float4_e2m1fn, and saturates. It needs sm_100a or sm_103a.
         sat: Whether 8-bit floats saturate. Only `True` is supported.
-        rbits: The random bits for stochastic rounding, which is not supported.
+        rbits: 32 random bits for "rs". In a `T.vectorized` or `T.Parallel` loop, two neighbouring 16-bit results or
+            four narrower ones may share them. Otherwise a result uses only some of the lower 24.
     """
     if round not in ("", "rn", "rz", "rp", "rm", "rs"):
         raise KernelValueError(f"Invalid round {round!r}: the modes are rn, rz, rp, rm and rs")
@@ -263,9 +266,13 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any =
         raise KernelValueError(f"Invalid sat {sat!r}: it must be a bool")
     if (round == "rs") != (rbits is not None):
         raise KernelValueError(f"rbits is {'required' if rbits is None else 'only valid'} with round='rs'")
-    if round not in ("", "rn") or not sat:
+    if round not in ("", "rn", "rs") or not sat:
         raise UnsupportedError(f"a cast with {f'round={round!r}' if sat else 'sat=False'} is not supported")
-    return wrap(typed(value, dtype))
+    if round != "rs":
+        return wrap(typed(value, dtype))
+    if DType(dtype) not in map(DType, ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn")):
+        raise KernelTypeError(f"stochastic rounding gives no {dtype}", hint="cast to a float of 16, 8 or 4 bits")
+    return operation("round_randomly", dtype, typed(value, "float32"), typed(rbits, "uint32"), 0)
 
 
 def Cast(dtype: Any, value: Any, span: Any = None) -> PrimExpr:

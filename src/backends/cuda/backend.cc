@@ -13,6 +13,7 @@ namespace {
 std::vector<Phase> phases() {
   Phase normalize = gpu::normalize_phase();
   normalize.passes.insert(normalize.passes.begin(), {"ApplyWarpSchedules", apply_warp_schedules});
+  normalize.passes.push_back({"ShareRandomBits", share_random_bits});
   return {
       normalize,
       gpu::threads_phase({{"ExpandClusterCopies", expand_cluster_copies},

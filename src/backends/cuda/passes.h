@@ -17,6 +17,9 @@ Function choose_stages(const Function& fn, PassContext& context);
 // Leaves: the loads of pipelined loops as plain copies in the loop's own body, where they can be.
 Function prepare_loads(const Function& fn, PassContext& context);
 
+// Needs: inlined indices. Leaves: its place on each stochastic rounding whose neighbours have the same random bits.
+Function share_random_bits(const Function& fn, PassContext& context);
+
 // Leaves: no warp_schedule and no label. The kernel has the roles and the mbarriers that they describe.
 Function apply_warp_schedules(const Function& fn, PassContext& context);
 

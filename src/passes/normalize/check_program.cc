@@ -63,6 +63,7 @@ void check_blackwell_op(const Expr& call, const Target& target) {
     if (!is_there) throw UserError({}, "{} has no {}", target.arch, what).hint("compile for {}", where);
   };
   if (call->op == Op::mma_arrive) require(target.has_tensor_memory, "tensor memory", "sm_100a");
+  if (call->op == Op::round_randomly) require(target.has_tensor_memory, "stochastic rounding", "sm_100a");
   if (call->op == Op::tma_rows) require(target.has_tensor_memory, "TMA copies of four rows", "sm_100a");
   if (call->op == Op::cancel_cluster || call->op == Op::cancelled_cluster)
     require(target.has_launch_control, "cluster launch control", "sm_100a or sm_120a");

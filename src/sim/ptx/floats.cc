@@ -148,6 +148,41 @@ uint64_t converted_nan(const Type& to, const Type& from, uint64_t nan) {
   return sign << (to.bits - 1) | to.encode(HUGE_VAL) | fraction << (to.bits - 1 - to.exponent_bits - to.fraction_bits);
 }
 
+// The fraction in [0, 1) that `cvt.rs` adds for the result at `place`. The PTX manual gives two 8-bit or 4-bit results
+// 16 bits together. That the second reads them backwards is our guess.
+double random_fraction(const Type& to, uint32_t bits, int place) {
+  if (to.count == 2) {
+    const int width = 23 - to.fraction_bits;
+    return std::ldexp(bits >> 16 * place & ((1U << width) - 1), -width);
+  }
+  const uint32_t bytes = bits >> place / 2 * 8;
+  const uint32_t pair = to.bits == 4 ? (bytes & 0xff) | (bytes >> 8 & 0xff00) : bits >> place / 2 * 16;
+  double fraction = 0;
+  for (int bit = 0; bit < 16; ++bit) fraction += std::ldexp(pair >> bit & 1, place % 2 == 0 ? bit - 16 : -1 - bit);
+  return fraction;
+}
+
+Action decode_stochastic_rounding(Decoder& in) {
+  in.needs_family({100});
+  const Finish finish = Finish::read(in);
+  const Type &to = in.type(), &from = in.type();
+  if (to.count == 1 || from.name != "f32") in.unknown();
+  const std::vector<Reg> sources = to.count == 2 ? std::vector{in.reg(1), in.reg(2)} : in.regs(1, 4);
+  return [=, &to, &from, d = in.reg(0), bits = in.reg(in.size() - 1)](Frame& f) {
+    uint64_t packed = 0;
+    for (int place = 0; place < to.count; ++place) {
+      const double value = from.decode(f[sources[to.count - 1 - place]]), size = std::fabs(value);
+      const double below = to.decode(to.encode(size, Rounding::toward_zero));
+      const double step = to.decode(to.encode(size, Rounding::up, finish.saturate)) - below;
+      const bool carries = size - below + random_fraction(to, f[bits], place) * step >= step;
+      Finish directed = finish;
+      directed.rounding = !carries ? Rounding::toward_zero : value < 0 ? Rounding::down : Rounding::up;
+      packed |= directed.output(to, value) << place * to.bits;
+    }
+    f[d] = packed;
+  };
+}
+
 }  // namespace
 
 Action decode_floats(Decoder& in) {
@@ -164,6 +199,7 @@ Action decode_floats(Decoder& in) {
 
 Action decode_conversions(Decoder& in) {
   if (!in.is("cvt")) return {};
+  if (in.take("rs")) return decode_stochastic_rounding(in);
   const int to_whole = in.choose({"rni", "rzi", "rmi", "rpi"});
   const Finish finish = Finish::read(in);
   const Type &to = in.type(), &from = in.type();

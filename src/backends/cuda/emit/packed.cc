@@ -55,6 +55,26 @@ std::optional<Code> masked_and_flipped(const Expr& expr, Emitter& emitter) {
   return Code{format("tw_and_xor({}, {})", emitter.texts(masked->args), emitter.text(flips))};
 }
 
+// The value goes to every place of the instruction, and one result is kept.
+Code rounded_randomly(const Expr& call, Emitter& emitter) {
+  const DType type = call->type;
+  const std::string tag = type_tag(type), result = emitter.type(type);
+  const std::string name =
+      emitter.define_helper(result, "tw_round_randomly_to_" + tag, "float x, unsigned bits, int place", [&] {
+        Asm cvt;
+        const std::string packed = cvt.output(type.bits == 4 ? "=h" : "=r", "packed"), x = cvt.input("f", "x");
+        // For float16, the three upper bits of each half must be zero.
+        const std::string bits = cvt.input("r", type == f16 ? "bits & 0x1fff1fff" : "bits");
+        const std::string sources = type.bits == 16 ? format("{0}, {0}", x) : format("{{{0}, {0}, {0}, {0}}}", x);
+        return format("unsigned{} packed;\n  {}\n  return ({})(packed >> place * {} & {});",
+                      type.bits == 4 ? " short" : "",
+                      cvt.pure(format("cvt.rs.satfinite.{}x{}.f32 {}, {}, {};", tag, type.bits == 16 ? 2 : 4, packed,
+                                      sources, bits)),
+                      result, type.bits, (1 << type.bits) - 1);
+      });
+  return {format("{}({})", name, emitter.texts(call->args))};
+}
+
 }  // namespace
 
 std::optional<Code> spell_packed_op(const Expr& expr, bool has_float8, Emitter& emitter) {
@@ -62,6 +82,7 @@ std::optional<Code> spell_packed_op(const Expr& expr, bool has_float8, Emitter& 
     case Op::cast: return from_pair(expr->args[0], expr->type, has_float8, emitter);
     case Op::make_vector: return has_float8 ? widened_pair(expr, emitter) : std::nullopt;
     case Op::bit_xor: return masked_and_flipped(expr, emitter);
+    case Op::round_randomly: return rounded_randomly(expr, emitter);
     default: return std::nullopt;
   }
 }
