@@ -9,6 +9,7 @@ DESCRIPTIONS = {
     "ApplyWarpSchedules": "Turns a program's table of roles into branches on the thread index, with mbarriers.",
     "CheckProgram": "Changes nothing, and reports a program that this target cannot run.",
     "AssumeAlignment": "Assumes that tensors are aligned to 16 bytes, which each launch then checks.",
+    "ShareRandomBits": "Gives neighbours that are rounded with the same random bits a place each in one instruction.",
     "ClearAccumulators": "Fills with zeros each tile that is read or accumulated into before it is written.",
     "ExpandSparse": "Prepares each sparse GEMM for the sparse tensor cores, or else turns it into a dense one.",
     "InlineIndices": "Replaces the names of short index expressions by their values, and merges nested parallel loops.",
@@ -59,6 +60,7 @@ DESCRIPTIONS = {
     "OrderBlocks": "Reorders the blocks so that they reuse operands in L2, or so that the longest start first.",
     "UnrollLoads": "Unrolls short loops that read global memory, so that more loads are outstanding at once.",
     # lower
+    "MultiplyInPlace": "Lets a CPU GEMM read its left operand from the tensor, where a tile only copies it.",
     "StageGemms": "Packs the operands of each GEMM into the form that the CPU's micro-kernel takes.",
     "LowerTensorMemory": "Places the tiles in tensor memory, and turns their GEMMs and copies into instructions.",
     "LowerGemms": "Turns each GEMM into loops of matrix instructions.",
