@@ -9,9 +9,11 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
@@ -159,6 +161,28 @@ def _enter_in_custom_ops() -> None:
     torch.library.CustomOpDef.register_kernel = register_with_device  # type: ignore[method-assign,assignment]
 
 
+def _enter_in_backward() -> None:
+    """torch leaves our mode for a backward pass too, and makes its gradients without it."""
+    run, apply = torch.autograd._engine_run_backward, BackwardCFunction.apply
+    is_on_gpu = ContextVar("is_on_gpu", default=False)
+
+    def run_with_device(roots: Any, *args: Any, **kwargs: Any) -> Any:
+        token = is_on_gpu.set(any(map(_on_gpu, _tensors(roots))))
+        try:
+            with _SimulatedDevice():
+                return run(roots, *args, **kwargs)
+        finally:
+            is_on_gpu.reset(token)
+
+    def apply_with_device(node: Any, *gradients: Any) -> Any:
+        for gradient in _tensors(gradients) if is_on_gpu.get() else ():
+            _mark(gradient)
+        return apply(node, *gradients)
+
+    vars(torch.autograd).update(_engine_run_backward=run_with_device)
+    BackwardCFunction.apply = apply_with_device  # type: ignore[method-assign,assignment]
+
+
 @functools.cache
 def install() -> None:
     """Adapt torch, for the rest of the process."""
@@ -167,5 +191,6 @@ def install() -> None:
     _SimulatedDevice().__enter__()
     _enter_in_new_threads()
     _enter_in_custom_ops()
+    _enter_in_backward()
     allocate = frameworks.Torch.empty
     frameworks.Torch.empty = lambda *args, **kwargs: _mark(allocate(*args, **kwargs))  # type: ignore[method-assign]

@@ -8,7 +8,7 @@ import pytest
 
 GPU_TESTS = """
 import subprocess, sys, threading
-import pytest, torch
+import pytest, torch, torch.utils.checkpoint
 import tilelang, tilelang.language as T, tilelang.testing
 
 
@@ -88,6 +88,26 @@ def test_a_custom_operator(devices):
     assert result.is_cuda and (result == 2).all()
 
 
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_backward_pass(device):
+    class Shifted(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x + torch.ones(4, device=device)
+
+        @staticmethod
+        def backward(context, gradient):
+            assert gradient.device.type == context.saved_tensors[0].device.type == device
+            return gradient + torch.ones(4, device=device)
+
+    x = torch.ones(4, device=device, requires_grad=True)
+    again = torch.utils.checkpoint.checkpoint(Shifted.apply, x, use_reentrant=False)
+    (3 * again).sum().backward()
+    (direct,) = torch.autograd.grad((3 * Shifted.apply(x)).sum(), x)
+    assert x.grad.device == direct.device == x.device and x.grad.tolist() == direct.tolist() == [4] * 4
+
+
 def test_a_child_process():
     subprocess.run([sys.executable, "-c", "import torch, tilelang; assert torch.ones(1).cuda().is_cuda"], check=True)
 """
@@ -102,7 +122,7 @@ def simulate(*arguments, cwd=None):
 def test_a_gpu_test_suite_passes(tmp_path):
     (tmp_path / "test_on_gpu.py").write_text(GPU_TESTS)
     result = simulate("-m", "pytest", "-qs", tmp_path, cwd=tmp_path)
-    assert result.returncode == 0 and "8 passed" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "10 passed" in result.stdout, result.stdout + result.stderr
     assert "meaningless" in result.stdout
 
 
