@@ -35,7 +35,7 @@ Expr lane_of(const Stmt& stmt) {
   const auto* parallel = stmt.as<Parallel>();
   const auto* loop = stmt.as<For>();
   if (parallel == nullptr && (loop == nullptr || loop->kind != LoopKind::vectorized)) return {};
-  if (any_stmt(parallel != nullptr ? parallel->body : loop->body, is_loop)) return {};
+  if (any_stmt(parallel != nullptr ? parallel->body : loop->body, &is_loop)) return {};
   return parallel != nullptr ? parallel->vars.back() : loop->var;
 }
 
