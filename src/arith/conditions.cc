@@ -6,6 +6,7 @@
 
 #include "arith/solver.h"
 #include "ir/rounding.h"
+#include "ir/visit.h"
 
 namespace tw::arith {
 namespace {
@@ -48,6 +49,14 @@ Expr Solver::condition(const Expr& expr, bool negated) const {
   switch (expr->op) {
     case Op::constant: return negated ? logical_not(expr) : expr;
     case Op::logical_not: return condition(args[0], !negated);
+    case Op::bit_and:
+    case Op::bit_or:
+      // `(i < n) & (j < m)` evaluates both sides, which matters only if one reads memory or needs its whole warp.
+      for (const auto& [first, second] : {std::pair(args[0], args[1]), std::pair(args[1], args[0])}) {
+        if (is_stable(second) && !contains(second, [](const Expr& part) { return part->op == Op::warp_uniform; }))
+          return condition(expr->op == Op::bit_and ? logical_and(first, second) : logical_or(first, second), negated);
+      }
+      break;
     case Op::logical_and:
     case Op::logical_or: {
       const bool is_and = (expr->op == Op::logical_and) != negated;

@@ -16,7 +16,7 @@ Function expand_sparse(const Function& fn, PassContext& context);
 
 // Leaves: no Let of an integer or a bool that is short and reads no memory, so that analyses see whole indices; no
 // Parallel loop whose body is another; no warp_lanes; int64 indices on the axes that need them (long_axes.h); no
-// tile whose given corner overflows (clamp_corners.h).
+// tile whose given corner overflows (clamp_corners.h); the alignment of offsets in variables (known_multiples.h).
 Function inline_indices(const Function& fn, PassContext& context);
 
 // Leaves: indices, extents and conditions in canonical form; no decided branch, no loop known not to run, no serial

@@ -41,8 +41,14 @@ constexpr Operator operators[] = {
     {Op::logical_or, "||", logical, comparison, comparison},
 };
 
-// Whether a condition is cheap, and defined even where nothing asks for it.
-bool is_harmless(const Expr& condition, const Analyzer& known) {
+// The divisor of a quotient or a remainder by a positive constant, and otherwise 0.
+uint64_t constant_divisor(const Expr& expr) {
+  const bool divides = expr->op == Op::floordiv || expr->op == Op::floormod;
+  return divides ? std::max<int64_t>(as_int(expr->args[1]).value_or(0), 0) : 0;
+}
+
+// Whether a condition is defined even where nothing asks for it. Unless it `may_divide`, it is also cheap.
+bool is_harmless(const Expr& condition, const Analyzer& known, bool may_divide) {
   constexpr Op simple[] = {Op::var, Op::constant, Op::eq,          Op::ne,         Op::lt,
                            Op::le,  Op::isnan,    Op::logical_and, Op::logical_or, Op::logical_not};
   return !contains(condition, [&](const Expr& part) {
@@ -52,7 +58,7 @@ bool is_harmless(const Expr& condition, const Analyzer& known) {
       const Interval range = known.range(part);
       return range.low <= INT32_MIN || range.high >= INT32_MAX;
     }
-    return std::ranges::count(simple, part->op) == 0;
+    return std::ranges::count(simple, part->op) == 0 && (!may_divide || constant_divisor(part) == 0);
   });
 }
 
@@ -442,11 +448,14 @@ Code Emitter::portable(const Expr& expr) {
     case Op::logical_and:
     case Op::logical_or: {
       // A GPU's compiler may make a branch of each short circuit, and then moves no load across it.
-      // It does well on the tests of an index, which compare integers alone.
+      // It does well on the tests of an index, which compare integers alone, unless they divide: a quotient that is
+      // computed under a branch is not shared with the neighbouring elements.
+      const bool divides = contains(expr, [](const Expr& part) { return std::popcount(constant_divisor(part)) > 1; });
       const bool is_logic = contains(expr, [](const Expr& part) {
         return part->type.is_float() || (part->op == Op::var && part->type.is_bool());
       });
-      if (!dialect_.is_gpu || in_index_ || !is_logic || !is_harmless(args[1], known_)) return infix(expr);
+      if (!dialect_.is_gpu || in_index_ || !(is_logic || divides) || !is_harmless(args[1], known_, divides))
+        return infix(expr);
       const std::string left = code(args[0]).at(prefix), right = code(args[1]).at(prefix);
       return converted("bool", {format("{} {} {}", left, expr->op == Op::logical_and ? '&' : '|', right), bitwise});
     }

@@ -86,7 +86,7 @@ Function vectorize(const Function& fn, PassContext& context);
 // Needs: guards in place. Leaves: the global loads of a guarded parallel loop in a loop before it, if they are few.
 Function batch_loads(const Function& fn, PassContext& context);
 
-// Needs: guards. Leaves: the loads of rows under a fixed mask outside it, where they can be wide.
+// Needs: guards. Leaves: the loads of rows under a mask outside it, where they can be wide.
 Function unmask_loads(const Function& fn, PassContext& context);
 
 // Leaves: [offset_bytes] on each shared allocation, and [shared_bytes] on each kernel.

@@ -7,6 +7,7 @@
 #include "ir/visit.h"
 #include "passes/common.h"
 #include "passes/normalize/clamp_corners.h"
+#include "passes/normalize/known_multiples.h"
 #include "passes/normalize/long_axes.h"
 
 namespace tw {
@@ -125,7 +126,7 @@ Function inline_indices(const Function& fn, PassContext& context) {
       rewrite_exprs(widen_long_axes(fn), [&](const Expr& expr) { return expr->op == Op::warp_lanes ? lanes : expr; });
   Function result = fn;
   result.body = flatten_parallel(Inliner(body).block(body));
-  return limit_far_corners(result);
+  return limit_far_corners(with_known_multiples(result));
 }
 
 }  // namespace tw

@@ -322,3 +322,135 @@ def test_a_pipeline_has_all_its_unaligned_loads_in_flight_together(on_gpu, rng):
     assert_array_equal(result_of(on_gpu, product_from_any_column(1), x, w, np.int32([7, 150]), like=expected), expected)
     source = source_for_hopper(product_from_any_column(4096))
     assert "#pragma unroll 16" not in source and "__launch_bounds__(128, 1)" in source
+
+
+def test_a_mask_written_with_an_ampersand_gives_the_code_of_one_written_with_and(on_gpu, rng):
+    def program(ampersand):
+        @T.prim_func
+        def main(X: T.Tensor((50, 120), "float16"), Y: T.Tensor((64, 128), "float16")):
+            with T.Kernel(2, threads=128) as block:
+                for i, j in T.Parallel(32, 128):
+                    row = block * 32 + i
+                    if ampersand:
+                        Y[row, j] = T.if_then_else((row < 50) & (j < 120) & ((row > 3) | (j >= 64)), X[row, j], 0)
+                    else:
+                        Y[row, j] = T.if_then_else(row < 50 and j < 120 and (row > 3 or j >= 64), X[row, j], 0)
+
+        return main
+
+    x = small(rng, 50, 120)
+    expected = np.pad(x, ((0, 14), (0, 8)))
+    expected[:4, :64] = 0
+    assert_array_equal(result_of(on_gpu, program(True), x, like=expected), expected)
+    assert re.sub("//.*", "", kernel_body(program(True))) == re.sub("//.*", "", kernel_body(program(False)))
+
+
+def test_both_sides_of_an_ampersand_are_evaluated_if_one_has_an_effect(on_gpu):
+    @T.prim_func
+    def main(Count: T.Tensor((1,), "int32"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            tx = T.get_thread_binding()
+            Y[tx] = T.if_then_else((tx < 5) & (T.atomic_add(Count[0], 1, return_prev=True) >= 0), 1, 0)
+
+    count = np.zeros(1, "int32")
+    assert result_of(on_gpu, main, count, like=np.zeros(32, "int32")).sum() == 5
+    assert count[0] == 32
+
+
+@pytest.mark.parametrize(("step", "is_wide"), [(64, True), (4, True), (3, False)])
+def test_an_offset_in_a_variable_keeps_its_alignment(on_gpu, rng, step, is_wide):
+    @T.prim_func
+    def main(X: T.Tensor((8, 1024), "float32"), First: T.Tensor((1,), "int32"), Y: T.Tensor((3, 8, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            column, previous = T.alloc_var("int32"), T.alloc_local((1,), "int32")
+            column = First[0] * 128
+            for turn in T.serial(3):
+                previous[0] = column
+                column += step
+                start = previous[0]
+                T.copy(X[0, start], Y[turn, :, :])
+
+    x = small(rng, 8, 1024, dtype="float32")
+    expected = np.stack([x[:, 256 + turn * step :][:, :64] for turn in range(3)])
+    assert_array_equal(result_of(on_gpu, main, x, np.array([2], "int32"), like=expected), expected)
+    assert ("tw_u32x4*)&X[" in kernel_body(main)) == is_wide
+
+
+def test_a_variable_that_is_written_through_another_name_has_no_known_alignment(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((1024,), "float32"), Y: T.Tensor((512,), "float32")):
+        with T.Kernel(1, threads=128):
+            columns = T.alloc_local((2,), "int32")
+            columns[0] = 128
+            T.view(columns, (2,), "uint32")[0] = 3
+            T.copy(X[columns[0]], Y)
+
+    x = small(rng, 1024, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, like=x[:512]), x[3:515])
+
+
+def test_a_load_under_a_mask_of_data_is_wide(on_gpu, rng):
+    @T.prim_func
+    def main(Keep: T.Tensor((2000,), "int8"), X: T.Tensor((2000,), "float16"), Y: T.Tensor((2000,), "float16")):
+        with T.Kernel(2, threads=128) as block:
+            for i in T.Parallel(1024):
+                Y[block * 1024 + i] = T.if_then_else(Keep[block * 1024 + i] != 0, X[block * 1024 + i], -1)
+
+    keep, x = rng.integers(0, 2, 2000, "int8"), small(rng, 2000)
+    assert_array_equal(result_of(on_gpu, main, keep, x, like=x), np.where(keep, x, -1))
+    assert "tw_u32x4*)&X[" in kernel_body(main)
+
+
+@pytest.mark.parametrize("draws", [1, 2])
+def test_wide_accesses_leave_each_element_its_random_numbers(on_hopper, rng, draws):
+    @T.prim_func
+    def main(X: T.Tensor((2048,), "float16"), Y: T.Tensor((2048,), "float16")):
+        with T.Kernel(1, threads=128):
+            T.rng_init(7)
+            for i in T.Parallel(2048):
+                first = T.rng_rand_float()
+                second = T.rng_rand_float() if draws == 2 else 0.5
+                Y[i] = T.if_then_else(first < second, X[i] * 2, 0)
+
+    x = np.ones(2048, "float16")
+    results = [np.zeros_like(x) for _ in range(2)]
+    for result, is_off in zip(results, (False, True), strict=True):
+        on_hopper.run(on_hopper.compile(main, pass_configs={"tirx.disable_vectorize": is_off}), x, result)
+    assert_array_equal(*results)
+    assert 0.9 < results[0].mean() < 1.1
+    assert ("tw_u32x4*)&X[" in kernel_body(main)) == (draws == 1)
+
+
+def test_a_pipeline_has_no_more_slots_than_iterations(on_gpu, rng):
+    @T.prim_func
+    def main(X: T.Tensor((2, 64, 64), "float32"), Y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, total = T.alloc_shared((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            T.clear(total)
+            for k in T.Pipelined(2, num_stages=4):
+                T.copy(X[k, :, :], tile)
+                for i, j in T.Parallel(64, 64):
+                    total[i, j] += tile[j, i]
+            T.copy(total, Y)
+
+    x = small(rng, 2, 64, 64, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, like=x[0]), x.sum(0).T)
+    assert re.search(r"// shared tile: offset \d+, 32768 bytes", kernel_body(main))
+
+
+def test_an_accumulator_that_spills_is_multiplied_part_by_part(on_hopper, rng):
+    @T.prim_func
+    def main(A: T.Tensor((128, 32), "float16"), B: T.Tensor((256, 32), "float16"), C: T.Tensor((128, 256), "float32")):
+        T.annotate_pass_configs({"tw.disable_extra_threads": True})
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((256, 32), "float16")
+            c = T.alloc_fragment((128, 256), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C)
+
+    a, b = small(rng, 128, 32), small(rng, 256, 32)
+    expected = a.astype("float32") @ b.T.astype("float32")
+    assert_array_equal(result_of(on_hopper, main, a, b, like=expected), expected)
+    assert "for (int k = " in loop_body(kernel_body(main), "m")

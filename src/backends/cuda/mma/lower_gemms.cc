@@ -12,6 +12,7 @@ namespace {
 using namespace gpu;
 
 const Attrs collective{{attr::collective, true}};
+constexpr int64_t most_accumulator_registers = 224;  // of a thread's 255
 
 Block lower_wgmma(Span span, const Gemm& gemm, const MatrixInstruction& instruction, const Kernel& kernel,
                   const Allocations& allocations) {
@@ -42,20 +43,33 @@ Block lower_wgmma(Span span, const Gemm& gemm, const MatrixInstruction& instruct
   if (!a) result.push_back(make_call(span, Op::pin_registers, {gemm.a.region}));
   if (gemm.places) result.push_back(make_call(span, Op::pin_registers, {whole_region(gemm.places)}));
   result.push_back(make_call(span, Op::wgmma_fence));
-  result.push_back(make_unrolled(
-      span, "k", gemm.k / instruction.k(),
-      [&](const Expr& step) {
-        return Block{make_unrolled(span, "m", gemm.m / (64 * groups_m), [&](const Expr& m) {
-          return Block{make_unrolled(span, "n", columns / width, [&](const Expr& n) {
-            const Expr row = m * (64 * groups_m), kept = step * instruction.kept_k();
-            Exprs args{a ? a->low(row, kept) : gemm.a.registers_at(row, kept), b.low(n * width, step * instruction.k()),
-                       element_region(gemm.c, {row, n * width}), logical_or(less(0, step), keeps)};
-            std::ranges::copy(gemm.sparse_operands(instruction, row, step), std::back_inserter(args));
-            return Block{make_call(span, Op::wgmma, args, attrs)};
-          })};
-        })};
-      },
-      collective));
+  const auto multiply = [&](const Expr& step, const Expr& m, const Expr& n) {
+    const Expr row = m * (64 * groups_m), kept = step * instruction.kept_k();
+    Exprs args{a ? a->low(row, kept) : gemm.a.registers_at(row, kept), b.low(n * width, step * instruction.k()),
+               element_region(gemm.c, {row, n * width}), logical_or(less(0, step), keeps)};
+    std::ranges::copy(gemm.sparse_operands(instruction, row, step), std::back_inserter(args));
+    return make_call(span, Op::wgmma, args, attrs);
+  };
+  const auto each_part = [&](FunctionRef<Stmt(const Expr& m, const Expr& n)> body, const Attrs& outer) {
+    const auto each_column = [&](const Expr& m) {
+      return Block{make_unrolled(span, "n", columns / width, [&](const Expr& n) { return Block{body(m, n)}; })};
+    };
+    return make_unrolled(span, "m", gemm.m / (64 * groups_m), each_column, outer);
+  };
+  const auto each_step = [&](FunctionRef<Stmt(const Expr& step)> body, const Attrs& outer) {
+    return make_unrolled(
+        span, "k", gemm.k / instruction.k(), [&](const Expr& k) { return Block{body(k)}; }, outer);
+  };
+  // Parts of the accumulator take turns, so that an instruction need not wait for the one before it. If they do not all
+  // fit in registers, each turn would fetch one from memory, so each is finished before the next.
+  const auto whole_part = [&](const Expr& m, const Expr& n) {
+    return each_step([&](const Expr& step) { return multiply(step, m, n); }, {});
+  };
+  const auto whole_step = [&](const Expr& step) {
+    return each_part([&](const Expr& m, const Expr& n) { return multiply(step, m, n); }, {});
+  };
+  const bool spills = gemm.m * gemm.n * gemm.c->type.bits / 32 / warps.threads.count > most_accumulator_registers;
+  result.push_back(spills ? each_part(whole_part, collective) : each_step(whole_step, collective));
   result.push_back(make_call(span, Op::wgmma_commit));
   return result;
 }

@@ -327,8 +327,9 @@ class Pipeliner {
       result.push_back(make_stmt(span, Let{make_var("trips", loop.extent->type), loop.extent}));
       loop.extent = result.back().as<Let>()->var;
     }
+    const int64_t used_slots = std::clamp<int64_t>(outside.range(loop.extent).high, 1, depth);
     for (Tile& tile : tiles) {
-      tile.slots = with_slots(tile.buffer, depth);
+      tile.slots = with_slots(tile.buffer, used_slots);
       tile.token = tokens_++;
       const Attrs attrs = allocations_[tile.slots] = allocations_.at(tile.buffer).with({attr::internal, true});
       result.push_back(make_stmt(span, Alloc{tile.slots, {}, attrs}));

@@ -1,6 +1,6 @@
 // Under a mask that differs between neighbours, a wide load needs a branch, with single loads on its other side, and
-// the thread waits for each branch in turn. Where the mask is fixed and the tensor has the elements anyway, they are
-// loaded whatever it says:
+// the thread waits for each branch in turn. Under one that comes from data, as in dropout, all loads are single. Where
+// the tensor has the elements anyway, they are loaded whatever the mask says:
 //
 //     s[r] = column(r) < row(r) ? s[r] * X[row(r), column(r)] : 0
 //  -> x = X[row(r), column(r)]; s[r] = column(r) < row(r) ? s[r] * x : 0
@@ -32,20 +32,48 @@ bool runs_along(const Expr& load, const Expr& var, const Analyzer& known) {
 
 class Unmasker {
  public:
-  Unmasker(const For& loop, const Kernel& kernel, const Analyzer& known, FunctionRef<bool(const Buffer&)> is_fixed)
-      : var_(loop.var), indices_{loop.var, kernel.thread_vars[0]}, known_(known), is_fixed_(is_fixed) {}
+  Unmasker(const For& loop, const Kernel& kernel, const Analyzer& known, FunctionRef<bool(const Buffer&)> is_fixed,
+           bool has_products)
+      : var_(loop.var),
+        indices_{loop.var, kernel.thread_vars[0]},
+        known_(known),
+        is_fixed_(is_fixed),
+        has_products_(has_products) {}
 
   Block run(const Block& body) {
     for (const Stmt& stmt : body) {
       span_ = stmt.span();
       const auto unmasked = [&](const Expr& operand) { return visit(operand, false); };
-      const Stmt changed = stmt.as<Store>() != nullptr ? map_operands(stmt, unmasked) : stmt;
+      const auto in_branch = [&](const Block& inner) {
+        Unmasker nested = *this;
+        nested.known_ = known_.inside(stmt, inner);
+        nested.result_.clear();
+        return nested.run(inner);
+      };
+      const bool computes = stmt.as<Store>() != nullptr || stmt.as<Let>() != nullptr;
+      const Stmt changed = computes                   ? map_operands(stmt, unmasked)
+                           : stmt.as<If>() != nullptr ? map_blocks(stmt, in_branch)
+                                                      : stmt;
       result_.push_back(changed);
+      if (const auto* let = stmt.as<Let>(); let != nullptr && is_own_datum(let->value)) data_.push_back(let->var);
     }
     return result_;
   }
 
  private:
+  // Whether `expr` depends on a value that each iteration has for itself, and does not share with its neighbours.
+  bool is_own_datum(const Expr& expr) const {
+    return uses_any(expr, data_) || contains(expr, [&](const Expr& part) {
+             return part->op == Op::rng_next ||
+                    (part->op == Op::load && part->buffer->scope == Scope::global && runs_along(part, var_, known_));
+           });
+  }
+
+  bool is_mask(const Expr& condition) const {
+    // Without products, the time goes to the bytes that a fixed mask saves.
+    return is_own_datum(condition) || (has_products_ && uses(condition, var_) && depends_only_on(condition, indices_));
+  }
+
   // A load, with or without the guard of its bounds.
   bool may_load_anyway(const Expr& expr) const {
     const bool is_guarded = expr->op == Op::select && is_stable(expr->args[0]) && expr->args[2]->op == Op::constant;
@@ -60,19 +88,19 @@ class Unmasker {
     if (is_stable(expr) || has_effects(expr)) return expr;
     if (is_masked && may_load_anyway(expr))
       return result_.emplace_back(make_stmt(span_, Let{make_var("unmasked", expr->type), expr})).as<Let>()->var;
-    const bool is_mask =
-        expr->op == Op::select && uses(expr->args[0], var_) && depends_only_on(expr->args[0], indices_);
+    const bool masks = expr->op == Op::select && is_mask(expr->args[0]);
     const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
-    if (expr->buffer || (is_lazy && !is_mask)) return expr;
+    if (expr->buffer || (is_lazy && !masks && !is_masked)) return expr;
     Exprs args;
-    for (const Expr& arg : expr->args) args.push_back(visit(arg, is_masked || is_mask));
+    for (const Expr& arg : expr->args) args.push_back(visit(arg, is_masked || (masks && !args.empty())));
     return with_args(expr, args);
   }
 
   Expr var_;
-  Exprs indices_;
-  const Analyzer& known_;
+  Exprs indices_, data_;
+  Analyzer known_;
   FunctionRef<bool(const Buffer&)> is_fixed_;
+  bool has_products_;
   Span span_;
   Block result_;
 };
@@ -80,23 +108,23 @@ class Unmasker {
 }  // namespace
 
 Function unmask_loads(const Function& fn, PassContext& context) {
-  // Without products, the time goes to the bytes that the mask saves.
-  if (!context.options.vectorize || !(has_op(fn.body, Op::mma) || has_op(fn.body, Op::wgmma))) return fn;
+  if (!context.options.vectorize) return fn;
+  const bool has_products = has_op(fn.body, Op::mma) || has_op(fn.body, Op::wgmma);
   const Addresses addresses(fn);
   const Effects effects = effects_of(fn.body);
   const auto is_fixed = [&](const Buffer& buffer) {
     return buffer->scope == Scope::global && addresses.is_aligned(buffer) && !addresses.may_change(buffer, effects);
   };
-  return rewrite_in_kernels(fn,
-                            [&](const Stmt& stmt, const Analyzer& known, const Kernel& kernel) -> std::optional<Block> {
-                              const auto* loop = stmt.as<For>();
-                              if (loop == nullptr || loop->kind != LoopKind::vectorized ||
-                                  loop->attrs.flag(attr::async) || !is_collective(stmt))
-                                return std::nullopt;
-                              return Block{map_blocks(stmt, [&](const Block& body) {
-                                return Unmasker(*loop, kernel, known.inside(stmt, body), is_fixed).run(body);
-                              })};
-                            });
+  return rewrite_in_kernels(
+      fn, [&](const Stmt& stmt, const Analyzer& known, const Kernel& kernel) -> std::optional<Block> {
+        const auto* loop = stmt.as<For>();
+        if (loop == nullptr || loop->kind != LoopKind::vectorized || loop->attrs.flag(attr::async) ||
+            !is_collective(stmt))
+          return std::nullopt;
+        return Block{map_blocks(stmt, [&](const Block& body) {
+          return Unmasker(*loop, kernel, known.inside(stmt, body), is_fixed, has_products).run(body);
+        })};
+      });
 }
 
 }  // namespace tw::gpu

@@ -35,6 +35,16 @@ bool is_pure(const Expr& expr) {
   return !contains(expr, [](const Expr& part) { return info(part->op).effect != Effect::pure; });
 }
 
+// Whether the lanes get the same random numbers when they take each statement together.
+bool draws_in_order(const Block& body) {
+  int64_t drawing = 0;
+  for (const Stmt& stmt : body) {
+    if (!has_op({stmt}, Op::rng_next)) continue;
+    if (++drawing > 1 || (stmt.as<Let>() == nullptr && stmt.as<Store>() == nullptr)) return false;
+  }
+  return drawing == 0 || !has_op(body, Op::rng_init);
+}
+
 bool is_half_arithmetic(const Expr& value) {
   return (value->type == dtype::f16 || value->type == dtype::bf16) &&
          (value->op == Op::add || value->op == Op::sub || value->op == Op::mul);
@@ -106,8 +116,8 @@ class Vectorizer {
   bool can_interleave() {
     const Effects effects = effects_of(loop_.body);
     if (effects.is_fence() || has_op(loop_.body, Op::call_extern) || !effects.escapes.empty() ||
-        has_op(loop_.body, Op::break_loop) || has_op(loop_.body, Op::continue_loop) ||
-        has_op(loop_.body, Op::rng_next) || has_op(loop_.body, Op::shuffle)) {
+        has_op(loop_.body, Op::break_loop) || has_op(loop_.body, Op::continue_loop) || !draws_in_order(loop_.body) ||
+        has_op(loop_.body, Op::shuffle)) {
       return false;
     }
     const Allocations own = allocations_in(loop_.body);
