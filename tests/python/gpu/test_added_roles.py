@@ -1,9 +1,12 @@
 """The role that stores, and the producer's warp that loads short vectors. Results are small whole numbers, so exact."""
 
+import re
+
 import numpy as np
 import pytest
 import tilelang
 import tilelang.language as T
+from moe_up import moe_up
 
 HOPPER = {"kind": "cuda", "arch": "sm_90a"}
 BY_ROLE = "a role of its own stores it by TMA"
@@ -103,3 +106,14 @@ def test_a_place_that_the_threads_compute_is_stored_by_them(on_gpu, rng):
         expected[int(abs(tile[0, 0]))] += tile @ tile
     on_gpu.run(on_gpu.compile(routed), a, y)
     np.testing.assert_array_equal(y, expected)
+
+
+def test_only_the_thread_that_fills_a_ring_by_tma_waits_for_its_slots():
+    """The producer's other warps only gather. The ring could go round without them, and leave them waiting for ever."""
+    source = tilelang.compile(moe_up.get_tir(64, 1408, 2048), target=HOPPER).get_kernel_source()
+    producer = source[source.index("role_thread = ") : source.index("tw_cp_async_wait<0>();")]
+    by_leader = re.compile(r"^( +)if \([^\n]*tw_elect\(\)\) \{.*?^\1\}", re.M | re.S)
+    waits = re.compile(r"tw_mbarrier_wait\(.*?, (\w+)_phase")
+    assert "gate_weights" in waits.findall(producer)
+    assert len(waits.findall(by_leader.sub("", producer))) == 1
+    assert "gate_weights" not in waits.findall(by_leader.sub("", producer))

@@ -21,6 +21,7 @@ using namespace gpu;
 struct Cursor {
   Buffer barriers, slot, phase;
   int64_t depth;
+  int64_t fillers;  // the arrivals that make a slot full
 
   static Expr get(const Buffer& scalar) { return make_load(scalar, {make_int(0)}); }
   static Stmt set(Span span, const Buffer& scalar, const Expr& value) {
@@ -51,14 +52,15 @@ class RoleWriter {
       const Alloc& alloc = *stmt.as<Alloc>();
       if (!alloc.attrs.has(attr::arrivals)) continue;
       const std::string name = alloc.buffer->name.substr(0, alloc.buffer->name.rfind('_'));
-      const int64_t depth = std::ssize(alloc.attrs.integers(attr::arrivals)) / 2;
+      const Ints arrivals = alloc.attrs.integers(attr::arrivals);
+      const int64_t depth = std::ssize(arrivals) / 2;
       const auto scalar = [&](const char* suffix, int64_t value) {
         Buffer buffer = add_temporary(cursor_storage_, {}, name + suffix, dtype::i32, Scope::local, {1});
         cursor_storage_.push_back(Cursor::set({}, buffer, make_int(value)));
         return buffer;
       };
       cursors_[alloc.attrs.integer(attr::ring)] = {alloc.buffer, depth > 1 ? scalar("_slot", depth - 1) : Buffer(),
-                                                   scalar("_phase", 1), depth};
+                                                   scalar("_phase", 1), depth, arrivals[0]};
     }
   }
 
@@ -94,11 +96,16 @@ class RoleWriter {
     Block block;
     if (call->op == Op::ring_acquire) {
       block = ring.advance(span);
-      block.push_back(make_call(span, Op::mbarrier_wait, {ring.empty(), Cursor::get(ring.phase) ^ 1}));
-      if (const int64_t bytes = call->attrs.integer(attr::slot_bytes); bytes != 0) {
-        const Stmt expect =
-            make_call(span, Op::mbarrier_expect, {ring.full(), make_int(bytes)}, {{attr::arrive, true}});
-        append(block, in_one_thread(span, {expect}));
+      const Stmt wait = make_call(span, Op::mbarrier_wait, {ring.empty(), Cursor::get(ring.phase) ^ 1});
+      const int64_t bytes = call->attrs.integer(attr::slot_bytes);
+      // Only those who fill a slot may wait for it. The ring goes on without the others, and one that fell a phase
+      // behind would wait for a parity that has come and gone.
+      Block by_leader;
+      (bytes != 0 && ring.fillers == 1 ? by_leader : block).push_back(wait);
+      if (bytes != 0) {
+        by_leader.push_back(
+            make_call(span, Op::mbarrier_expect, {ring.full(), make_int(bytes)}, {{attr::arrive, true}}));
+        append(block, in_one_thread(span, by_leader));
       }
     } else if (call->attrs.flag(attr::after_mmas)) {
       block.push_back(make_call(span, Op::tcgen05_commit, {call->op == Op::ring_commit ? ring.full() : ring.empty()}));
