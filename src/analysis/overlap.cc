@@ -87,6 +87,15 @@ Exprs widths_of(const AccessSite& site) {
   return widths;
 }
 
+// A wide access is aligned to its width, and may go on into the next row unless the rows are multiples of that too. Its
+// indices then name only its first element, and only its offsets tell the others.
+bool may_leave_its_row(const AccessSite& site, const Analyzer& known) {
+  const Exprs& shape = site.access->buffer->shape;
+  if (shape.size() < 2 || info(site.by).effect == Effect::tile) return false;
+  const Expr width = widths_of(site).back();
+  return !width || !known.divisible(shape.back(), as_int(width).value_or(1));
+}
+
 }  // namespace
 
 struct Overlaps::Index {
@@ -322,17 +331,18 @@ Overlap Overlaps::between(const AccessSite& a, const AccessSite& b, int64_t grou
   const Buffer &first = a.access->buffer, &second = b.access->buffer;
   if (storage(first) != storage(second)) return Overlap::disjoint;
   if (first->type.total_bits() != second->type.total_bits()) return Overlap::unknown;
+  const bool by_axes = first == second && !may_leave_its_row(a, known_) && !may_leave_its_row(b, known_);
   Overlap result = Overlap::unknown;
   for (const bool unrolls : {false, true}) {
     for (const bool flat : {false, true}) {
       const bool is_new = (!unrolls || !a.loop_vars.empty() || !b.loop_vars.empty()) &&
-                          (flat ? first != second || first->shape.size() > 1 : first == second);
+                          (flat ? first != second || first->shape.size() > 1 : by_axes);
       if (is_new && result == Overlap::unknown)
         result = enumerate(side_of(a, flat, unrolls), side_of(b, flat, unrolls), group);
     }
   }
   if (result == Overlap::disjoint || result == Overlap::certain) return result;
-  return first == second && is_proved_apart(a, b) ? Overlap::disjoint : result;
+  return by_axes && is_proved_apart(a, b) ? Overlap::disjoint : result;
 }
 
 Exprs conditions_inside(Exprs conditions, const Stmt& stmt, const Block& block) {

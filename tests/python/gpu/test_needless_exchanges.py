@@ -113,3 +113,21 @@ def test_a_copy_that_a_wait_counts_keeps_its_tile(on_gpu, rng):
 
     x = small(rng, 2, 512, dtype="float32")
     assert_array_equal(result_of(on_gpu, main, x, like=x), [x[0, ::-1], x[1]])
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_a_wide_access_also_meets_other_warps_in_the_next_row(on_gpu, rng, columns):
+    """Each thread reads two rows at once. It wrote the first itself, and a thread of another warp the second."""
+
+    @T.prim_func
+    def main(X: T.Tensor((256, columns), "float32"), Y: T.Tensor((256, columns), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, tx = T.alloc_shared((256, columns), "float32"), T.get_thread_binding()
+            for j in T.unroll(columns):
+                tile[tx * 2, j] = X[tx * 2, j]
+                tile[255 - tx * 2, j] = X[255 - tx * 2, j]
+            for v in T.vectorized(2 * columns):
+                Y[tx * 2 + v // columns, v % columns] = tile[tx * 2 + v // columns, v % columns] + 1
+
+    x = small(rng, 256, columns, dtype="float32")
+    assert_array_equal(result_of(on_gpu, main, x, like=x), x + 1)
