@@ -113,7 +113,7 @@ class _Scope(contextlib.AbstractContextManager):
 
 
 class _Stream(_Scope):
-    cuda_stream = priority = device_index = 0
+    cuda_stream = stream_id = priority = device_index = 0
     device = torch.device("cuda", 0)
     synchronize = wait_event = wait_stream = _nothing
 
@@ -158,6 +158,7 @@ def install() -> None:
         "mem_get_info": (gpu.total_memory, gpu.total_memory),
         "current_stream default_stream": _Stream(),
         "init synchronize set_stream empty_cache ipc_collect reset_peak_memory_stats _sleep": None,
+        "set_per_process_memory_fraction reset_max_memory_allocated": None,
         "seed seed_all set_rng_state set_rng_state_all": None,
         "get_rng_state": torch.zeros(16, dtype=torch.uint8),
         "get_rng_state_all": [],
@@ -167,7 +168,13 @@ def install() -> None:
     replacements |= {"device": _Scope, "device_of": _Scope, "stream": _Scope, "CUDAGraph": _no_graphs}
     # There is one generator, the CPU's, and seeding the GPU's must make its numbers repeat.
     replacements |= dict.fromkeys(["manual_seed", "manual_seed_all"], torch.default_generator.manual_seed)
+    replacements["initial_seed"] = torch.default_generator.initial_seed
     vars(torch.cuda).update(replacements)
+    vars(torch._C).update(_cuda_getCurrentRawStream=_answer(0))
+    if hasattr(torch, "accelerator"):
+        vars(torch.accelerator).update(synchronize=_nothing)
+    # torch checks the stream's type before a TorchFunctionMode sees the call.
+    torch.Tensor.record_stream = _nothing  # type: ignore[method-assign]
     vars(torch.cuda.nvtx).update(
         dict.fromkeys(["range_push", "range_pop", "range_start", "range_end", "mark"], _nothing)
     )

@@ -58,10 +58,17 @@ def _tensors(value: Any) -> Iterator[Tensor]:
             yield from _tensors(item)
 
 
-def _widened(value: Any) -> Any:
+def _cast_by_autocast(dtype: torch.dtype) -> torch.dtype:
+    device = "cuda" if torch.is_autocast_enabled("cuda") else torch_cuda.DEVICE.type
+    is_cast = torch.is_autocast_enabled(device) and dtype.is_floating_point and dtype != torch.float64
+    return torch.get_autocast_dtype(device) if is_cast else dtype
+
+
+def _widened(value: Any, dtype: torch.dtype) -> Any:
+    """Tensors rounded to `dtype`, as float32."""
     if isinstance(value, list | tuple):
-        return [_widened(item) for item in value]
-    return value.float() if isinstance(value, Tensor) else value
+        return [_widened(item, dtype) for item in value]
+    return value.to(dtype).float() if isinstance(value, Tensor) else value
 
 
 def _move(func: Callable[..., Any], tensor: Tensor, args: list[Any], kwargs: dict[str, Any]) -> Tensor:
@@ -89,8 +96,8 @@ def _dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         return _ANSWERS[func]
     if func is Tensor.pin_memory:
         return args[0].clone()
-    if func is Tensor.record_stream:
-        return None
+    if func is Tensor.type_as and len(args) == 2:
+        return _move(Tensor.to, args[0], [args[1]], {})
     if func is torch._C._nn._parse_to:
         return func(*args, **kwargs)
 
@@ -100,9 +107,11 @@ def _dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     kwargs = {name: value for name, value in kwargs.items() if name != "pin_memory"}
     if to_gpu and device is not None:
         kwargs["device"] = "cpu"
-    dtypes = {tensor.dtype for tensor in inputs} if to_gpu and func in _PRODUCTS and not kwargs else set()
-    if dtypes in ({torch.float16}, {torch.bfloat16}):
-        return _mark(func(*_widened(args)).to(dtypes.pop()))
+    if to_gpu and func in _PRODUCTS and not kwargs:
+        dtypes = {_cast_by_autocast(tensor.dtype) for tensor in inputs}
+        if dtypes in ({torch.float16}, {torch.bfloat16}):
+            dtype = dtypes.pop()
+            return _mark(func(*_widened(args, dtype)).to(dtype))
 
     result = func(*args, **kwargs)
     if func in (torch.as_tensor, torch.asarray) and device is not None and _on_gpu(result) != to_gpu:

@@ -57,6 +57,7 @@ def test_devices_follow_tensors():
         assert derived.device == torch.device("cuda:0")
     assert (a @ a).dtype == torch.float16 and a.to("cuda") is a and a.to("cpu", torch.int32).device.type == "cpu"
     assert not torch.zeros(4, 4).copy_(a).is_cuda
+    assert torch.ones(1).type_as(a).is_cuda and not a.type_as(torch.ones(1).half()).is_cuda
     layer = torch.nn.Linear(4, 4).to("cuda")
     layer(a.float()).sum().backward()
     assert layer.weight.is_cuda and layer.weight.grad.is_cuda
@@ -67,11 +68,26 @@ def test_devices_follow_tensors():
     torch.set_default_device(None)
 
 
+def test_autocast_narrows_products_on_the_gpu():
+    a = torch.full((1, 1), 1 + 2**-10, device="cuda")
+    with torch.autocast("cuda", dtype=torch.bfloat16):
+        narrow, linear = a @ a, torch.nn.Linear(1, 1).cuda()(a.half())
+        on_cpu, doubles = a.cpu() @ a.cpu(), a.double() @ a.double()
+    assert narrow.is_cuda and narrow.item() == 1 and narrow.dtype == linear.dtype == torch.bfloat16
+    assert on_cpu.dtype == (a @ a).dtype == torch.float32 and doubles.dtype == torch.float64
+
+
 def test_generators_streams_and_threads():
     draws = [torch.randn(3, device="cuda", generator=torch.Generator("cuda").manual_seed(1)) for _ in range(2)]
     assert torch.equal(*draws) and isinstance(torch.default_generator, torch.Generator)
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         stream.record_event().synchronize()
+        draws[0].record_stream(stream)
+    assert torch._C._cuda_getCurrentRawStream(0) == torch.cuda.current_stream().cuda_stream
+    torch.accelerator.synchronize()
+    torch.cuda.set_per_process_memory_fraction(0.5)
+    torch.cuda.manual_seed(7)
+    assert torch.cuda.initial_seed() == 7
     (thread := threading.Thread(target=lambda: draws.append(torch.ones(1).cuda()))).start()
     thread.join()
     assert draws[2].is_cuda
@@ -122,7 +138,7 @@ def simulate(*arguments, cwd=None):
 def test_a_gpu_test_suite_passes(tmp_path):
     (tmp_path / "test_on_gpu.py").write_text(GPU_TESTS)
     result = simulate("-m", "pytest", "-qs", tmp_path, cwd=tmp_path)
-    assert result.returncode == 0 and "10 passed" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "11 passed" in result.stdout, result.stdout + result.stderr
     assert "meaningless" in result.stdout
 
 
