@@ -114,6 +114,7 @@ void Cluster::start(uint64_t number) {
     wake(warp, warp.present);
   }
   mbarriers.clear();
+  unawaited_warps.clear();
   barrier = {};
   flags.reset();
   follows_previous_launch = run_.launch.programmatic;

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -38,6 +39,7 @@ struct Run {
   std::byte filling;  // of fresh shared memory
   bool prints;
   void (*check_interrupt)();
+  int late_warp = -1;  // in each cluster, it lets all others run before it looks at an mbarrier's parity
 
   // Only for a run in which one cluster runs at a time.
   GridOrder* grid_order = nullptr;
@@ -125,6 +127,7 @@ class Cluster {
   int alive() const { return alive_; }
 
   std::unordered_map<const std::byte*, Mbarrier> mbarriers;
+  std::set<int> unawaited_warps;  // a phase of an mbarrier ended without knowing that they had seen the one before
   ClusterBarrier barrier;
   Flags flags{*this};
   bool follows_previous_launch = false;  // until a thread waits for that launch, it may still be running

@@ -35,7 +35,7 @@ class Grid {
       work(true);
     }
     if (error_) std::rethrow_exception(error_);
-    return {is_finished_, steps_, unwritten_read_};
+    return {is_finished_, steps_, unwritten_read_, unawaited_warps_};
   }
 
  private:
@@ -92,7 +92,7 @@ class Grid {
           if (cluster->events() != events) ++progress_;
           stalled &= finished || cluster->events() == events;
           if (!finished) continue;
-          note_unwritten_read(*cluster);
+          note_doubts(*cluster);
           if (run_.grid_shadow) run_.grid_shadow->finish(*cluster);
           if (overlaps_) overlaps_->add(*cluster);
           worker.idle.splice(worker.idle.end(), worker.running, cluster);
@@ -143,10 +143,10 @@ class Grid {
            });
   }
 
-  void note_unwritten_read(const Cluster& cluster) {
-    if (cluster.memory().unwritten_read().empty()) return;
+  void note_doubts(Cluster& cluster) {
     const std::lock_guard lock(mutex_);
-    if (cluster.number() > unwritten_cluster_) return;
+    unawaited_warps_.merge(cluster.unawaited_warps);
+    if (cluster.memory().unwritten_read().empty() || cluster.number() > unwritten_cluster_) return;
     unwritten_cluster_ = cluster.number();
     unwritten_read_ = cluster.memory().unwritten_read();
   }
@@ -165,6 +165,7 @@ class Grid {
   std::unordered_map<const Worker*, std::pair<uint64_t, uint64_t>> stuck_;  // the progress seen, and the first cluster
   uint64_t unwritten_cluster_ = no_cluster;
   std::string unwritten_read_;
+  std::set<int> unawaited_warps_;
 };
 
 }  // namespace

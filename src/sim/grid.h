@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 #include "sim/cluster.h"
@@ -21,8 +22,9 @@ struct Schedule {
 
 struct Outcome {
   bool is_finished;
-  uint64_t steps;              // calls into the simulator
-  std::string unwritten_read;  // the first read of shared or tensor memory that nothing wrote, if there was one
+  uint64_t steps;                 // calls into the simulator
+  std::string unwritten_read;     // the first read of shared or tensor memory that nothing wrote, if there was one
+  std::set<int> unawaited_warps;  // of all clusters
 };
 
 // Throws the fault of the first cluster that has one. Adds each cluster to `overlaps`, if there is one.

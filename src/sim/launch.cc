@@ -80,6 +80,14 @@ void check_fillings(const Run& run, const std::string& unwritten_read, const Ten
   }
 }
 
+// A warp that nothing waits for may look at an mbarrier a whole phase too late. The vector clocks only suspect it: they
+// miss what holds warps together without ordering memory, such as a WGMMA. A run in which the warp is late settles it.
+void check_late_warp(const Run& run, int warp) {
+  Run again = rewound(run);
+  again.late_warp = warp;
+  run_grid(again, {.workers = runtime::pool_threads()});
+}
+
 // Clusters share some pages. Looks for races there by running the clusters one at a time, in the order of `schedule`.
 class RaceCheck {
  public:
@@ -181,16 +189,17 @@ std::vector<std::string> run_launch(const Program& program, const runtime::Launc
     const bool several = volume(launch.grid) > volume(cluster);
     Outcome outcome = run_grid(pass, {.workers = runtime::pool_threads()}, several ? &overlaps : nullptr);
     disputed = overlaps.disputed_pages();
-    return outcome.unwritten_read;
+    return outcome;
   };
-  std::string unwritten_read = run_in_parallel(run);
-  while (tensors.regrets_excuse()) unwritten_read = run_in_parallel(rewound(run));
+  Outcome outcome = run_in_parallel(run);
+  while (tensors.regrets_excuse()) outcome = run_in_parallel(rewound(run));
 
-  if (!disputed.empty() || !unwritten_read.empty()) {
+  if (!disputed.empty() || !outcome.unwritten_read.empty() || !outcome.unawaited_warps.empty()) {
     const Tensors::Contents first = tensors.results();
     try {
       if (!disputed.empty()) check_races(run, disputed);
-      if (!unwritten_read.empty()) check_fillings(run, unwritten_read, first);
+      if (!outcome.unwritten_read.empty()) check_fillings(run, outcome.unwritten_read, first);
+      for (const int warp : outcome.unawaited_warps) check_late_warp(run, warp);
     } catch (...) {
       tensors.assign(first);
       throw;

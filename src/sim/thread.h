@@ -118,6 +118,7 @@ struct Mbarrier {
   Signal signal;
   Clock completed;  // what was known when the last phase ended
   std::vector<Thread*> waiting;
+  std::vector<Stamp> looks;  // the waits by parity that have passed during this phase
 
   Stamp initialised;
   Site init_site = 0, copy_site = 0;

@@ -1,5 +1,6 @@
 // An mbarrier's phase ends when its arrivals and its bytes have all come. Its state is kept apart from its eight bytes
 // of shared memory; those hold a mark, so that overwriting them shows.
+#include <bitset>
 #include <cstring>
 
 #include "sim/cluster.h"
@@ -12,13 +13,32 @@ namespace {
 
 constexpr uint64_t mark = 0x7265697272'61626D;
 constexpr int64_t count_limit = (1 << 20) - 1;
+constexpr size_t most_warps = size_t{16} * 32;  // in a cluster
 
 std::string name_of(Cluster& cluster, const Mbarrier& barrier) {
   return "the mbarrier at " + cluster.memory().name_of(barrier.address, barrier.init_site);
 }
 
+// Notes the first warp that saw the last phase end, and that this phase's end does not depend on. One lane stands for
+// its warp.
+void note_unawaited_warp(Cluster& cluster, Mbarrier& barrier) {
+  std::bitset<most_warps> looked, awaited;
+  for (const Stamp look : barrier.looks) {
+    const int warp = cluster.thread(look.agent).warp->id;
+    looked[warp] = true;
+    if (barrier.signal.holds(look) || barrier.signal.holds({cluster.order().warp_agent(look.agent), look.time}))
+      awaited[warp] = true;
+  }
+  barrier.looks.clear();
+  if (looked == awaited) return;
+  int warp = 0;
+  while (looked[warp] == awaited[warp]) ++warp;
+  cluster.unawaited_warps.insert(warp);
+}
+
 void end_phase_if_complete(Cluster& cluster, Mbarrier& barrier) {
   if (barrier.pending > 0 || barrier.pending_bytes != 0) return;
+  note_unawaited_warp(cluster, barrier);
   barrier.signal.add(barrier.current_phase());
   barrier.completed = barrier.signal.clock();
   barrier.pending = barrier.count;
@@ -80,6 +100,14 @@ Action decode_arrive(Decoder& in, StateSpace space, bool drops) {
       };
 }
 
+[[noreturn]] void fail_missed(Thread& thread, const Mbarrier& barrier, int64_t phase) {
+  fail(thread,
+       format("missed mbarrier phase: phase {} of {} can end before this wait sees it begin", phase,
+              name_of(*thread.cluster, barrier)),
+       "a parity tells only the current phase from the one before, so a warp that runs late can wait for ever. Let "
+       "only the warps wait that the next phase depends on, or put a barrier after the wait");
+}
+
 // A wait that its own statement repeats until it succeeds may as well block.
 Action decode_wait(Decoder& in, StateSpace space) {
   in.ignore({"relaxed"});
@@ -91,13 +119,18 @@ Action decode_wait(Decoder& in, StateSpace space) {
     if (parity && static_cast<uint32_t>(f[phase]) > 1)
       fail(thread, format("the parity of an mbarrier wait must be 0 or 1, not {}", static_cast<int32_t>(f[phase])));
     const auto has_ended = [&] { return parity ? (barrier.phase ^ f[phase]) & 1 : barrier.phase > f[phase]; };
+    const int64_t awaited = int64_t{barrier.phase} - has_ended();
     if (!has_ended() && blocks) {
       barrier.waiting.push_back(&thread);
       cluster.block(thread, {describe_wait, &barrier});
     } else if (!has_ended()) {
       cluster.poll(thread, barrier.address, barrier.phase, {describe_wait, &barrier});
     }
+    if (parity && has_ended() && thread.warp->id == cluster.run().late_warp)
+      cluster.pause(thread, {describe_wait, &barrier});
+    if (parity && barrier.phase > awaited + 1) fail_missed(thread, barrier, awaited + 1);
     if (!(f[done] = has_ended())) return;
+    if (parity) barrier.looks.push_back(cluster.order().now(thread.id));
     barrier.phases_seen = barrier.phase;
     cluster.order().acquire(thread.id, barrier.completed);
   };

@@ -241,7 +241,7 @@ def test_tma_moves_boxes():
         (dict(omit=2), "data race|used before it is initialised"),
         (dict(omit=3), "data race.*TMA write"),
         (dict(omit=4), "missing proxy fence on byte 512.*write by thread 0.*TMA read"),
-        (dict(omit=5), "data race.*TMA read|deadlock"),
+        (dict(omit=5), "data race.*TMA read|missed mbarrier phase"),
         (dict(omit=6), "reuse of an asynchronous source before the wait.*TMA read"),
         (dict(omit=7), "exits before the wait for its TMA store"),
         (dict(omit=8), "exits before the wait for a TMA load"),
@@ -374,6 +374,40 @@ def test_blocks_of_a_cluster_need_its_barrier():
     assert (out.T == [1, 0, 3, 2]).all()
     assert "data race" in fault(CLUSTER, dict(out=out, omit=1), **how)
     assert "block (0, 0, 0), which has already exited" in fault(CLUSTER, dict(out=out, omit=2), **how)
+
+
+# Warps 0 and 1 hand a value back and forth. Warp 2 waits for the same phases, but reads nothing.
+BYSTANDER = (
+    STEP
+    + """KERNEL(int* out, int omit, int rounds) {
+  // shared bars: offset 0, 16 bytes, 64-bit
+  unsigned char *full = smem, *empty = smem + 8;
+  int t = threadIdx.x, *slot = (int*)(smem + 16);
+  if (t == 0) init(full, 1), init(empty, omit ? 1 : 2);
+  __syncthreads();
+  for (int round = 0; round < rounds; ++round) {
+    if (t == 0) wait(empty, round % 2 ^ 1), *slot = round + 1, arrive(full);
+    if (t == 32) wait(full, round % 2), out[round] = *slot, arrive(empty);
+    if (t < 64) continue;
+    // at bystander.py:5
+    wait(full, round % 2);
+    __syncwarp();
+    STEP(1, if (t == 64) arrive(empty))
+  }
+}"""
+)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_warp_that_can_miss_a_phase_is_found_under_every_seed(seed):
+    how = dict(block=96, shared=32, seed=seed)
+    run(BYSTANDER, dict(out=(out := zeros(2)), omit=0, rounds=2), **how)
+    assert out.tolist() == [1, 2]
+    run(BYSTANDER, dict(out=out, omit=1, rounds=1), **how)  # with no second phase, none can be missed
+    message = fault(BYSTANDER, dict(out=out, omit=1, rounds=2), **how)
+    # A warp that is late from the start never sees a phase end, and only hangs.
+    assert re.match(r"missed mbarrier phase: phase 1 of the mbarrier at bars\[0\]|deadlock\n", message), message
+    assert "bystander.py:5" in message
 
 
 # ---- one thread's mistakes, and deadlocks ----
