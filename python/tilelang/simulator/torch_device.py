@@ -33,6 +33,7 @@ _ANSWERS: dict[Any, Any] = {
 # A GPU adds up products of 16-bit floats in float32. Doing so here is also many times faster on most CPUs.
 _PRODUCTS = {torch.matmul, torch.mm, torch.bmm, torch.einsum, torch.nn.functional.linear}
 _PRODUCTS |= {Tensor.matmul, Tensor.__matmul__, Tensor.mm, Tensor.bmm}
+_NORMAL_DRAWS = {torch.randn, torch.randn_like, Tensor.normal_}
 
 
 def _storage(tensor: Tensor) -> Any:
@@ -69,6 +70,12 @@ def _widened(value: Any, dtype: torch.dtype) -> Any:
     if isinstance(value, list | tuple):
         return [_widened(item, dtype) for item in value]
     return value.to(dtype).float() if isinstance(value, Tensor) else value
+
+
+def _redraw(tensor: Tensor, *moments: float, **options: Any) -> None:
+    """A GPU draws in float32 and rounds. The CPU's own bfloat16 draws are 0.6% zeros, and stop at 3.3 deviations."""
+    options = {name: options[name] for name in ("mean", "std", "generator") if name in options}
+    tensor.detach().copy_(torch.empty_like(tensor, dtype=torch.float32, device="cpu").normal_(*moments, **options))
 
 
 def _move(func: Callable[..., Any], tensor: Tensor, args: list[Any], kwargs: dict[str, Any]) -> Tensor:
@@ -114,6 +121,8 @@ def _dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
             return _mark(func(*_widened(args, dtype)).to(dtype))
 
     result = func(*args, **kwargs)
+    if to_gpu and func in _NORMAL_DRAWS and result.dtype in (torch.float16, torch.bfloat16):
+        _redraw(result, *(args[1:] if func is Tensor.normal_ else ()), **kwargs)
     if func in (torch.as_tensor, torch.asarray) and device is not None and _on_gpu(result) != to_gpu:
         result = result.clone()  # it may share the memory of its argument
     for tensor in _tensors(result) if to_gpu else ():

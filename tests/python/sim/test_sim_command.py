@@ -77,6 +77,14 @@ def test_autocast_narrows_products_on_the_gpu():
     assert on_cpu.dtype == (a @ a).dtype == torch.float32 and doubles.dtype == torch.float64
 
 
+def test_narrow_normal_draws_have_their_tails():
+    torch.manual_seed(0)
+    x = torch.randn(1 << 20, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    assert x.is_cuda and x.is_leaf and x.dtype == torch.bfloat16
+    for draws in (x, torch.randn_like(x), torch.empty_like(x).normal_(0, std=4) / 4):
+        assert 4 < draws.max() < 7 and (draws == 0).sum() < 10
+
+
 def test_generators_streams_and_threads():
     draws = [torch.randn(3, device="cuda", generator=torch.Generator("cuda").manual_seed(1)) for _ in range(2)]
     assert torch.equal(*draws) and isinstance(torch.default_generator, torch.Generator)
@@ -138,7 +146,7 @@ def simulate(*arguments, cwd=None):
 def test_a_gpu_test_suite_passes(tmp_path):
     (tmp_path / "test_on_gpu.py").write_text(GPU_TESTS)
     result = simulate("-m", "pytest", "-qs", tmp_path, cwd=tmp_path)
-    assert result.returncode == 0 and "11 passed" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "12 passed" in result.stdout, result.stdout + result.stderr
     assert "meaningless" in result.stdout
 
 
