@@ -144,6 +144,7 @@ class Grid {
   }
 
   void note_doubts(Cluster& cluster) {
+    if (cluster.unawaited_warps.empty() && cluster.memory().unwritten_read().empty()) return;
     const std::lock_guard lock(mutex_);
     unawaited_warps_.merge(cluster.unawaited_warps);
     if (cluster.memory().unwritten_read().empty() || cluster.number() > unwritten_cluster_) return;

@@ -100,7 +100,7 @@ Action decode_arrive(Decoder& in, StateSpace space, bool drops) {
       };
 }
 
-[[noreturn]] void fail_missed(Thread& thread, const Mbarrier& barrier, int64_t phase) {
+[[noreturn]] void fail_missed(Thread& thread, const Mbarrier& barrier, uint32_t phase) {
   fail(thread,
        format("missed mbarrier phase: phase {} of {} can end before this wait sees it begin", phase,
               name_of(*thread.cluster, barrier)),
@@ -119,7 +119,7 @@ Action decode_wait(Decoder& in, StateSpace space) {
     if (parity && static_cast<uint32_t>(f[phase]) > 1)
       fail(thread, format("the parity of an mbarrier wait must be 0 or 1, not {}", static_cast<int32_t>(f[phase])));
     const auto has_ended = [&] { return parity ? (barrier.phase ^ f[phase]) & 1 : barrier.phase > f[phase]; };
-    const int64_t awaited = int64_t{barrier.phase} - has_ended();
+    const uint32_t due = barrier.phase + !has_ended();  // the phase in which a wait by parity passes
     if (!has_ended() && blocks) {
       barrier.waiting.push_back(&thread);
       cluster.block(thread, {describe_wait, &barrier});
@@ -128,7 +128,7 @@ Action decode_wait(Decoder& in, StateSpace space) {
     }
     if (parity && has_ended() && thread.warp->id == cluster.run().late_warp)
       cluster.pause(thread, {describe_wait, &barrier});
-    if (parity && barrier.phase > awaited + 1) fail_missed(thread, barrier, awaited + 1);
+    if (parity && barrier.phase > due) fail_missed(thread, barrier, due);
     if (!(f[done] = has_ended())) return;
     if (parity) barrier.looks.push_back(cluster.order().now(thread.id));
     barrier.phases_seen = barrier.phase;
