@@ -234,3 +234,14 @@ def places():
 @pytest.fixture
 def rng():
     return np.random.default_rng(20240229)
+
+
+@pytest.fixture
+def nvdisasm():
+    from tilelang.engine.disassembly import disassemble
+    from tilelang.errors import ToolchainError
+
+    try:
+        disassemble(b"", "--version")
+    except ToolchainError as error:
+        pytest.skip(str(error))

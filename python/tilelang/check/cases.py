@@ -291,6 +291,23 @@ def _padded_float8(rng: np.random.Generator) -> Case:
     return Case(padded_product, inputs, (a.astype("float32") @ b.astype("float32").T).astype("float16"))
 
 
+def _running_products(rng: np.random.Generator) -> Case:
+    @T.prim_func
+    def running(A: T.Tensor((64, 64), "float16"), B: T.Tensor((64, 16), "float16"), Y: T.Tensor((192, 16), "float16")):
+        with T.Kernel(1, threads=128):
+            left, right = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 16), "float16")
+            total, narrow = T.alloc_fragment((64, 16), "float32"), T.alloc_shared((64, 16), "float16")
+            T.copy(A, left)
+            T.copy(B, right)
+            for step in T.unroll(3):
+                T.gemm(left, right, total, clear_accum=step == 0)
+                T.copy(total, narrow)
+                T.copy(narrow, Y[step * 64, 0], disable_tma=True)
+
+    a, b = (rng.integers(-2, 3, (64, columns)).astype("float16") for columns in (64, 16))
+    return Case(running, [a, b], np.concatenate([a @ b * count for count in (1, 2, 3)]))
+
+
 def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     """The name and the maker of each case that suits an architecture."""
     has_ocp_float8 = arch.startswith("sm_") and int(arch[3:].rstrip("af")) >= 89
@@ -313,5 +330,6 @@ def cases(arch: str) -> Iterator[tuple[str, Maker]]:
     yield "canary: read through an alias", _read_through_alias
     if arch.startswith("sm_90"):
         yield "canary: padded float8 GEMM", _padded_float8
+        yield "canary: running products", _running_products
     for dtype in ("int32", "int16"):
         yield f"canary: {dtype} clamp at its limit", functools.partial(_clamp_at_limit, dtype)

@@ -1,4 +1,4 @@
-// NVRTC compiles four forms of correct source wrongly. They are rewritten for every version, and `tilelang check` has
+// NVRTC compiles five forms of correct source wrongly. They are rewritten for every version, and `tilelang check` has
 // a kernel for each.
 //
 //  - In a loop that walks along neighbouring elements, as an insertion sort does, an access under a condition may get
@@ -10,6 +10,7 @@
 //    `(unsigned)(a ^ b) < 1`, with the 1 hidden, and narrow integers are compared in 32 bits.
 //  - ptxas negates a 16-bit integer in 32 bits and may not wrap the result, so that -(-32768) widens to 32768. What is
 //    narrowed is therefore hidden, and the compiler forms no 16-bit negation.
+//  - ptxas may reuse what it computed from an accumulator before a WGMMA changed it: see `mma/stale_accumulators.h`.
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -19,6 +20,7 @@
 #include "analysis/effects.h"
 #include "analysis/threads.h"
 #include "arith/enumerate.h"
+#include "backends/cuda/mma/stale_accumulators.h"
 #include "backends/cuda/passes.h"
 #include "ir/text.h"
 #include "ir/visit.h"
@@ -257,6 +259,7 @@ Function avoid_nvrtc_faults(const Function& fn, PassContext& /*context*/) {
       return without_fused_equality(
           without_narrow_extremum(without_narrow_negation(without_shifted_negation(expr, unrolled_vars))), clamps);
     });
+    kernel.body = fence_stale_accumulators(kernel.body);
     return kernel;
   });
 }

@@ -75,7 +75,7 @@ Function load_ahead(const Function& fn, PassContext& context);
 // Leaves: mbarriers initialised, tensor memory allocated, and warp-uniform values computed, at the top of each kernel.
 Function write_prologue(const Function& fn, PassContext& context);
 
-// Runs last, since simplification would undo it. Leaves: neither of two forms that NVRTC is known to compile wrongly.
+// Runs last, since simplification would undo it. Leaves: none of the forms that NVRTC is known to compile wrongly.
 Function avoid_nvrtc_faults(const Function& fn, PassContext& context);
 
 }  // namespace tw::cuda

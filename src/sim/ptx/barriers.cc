@@ -283,6 +283,7 @@ Action decode_barriers(Decoder& in) {
   if (in.is("fence") || in.is("membar")) return decode_fence(in);
   if (in.is("setmaxnreg")) return decode_register_move(in);
   if (in.is("trap") || in.is("brkpt")) return trap;
+  if (in.is("pmevent")) return do_nothing;
   if (in.is("nanosleep")) {
     in.type();
     return do_nothing;

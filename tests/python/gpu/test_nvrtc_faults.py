@@ -183,3 +183,54 @@ def test_no_parameter_is_restricted_where_two_overlap():
     kernel(a, a, y)
     assert y.tolist() == list(range(128))[::-1]
     assert ["__restrict__" in kernel._program.source(each) for each in kernel._program._lowered] == [True, False]
+
+
+def running_products(loop, starts_loaded):
+    """Stores the sum so far after each of three GEMMs. The kernel has no branch, so it is one basic block."""
+
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), B: T.Tensor((64, 16), "float16"), Y: T.Tensor((4, 64, 16), "float16")):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 16), "float16")
+            total, halves = T.alloc_fragment((64, 16), "float32"), T.alloc_shared((64, 16), "float16")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.clear(total)
+            if starts_loaded:
+                T.copy(Y[3, :, :], total)
+            for step in loop(3):
+                T.gemm(a, b, total)
+                T.copy(total, halves)
+                T.copy(halves, Y[step, :, :], disable_tma=True)
+
+    return main
+
+
+@pytest.mark.parametrize("starts_loaded", [False, True])
+@pytest.mark.parametrize("loop", [T.serial, T.unroll], ids=["serial", "unroll"])
+class TestAnAccumulatorThatIsReadAfterEachGemm:
+    def test_results(self, on, rng, loop, starts_loaded):
+        a, b, y = (rng.integers(-2, 3, shape).astype("float16") for shape in ((64, 64), (64, 16), (4, 64, 16)))
+        expected = [a @ b * count + y[3] * starts_loaded for count in (1, 2, 3)]
+        on.run(on.compile(running_products(loop, starts_loaded)), a, b, y)
+        np.testing.assert_array_equal(y[:3], expected)
+
+    def test_machine_code(self, nvdisasm, tmp_path, loop, starts_loaded):
+        kernel = tilelang.compile(running_products(loop, starts_loaded), target="cuda -arch=sm_90a")
+        kernel.export_sass(tmp_path / "kernel.sass")
+        sass = (tmp_path / "kernel.sass").read_text()
+        assert (sass.count("HGMMA"), sass.count("F2FP.F16.F32"), sass.count("WARPGROUP.ARRIVE")) == (12, 12, 3)
+
+
+def test_a_gemm_loop_that_only_accumulates_needs_no_fence():
+    @T.prim_func
+    def main(A: T.Tensor((64, 256), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for step in T.serial(4):
+                T.copy(A[0, step * 64], a)
+                T.gemm(a, a, c)
+            T.copy(c, C)
+
+    assert "wgmma" in cuda_source(main) and "tw_assembler_fence" not in cuda_source(main)

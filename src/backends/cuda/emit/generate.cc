@@ -116,6 +116,7 @@ constexpr Spelling cuda_spellings[] = {
     {Op::bulk_wait, "tw_bulk_wait_read<$0>()", any, attr::read},
     {Op::bulk_wait, "tw_bulk_wait<$0>()"},
     {Op::wgmma_fence, "tw_wgmma_fence()"},
+    {Op::assembler_fence, "tw_assembler_fence()"},
     {Op::wgmma_commit, "tw_wgmma_commit()"},
     {Op::wgmma_wait, "tw_wgmma_wait<$0>()"},
     {Op::set_max_registers, "tw_grow_registers<$0>()", any, attr::increase},

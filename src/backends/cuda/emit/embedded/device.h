@@ -266,6 +266,9 @@ TW_FN unsigned tw_descriptor(unsigned address, unsigned leading_bytes) {
 
 TW_FN void tw_wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
+// Only counts an event for a profiler, but ptxas reuses no value across it.
+TW_FN void tw_assembler_fence() { asm volatile("pmevent 7;" ::: "memory"); }
+
 TW_FN void tw_wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int Pending>
