@@ -14,11 +14,28 @@ def mla_decode(
 ):
     """Out = softmax(Q Cache^T / sqrt(width)) Cache[:, :latent], over the first Lengths[item] rows of the cache.
 
-    A block takes `group` heads and one of `splits` parts of the cache; a second kernel merges the parts.
+    A block takes `group` heads and one of `splits` parts of the cache; a second kernel merges several parts.
     Each length is at least 1, and the rest of the cache may hold any finite values.
     """
     width = latent + rotary
     scale = math.log2(math.e) / math.sqrt(width)
+
+    @T.macro
+    def merge(Parts, LogSums, Out):
+        with T.Kernel(heads, batch, threads=128) as (head, item):
+            merged = T.alloc_fragment((latent,), "float32")
+            largest = T.alloc_var("float32", -T.infinity("float32"))
+            shares = T.alloc_var("float32")
+            T.clear(merged)
+            for split in T.serial(splits):
+                largest = T.max(largest, LogSums[item, split, head])
+            for split in T.serial(splits):
+                share = T.exp2(LogSums[item, split, head] - largest)
+                shares += share
+                for j in T.Parallel(latent):
+                    merged[j] += share * Parts[item, split, head, j]
+            for j in T.Parallel(latent):
+                Out[item, head, j] = merged[j] / shares
 
     @T.prim_func
     def decode(
@@ -55,17 +72,15 @@ def mla_decode(
                 T.gemm(q, k, scores, transpose_B=True, clear_accum=True, policy=T.GemmWarpPolicy.FullCol)
                 T.gemm(q_rotary, k_rotary, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullCol)
                 for i, j in T.Parallel(group, keys):
-                    scores[i, j] = T.if_then_else(
-                        step * keys + j < length, scores[i, j] * scale, -T.infinity("float32")
-                    )
+                    scores[i, j] = T.if_then_else(step * keys + j < length, scores[i, j], -T.infinity("float32"))
 
                 T.copy(peak, shrink)
                 T.reduce_max(scores, peak, dim=1, clear=False)
                 for i in T.Parallel(group):
-                    shrink[i] = T.exp2(shrink[i] - peak[i])
+                    shrink[i] = T.exp2((shrink[i] - peak[i]) * scale)
                     total[i] *= shrink[i]
                 for i, j in T.Parallel(group, keys):
-                    scores[i, j] = T.exp2(scores[i, j] - peak[i])
+                    scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
                 T.reduce_sum(scores, total, dim=1, clear=False)
 
                 # The result is too wide for one warpgroup's registers, so each needs all the weights.
@@ -75,24 +90,15 @@ def mla_decode(
                 T.gemm(weights, k, out, policy=T.GemmWarpPolicy.FullCol)
             for i, j in T.Parallel(group, latent):
                 out[i, j] /= T.max(total[i], 1)  # the largest weight is 1, so this changes only an empty part
-            T.copy(out, Parts[item, split, tile * group, 0])
-            for i in T.Parallel(group):
-                LogSums[item, split, tile * group + i] = peak[i] + T.log2(total[i])
+            if splits == 1:
+                T.copy(out, Out[item, tile * group, 0])
+            else:
+                T.copy(out, Parts[item, split, tile * group, 0])
+                for i in T.Parallel(group):
+                    LogSums[item, split, tile * group + i] = peak[i] * scale + T.log2(total[i])
 
-        with T.Kernel(heads, batch, threads=128) as (head, item):
-            merged = T.alloc_fragment((latent,), "float32")
-            largest = T.alloc_var("float32", -T.infinity("float32"))
-            shares = T.alloc_var("float32")
-            T.clear(merged)
-            for split in T.serial(splits):
-                largest = T.max(largest, LogSums[item, split, head])
-            for split in T.serial(splits):
-                share = T.exp2(LogSums[item, split, head] - largest)
-                shares += share
-                for j in T.Parallel(latent):
-                    merged[j] += share * Parts[item, split, head, j]
-            for j in T.Parallel(latent):
-                Out[item, head, j] = merged[j] / shares
+        if splits > 1:
+            merge(Parts, LogSums, Out)
 
     return decode
 

@@ -51,15 +51,15 @@ def sparse_mla(heads, top, latent=512, rotary=64, group=64, keys=64, stages=2, t
                 T.gemm(q_rotary, k_rotary, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullCol)
                 for i, j in T.Parallel(group, keys):
                     is_row = Chosen[token, step * keys + j] >= 0
-                    scores[i, j] = T.if_then_else(is_row, scores[i, j] * scale, -T.infinity("float32"))
+                    scores[i, j] = T.if_then_else(is_row, scores[i, j], -T.infinity("float32"))
 
                 T.copy(peak, shrink)
                 T.reduce_max(scores, peak, dim=1, clear=False)
                 for i in T.Parallel(group):
-                    shrink[i] = T.exp2(shrink[i] - peak[i])
+                    shrink[i] = T.exp2((shrink[i] - peak[i]) * scale)
                     total[i] *= shrink[i]
                 for i, j in T.Parallel(group, keys):
-                    scores[i, j] = T.exp2(scores[i, j] - peak[i])
+                    scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
                 T.reduce_sum(scores, total, dim=1, clear=False)
 
                 T.copy(scores, weights)

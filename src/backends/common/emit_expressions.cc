@@ -47,17 +47,29 @@ uint64_t constant_divisor(const Expr& expr) {
   return divides ? std::max<int64_t>(as_int(expr->args[1]).value_or(0), 0) : 0;
 }
 
+bool is_int32_arithmetic(const Expr& expr) {
+  return expr->type == dtype::i32 && (expr->op == Op::add || expr->op == Op::sub || expr->op == Op::mul);
+}
+
+bool may_leave_int32(const Expr& expr, const Analyzer& known) {
+  const Interval range = known.range(expr);
+  return range.low <= INT32_MIN || range.high >= INT32_MAX;
+}
+
+// A choice by position between values that are in registers, such as `i < m && j <= i ? x : -inf`.
+bool is_mask(const Expr& select) {
+  const auto needs_memory = [](const Expr& part) { return part->buffer && part->buffer->scope != Scope::local; };
+  return select->type.is_float() && !has_effects(select) && !contains(select, needs_memory);
+}
+
 // Whether a condition is defined even where nothing asks for it. Unless it `may_divide`, it is also cheap.
-bool is_harmless(const Expr& condition, const Analyzer& known, bool may_divide) {
+bool is_harmless(const Expr& condition, const Analyzer& known, bool may_divide, bool wraps) {
   constexpr Op simple[] = {Op::var, Op::constant, Op::eq,          Op::ne,         Op::lt,
                            Op::le,  Op::isnan,    Op::logical_and, Op::logical_or, Op::logical_not};
   return !contains(condition, [&](const Expr& part) {
     if (part->op == Op::load)
       return part->buffer->scope != Scope::local || !is_int(in_bounds(part->buffer, part->args, known), 1);
-    if (part->type == dtype::i32 && (part->op == Op::add || part->op == Op::sub || part->op == Op::mul)) {
-      const Interval range = known.range(part);
-      return range.low <= INT32_MIN || range.high >= INT32_MAX;
-    }
+    if (is_int32_arithmetic(part)) return !wraps && may_leave_int32(part, known);
     return std::ranges::count(simple, part->op) == 0 && (!may_divide || constant_divisor(part) == 0);
   });
 }
@@ -285,7 +297,8 @@ Code Emitter::infix(const Expr& expr) {
       result.is_integer() && row.overflows && !dialect_.signed_overflow_wraps &&
       (result.bits < 32 ? expr->op == Op::mul || expr->op == Op::shift_left
                         : result.is_signed() && (in_index_ ? is_hash(expr, known_) : is_data(expr)));
-  if (may_overflow) return cast(result, as_unsigned(expr));
+  const bool is_speculated = in_mask_ && !in_index_ && is_int32_arithmetic(expr) && may_leave_int32(expr, known_);
+  if (may_overflow || is_speculated) return cast(result, as_unsigned(expr));
 
   // One 64-bit operand is enough for C to widen the other.
   const bool is_offset = in_index_ && result == dtype::i64 && (row.binding == sum || row.binding == Binding::product);
@@ -449,18 +462,23 @@ Code Emitter::portable(const Expr& expr) {
     case Op::logical_or: {
       // A GPU's compiler may make a branch of each short circuit, and then moves no load across it.
       // It does well on the tests of an index, which compare integers alone, unless they divide: a quotient that is
-      // computed under a branch is not shared with the neighbouring elements.
+      // computed under a branch is not shared with the neighbouring elements. Nor does it on a mask of several tests.
       const bool divides = contains(expr, [](const Expr& part) { return std::popcount(constant_divisor(part)) > 1; });
       const bool is_logic = contains(expr, [](const Expr& part) {
         return part->type.is_float() || (part->op == Op::var && part->type.is_bool());
       });
-      if (!dialect_.is_gpu || in_index_ || !(is_logic || divides) || !is_harmless(args[1], known_, divides))
+      if (!dialect_.is_gpu || in_index_ || !(is_logic || divides || in_mask_) ||
+          !is_harmless(args[1], known_, divides || in_mask_, in_mask_))
         return infix(expr);
       const std::string left = code(args[0]).at(prefix), right = code(args[1]).at(prefix);
       return converted("bool", {format("{} {} {}", left, expr->op == Op::logical_and ? '&' : '|', right), bitwise});
     }
     case Op::select: {
-      const std::string condition = code(args[0]).at(logical), then = code(args[1]).at(logical);
+      const bool is_compound = args[0]->op == Op::logical_and || args[0]->op == Op::logical_or;
+      const bool outer = std::exchange(in_mask_, in_mask_ || (dialect_.is_gpu && is_compound && is_mask(expr)));
+      const std::string condition = code(args[0]).at(logical);
+      in_mask_ = outer;
+      const std::string then = code(args[1]).at(logical);
       return {format("{} ? {} : {}", condition, then, code(args[2]).at(choice)), choice};
     }
     case Op::cast: return cast(result, args[0]);

@@ -166,6 +166,7 @@ class Emitter {
   Span marked_;     // of the last comment
   Exprs counters_;  // of the loops of constant extent that have been entered
   bool in_index_ = false;
+  bool in_mask_ = false;      // in a condition whose tests all run, so that their arithmetic must wrap
   bool has_effects_ = false;  // the statement's operands change memory, so their order matters
 };
 

@@ -1,6 +1,9 @@
 // Two warpgroups that share a gemm of 64 rows each read all of A from shared memory, and with few columns that takes
 // longer than the multiplying. They must also meet for each reduction along a row. So the first does such a gemm alone,
 // with all the work on its result, as in the scores and the softmax of latent attention. Both still share the others.
+//
+// The tensor cores then idle while the first works on the result, so the second must not hold it up: the first starts
+// its next gemm while the second still runs its part of the last one.
 #include <algorithm>
 
 #include "backends/cuda/mma/gemm.h"
@@ -66,6 +69,28 @@ BufferSet narrow_fragments(const Kernel& kernel, const Buffer& result, BufferSet
   return !wide.empty() && std::ranges::all_of(statements, stays_apart) ? narrow : BufferSet();
 }
 
+bool is_narrow(const Stmt& stmt, const BufferSet& narrow, const BufferSet& wide) {
+  const BufferSet used = is_collective(stmt) ? fragments_in(stmt) : BufferSet();
+  return used.meets(narrow) && !used.meets(wide);
+}
+
+// Narrow work in registers that the rest of the iteration does not need, such as a running sum, goes to its end. There
+// it overlaps the last gemm.
+Block with_idle_work_last(const Block& body, const BufferSet& narrow, const BufferSet& wide) {
+  Block needed, last;
+  for (auto stmt = body.rbegin(); stmt != body.rend(); ++stmt) {
+    const Effects effects = effects_of(*stmt);
+    const auto is_narrow_fragment = [&](const Buffer& buffer) { return narrow.has(buffer); };
+    const bool can_wait = is_narrow(*stmt, narrow, wide) && std::ranges::all_of(effects.reads, is_narrow_fragment) &&
+                          std::ranges::all_of(effects.writes, is_narrow_fragment) && !effects_of(needed).is_fence() &&
+                          !conflict(effects, effects_of(needed));
+    Block& part = can_wait ? last : needed;
+    part.insert(part.begin(), *stmt);
+  }
+  append(needed, last);
+  return needed;
+}
+
 Block in_first_group(const Block& block, const BufferSet& narrow, const BufferSet& wide, const Expr& is_member) {
   Block result, run;
   const auto end_run = [&] {
@@ -74,13 +99,17 @@ Block in_first_group(const Block& block, const BufferSet& narrow, const BufferSe
   };
   for (const Stmt& stmt : block) {
     const auto* alloc = stmt.as<Alloc>();
-    if (const BufferSet used = is_collective(stmt) ? fragments_in(stmt) : BufferSet();
-        used.meets(narrow) && !used.meets(wide)) {
+    if (is_narrow(stmt, narrow, wide)) {
       run.push_back(stmt);
+      // The barrier that guards the tiles which the rest writes then stands after the gemm, and not before it.
+      if (has_op(run, Op::gemm) && !call_of(stmt, Op::gemm)) end_run();
       continue;
     }
     if (alloc == nullptr || !narrow.has(alloc->buffer)) end_run();
-    const auto inside = [&](const Block& inner) { return in_first_group(inner, narrow, wide, is_member); };
+    const auto inside = [&](const Block& inner) {
+      return in_first_group(stages_of(stmt) > 0 ? with_idle_work_last(inner, narrow, wide) : inner, narrow, wide,
+                            is_member);
+    };
     result.push_back(is_collective(stmt) ? stmt : map_blocks(stmt, inside));
   }
   end_run();

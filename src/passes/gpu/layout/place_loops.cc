@@ -17,6 +17,19 @@ namespace {
 // Copies that are made before a loop hold their shared memory through all of it, so they may take only this much.
 constexpr int64_t most_hoisted_bytes = 16384;
 
+// Two branches on the same threads become one, so that ptxas can interleave their instructions.
+void append_joining_branches(Block& block, Block more) {
+  const If* last = block.empty() ? nullptr : block.back().as<If>();
+  const If* next = more.empty() ? nullptr : more.front().as<If>();
+  if (last != nullptr && next != nullptr && last->otherwise.empty() && same(last->condition, next->condition)) {
+    If joined = *last;
+    append(joined.then, next->then);
+    more.front() = make_stmt(block.back().span(), joined);
+    block.pop_back();
+  }
+  append(block, more);
+}
+
 class Placer {
  public:
   Placer(const Kernel& kernel, const Addresses& addresses, PassContext& context)
@@ -41,7 +54,7 @@ class Placer {
     Block result;
     for (const Stmt& stmt : block) {
       if (const auto* loop = stmt.as<Parallel>()) {
-        append(result, place_loop(stmt.span(), *loop, known));
+        append_joining_branches(result, place_loop(stmt.span(), *loop, known));
       } else if (is_collective(stmt)) {
         result.push_back(stmt);
       } else if (has_collective({stmt}) || (effects_of(stmt).syncs && stmt.as<Eval>() == nullptr)) {
@@ -108,8 +121,44 @@ class Placer {
       best.loop.attrs.set(layout_attr(best.layout));
       return {make_stmt(span, best.loop)};
     }
-    return through_shared(make_stmt(span, loop), foreign,
-                          [&](const Stmt& staged) { return place_loop(span, *staged.as<Parallel>(), known); });
+    const std::optional<ThreadRange> team = self_sufficient_team(best, foreign, known);
+    if (!team) {
+      return through_shared(make_stmt(span, loop), foreign,
+                            [&](const Stmt& staged) { return place_loop(span, *staged.as<Parallel>(), known); });
+    }
+    // Under a branch, each thread still runs the iterations that the layout gives it.
+    best.loop.map = {};
+    best.loop.attrs.set(layout_attr(best.layout));
+    const Stmt placed = make_stmt(span, best.loop);
+    const Expr is_member = less(kernel_.thread_vars[0], team->end());
+    Block result = guarded(span, is_member, {placed});
+    append(result, through_shared(placed, foreign, [&](const Stmt& staged) {
+             return guarded(span, logical_not(is_member), instantiate({staged}, {}));
+           }));
+    return result;
+  }
+
+  // The loop's first warps, if they alone hold the `foreign` fragments and have the elements that their own iterations
+  // read. They then need not wait for the exchange.
+  std::optional<ThreadRange> self_sufficient_team(const Placement& placement, const BufferSet& foreign,
+                                                  const Analyzer& known) const {
+    const ThreadRange all = placement.layout.threads(), team = layouts_.at(*foreign.begin()).threads();
+    const Effects effects = effects_of(placement.loop.body);
+    const auto is_fragment = [](const Buffer& buffer) { return buffer->scope == Scope::fragment; };
+    if (kernel_.threads[1] * kernel_.threads[2] > 1 || team.first != all.first || team.count >= all.count ||
+        !team.made_of(context_.target.warp_lanes) || !all.made_of(context_.target.warp_lanes) ||
+        !context_.options.automatic_barriers || !context_.target.has_wgmma || effects.is_fence() ||
+        effects.writes.meets(foreign) || !std::ranges::all_of(effects.writes, is_fragment) ||
+        !std::ranges::all_of(effects.reads, is_fragment))
+      return std::nullopt;
+    const Expr& thread = kernel_.thread_vars[0];
+    for (FragmentUse use : fragment_uses(placement.loop.body)) {
+      if (!foreign.has(use.buffer)) continue;
+      use.conditions.push_back(team.has(thread));
+      const Fragment& layout = layouts_.at(use.buffer);
+      if (layout.threads() != team || !is_local(placement, use, layout, thread, known)) return std::nullopt;
+    }
+    return team;
   }
 
   // With a whole copy in each thread, a reducer takes updates from any loop.

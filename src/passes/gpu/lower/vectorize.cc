@@ -26,7 +26,8 @@ namespace {
 
 // Longer loops that index no registers are unrolled only in part. One that loads from global memory is unrolled
 // further, since only the loads of one unrolled stretch are in flight together.
-constexpr int64_t longest_unrolled = 16, partial_factor = 4, least_loading_factor = 16, most_loading_factor = 64;
+constexpr int64_t longest_unrolled = 16, longest_unrolled_gather = 32, partial_factor = 4, least_loading_factor = 16,
+                  most_loading_factor = 64;
 constexpr int64_t most_unrolled_nodes = 1500;
 
 bool in_memory(const Buffer& buffer) { return buffer->scope == Scope::global || buffer->scope == Scope::shared; }
@@ -91,12 +92,20 @@ class Vectorizer {
       indexes_registers |= access->buffer->scope == Scope::local && uses(access, result.var);
     });
     result.kind = LoopKind::unrolled;
-    if (extent == 0 || (!indexes_registers && extent / lanes_ > longest_unrolled))
+    const int64_t longest = gathers(result.body) ? longest_unrolled_gather : longest_unrolled;
+    if (extent == 0 || (!indexes_registers && extent / lanes_ > longest))
       result.attrs.set({attr::factor, long_loop_factor()});
     return {make_stmt(span_, result)};
   }
 
  private:
+  // Whether it copies asynchronously from places that it reads from a tensor. Unrolled, it can read those ahead.
+  static bool gathers(const Block& body) {
+    const auto is_index = [](const Expr& part) { return part->op == Op::load && part->buffer->scope == Scope::global; };
+    return contains_expr(
+        body, [&](const Expr& call) { return call->op == Op::cp_async && contains(call->args[0], is_index); });
+  }
+
   int64_t long_loop_factor() const {
     int64_t nodes = 0;
     walk_exprs(loop_.body, [&](const Expr&) { ++nodes; });

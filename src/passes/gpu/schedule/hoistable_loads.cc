@@ -26,6 +26,19 @@ bool implies(const Expr& premise, const Expr& claim) {
   });
 }
 
+// The length of the aligned runs of a loop's trips that all make the same load.
+int64_t run_length(const ForeseenLoad& load, const Domain& loop) {
+  Analyzer known;
+  for (const Domain& each : load.loops) known.bind_range(each.var, make_int(each.count));
+  const auto is_constant_in = [&](int64_t length) {
+    const Exprs parts{load.access, load.condition};
+    return same(known.simplify(substitute(parts, {{loop.var, loop.var / length * length}})), known.simplify(parts));
+  };
+  int64_t length = 1;
+  while (loop.count % (length * 2) == 0 && is_constant_in(length * 2)) length *= 2;
+  return length;
+}
+
 class Finder {
  public:
   Finder(const Block& block, FunctionRef<bool(const Buffer&)> is_fixed, FunctionRef<Expr(const ForeseenLoad&)> replace)
@@ -164,8 +177,23 @@ class Finder {
     std::erase_if(place.loops,
                   [&](const Domain& loop) { return !uses(wanted, loop.var) && !uses(condition, loop.var); });
     taken_.push_back({wanted, place.condition, bytes,
-                      replace_({wanted, bytes, place.loops, condition, span_, position_, place.is_delegated})});
+                      replace_by_runs({wanted, bytes, place.loops, condition, span_, position_, place.is_delegated})});
     return taken_.back().replacement;
+  }
+
+  // A producer's trips along one gathered row all load the same index, and count as one.
+  Expr replace_by_runs(ForeseenLoad load) {
+    Substitution runs;
+    for (Domain& loop : load.loops) {
+      const int64_t length = load.is_delegated ? run_length(load, loop) : 1;
+      if (length == 1) continue;
+      const Expr run = make_var(loop.var->text, loop.var->type);
+      for (Expr* part : {&load.access, &load.condition}) *part = substitute(*part, {{loop.var, run * length}});
+      runs[run] = loop.var / length;
+      loop = {run, 0, loop.count / length};
+    }
+    const Expr held = replace_(load);
+    return held ? substitute(held, runs) : held;
   }
 
   const Block& block_;
