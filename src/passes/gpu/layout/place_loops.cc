@@ -130,7 +130,9 @@ class Placer {
     best.loop.map = {};
     best.loop.attrs.set(layout_attr(best.layout));
     const Stmt placed = make_stmt(span, best.loop);
-    const Expr is_member = less(kernel_.thread_vars[0], team->end());
+    const Expr& thread = kernel_.thread_vars[0];
+    const Expr is_member =
+        team->first == best.layout.first_thread ? less(thread, team->end()) : less_equal(team->first, thread);
     Block result = guarded(span, is_member, {placed});
     append(result, through_shared(placed, foreign, [&](const Stmt& staged) {
              return guarded(span, logical_not(is_member), instantiate({staged}, {}));
@@ -138,14 +140,15 @@ class Placer {
     return result;
   }
 
-  // The loop's first warps, if they alone hold the `foreign` fragments and have the elements that their own iterations
-  // read. They then need not wait for the exchange.
+  // The loop's first or last warps, if they alone hold the `foreign` fragments and have the elements that their own
+  // iterations read. They then need not wait for the exchange.
   std::optional<ThreadRange> self_sufficient_team(const Placement& placement, const BufferSet& foreign,
                                                   const Analyzer& known) const {
     const ThreadRange all = placement.layout.threads(), team = layouts_.at(*foreign.begin()).threads();
     const Effects effects = effects_of(placement.loop.body);
     const auto is_fragment = [](const Buffer& buffer) { return buffer->scope == Scope::fragment; };
-    if (kernel_.threads[1] * kernel_.threads[2] > 1 || team.first != all.first || team.count >= all.count ||
+    if (kernel_.threads[1] * kernel_.threads[2] > 1 || !all.contains(team) ||
+        (team.first != all.first && team.end() != all.end()) || team.count >= all.count ||
         !team.made_of(context_.target.warp_lanes) || !all.made_of(context_.target.warp_lanes) ||
         !context_.options.automatic_barriers || !context_.target.has_wgmma || effects.is_fence() ||
         effects.writes.meets(foreign) || !std::ranges::all_of(effects.writes, is_fragment) ||
