@@ -59,7 +59,7 @@ bool may_leave_int32(const Expr& expr, const Analyzer& known) {
 // A choice by position between values that are in registers, such as `i < m && j <= i ? x : -inf`.
 bool is_mask(const Expr& select) {
   const auto needs_memory = [](const Expr& part) { return part->buffer && part->buffer->scope != Scope::local; };
-  return select->type.is_float() && !has_effects(select) && !contains(select, needs_memory);
+  return !has_effects(select) && !contains(select, needs_memory);
 }
 
 // Whether a condition is defined even where nothing asks for it. Unless it `may_divide`, it is also cheap.

@@ -109,3 +109,24 @@ def test_every_e4m3_value_widens_exactly_in_a_wide_copy(on):
     y = np.zeros((8, 256), "float16")
     on.run(on.compile(main), codes, y)
     assert_array_equal(y, codes.astype("float16"))
+
+
+def test_the_indices_of_long_gathered_rows_are_loaded_ahead(on_hopper, rng):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def main(X: T.Tensor((200, 512), "float16"), Rows: T.Tensor((rows,), "int32"), Y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(rows // 192, threads=128):
+            x, y = T.alloc_shared((64, 512), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(y)
+            for step in T.Pipelined(rows // 64, num_stages=2):
+                for i, j in T.Parallel(64, 512):
+                    x[i, j] = X[Rows[step * 64 + i], j]
+                T.gemm(x, x, y, transpose_B=True)
+            T.copy(y, Y)
+
+    x, chosen, y = small(rng, 200, 512), rng.integers(0, 200, 192, "int32"), np.zeros((64, 64), "float32")
+    on_hopper.run(on_hopper.compile(main), x, chosen, y)
+    picked = x[chosen].astype("float32").reshape(3, 64, 512)
+    assert_array_equal(y, (picked @ picked.swapaxes(1, 2)).sum(0))
+    assert "x by cp.async" in remarks(main, "plan") and "Rows is loaded an iteration ahead" in remarks(main, "pipeline")

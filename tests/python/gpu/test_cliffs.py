@@ -454,3 +454,32 @@ def test_an_accumulator_that_spills_is_multiplied_part_by_part(on_hopper, rng):
     expected = a.astype("float32") @ b.T.astype("float32")
     assert_array_equal(result_of(on_hopper, main, a, b, like=expected), expected)
     assert "for (int k = " in loop_body(kernel_body(main), "m")
+
+
+def masked_scores():
+    @T.prim_func
+    def main(X: T.Tensor((64, 64), "float16"), Lengths: T.Tensor((2,), "int32"), Y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            x, y = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            queries, keys = Lengths[0], Lengths[1]
+            T.copy(X, x)
+            for step in T.serial(T.ceildiv(keys, 64)):
+                for i, j in T.Parallel(64, 64):
+                    key = step * 64 + j
+                    y[i, j] = T.if_then_else((i < queries) & (key < keys) & (key <= i + keys - queries), 0, -1000)
+                T.gemm(x, x, y)
+                T.copy(y, Y)
+
+    return main
+
+
+def test_a_mask_of_three_tests(on_gpu, rng):
+    x, (i, j) = small(rng, 64, 64), np.indices((64, 64))
+    expected = x.astype("float32") @ x + np.where((i < 50) & (j + 64 < 100) & (j + 64 <= i + 50), 0, np.float32(-1000))
+    assert_array_equal(result_of(on_gpu, masked_scores(), x, np.int32([50, 100]), like=expected), expected)
+
+
+def test_a_mask_of_three_tests_does_not_branch_for_each_element(nvdisasm, tmp_path):
+    tilelang.compile(masked_scores(), target=HOPPER).export_sass(tmp_path / "kernel.sass")
+    assert (tmp_path / "kernel.sass").read_text().count("BSSY") < 4
+    assert " && " not in next(line for line in kernel_body(masked_scores()).splitlines() if "-1000" in line)

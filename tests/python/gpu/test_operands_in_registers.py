@@ -1,5 +1,7 @@
 """Operands that are converted on their way to a GEMM, and GEMMs that one warpgroup does alone."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -177,3 +179,42 @@ def test_the_narrow_team_is_explained_and_can_be_switched_off():
     narrowed = "one warpgroup computes s and all that follows from it"
     assert narrowed in remarks(narrow_then_wide())
     assert narrowed not in remarks(narrow_then_wide(), **{"tw.disable_narrow_teams": True})
+
+
+def test_the_first_warpgroup_starts_its_gemm_and_rescales_without_waiting_for_the_second():
+    loop = tilelang.lower(narrow_then_wide(), "cuda -arch=sm_90a").kernel_source.rpartition("for (int step")[2]
+    steps = r"wgmma_n32|wgmma_n128|barrier_sync|y\[r_\d+\] = .*?(peak|peak_shared)\["
+    order = [match[1] or match[0] for match in re.finditer(steps, loop)]
+    assert order[:6] == ["wgmma_n32", "barrier_sync", "peak", "barrier_sync", "peak_shared", "wgmma_n128"]
+    assert loop.index("wgmma_n128") < loop.index("sums[")
+
+
+@pytest.mark.parametrize("holders", ["first", "last"])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_row_scales_that_one_warpgroup_holds(on_hopper, rng, holders, dim):
+    """The holders of row maxima have those of their own rows. The holders of column maxima do not."""
+
+    @T.prim_func
+    def main(A: T.Tensor((3, 128, 64), "float16"), Y: T.Tensor((128, 128), "float32")):
+        with T.Kernel(1, threads=256):
+            tx, a = T.get_thread_binding(), T.alloc_shared((128, 64), "float16")
+            s, peak = T.alloc_fragment((128, 128), "float32"), T.alloc_fragment((128,), "float32")
+            y = T.alloc_fragment((128, 128), "float32")
+            T.clear(y)
+            for step in T.serial(3):
+                T.copy(A[step, :, :], a)
+                if tx < 128 if holders == "first" else tx >= 128:
+                    T.gemm(a, a, s, transpose_B=True, clear_accum=True)
+                    T.reduce_max(s, peak, dim=dim)
+                for i, j in T.Parallel(128, 128):
+                    y[i, j] = peak[i] - y[i, j]
+                T.gemm(a, a, y, transpose_B=True, policy=T.GemmWarpPolicy.FullCol)
+            T.copy(y, Y)
+
+    a, y, expected = rng.integers(-2, 3, (3, 128, 64)), np.zeros((128, 128), np.float32), 0
+    for s in a @ a.swapaxes(1, 2):
+        expected = s.max(dim)[:, None] - expected + s
+    on_hopper.run(on_hopper.compile(main), a.astype(np.float16), y)
+    np.testing.assert_array_equal(y, expected)
+    is_split = re.search(r"y\[r_\d+\] = peak\[", tilelang.lower(main, "cuda -arch=sm_90a").kernel_source)
+    assert bool(is_split) == (dim == 1)

@@ -17,17 +17,20 @@ namespace {
 // Copies that are made before a loop hold their shared memory through all of it, so they may take only this much.
 constexpr int64_t most_hoisted_bytes = 16384;
 
-// Two branches on the same threads become one, so that ptxas can interleave their instructions.
-void append_joining_branches(Block& block, Block more) {
+// Adds `work` for the threads that are members. If the block ends in a branch for them, the work joins that, as early
+// as it can, where ptxas interleaves it with the rest.
+void add_for_team(Block& block, const Expr& is_member, const Block& allocations, const Block& work) {
   const If* last = block.empty() ? nullptr : block.back().as<If>();
-  const If* next = more.empty() ? nullptr : more.front().as<If>();
-  if (last != nullptr && next != nullptr && last->otherwise.empty() && same(last->condition, next->condition)) {
-    If joined = *last;
-    append(joined.then, next->then);
-    more.front() = make_stmt(block.back().span(), joined);
-    block.pop_back();
-  }
-  append(block, more);
+  const bool joins = last != nullptr && last->otherwise.empty() && same(last->condition, is_member);
+  If branch = joins ? *last : If{is_member, {}, {}};
+  const Span span = joins ? block.back().span() : work.back().span();
+  if (joins) block.pop_back();
+  const Effects effects = effects_of(work);
+  const auto holds_back = [&](const Stmt& stmt) { return conflict(effects_of(stmt), effects); };
+  branch.then.insert(std::find_if(branch.then.rbegin(), branch.then.rend(), holds_back).base(), work.begin(),
+                     work.end());
+  append(block, allocations);
+  block.push_back(make_stmt(span, branch));
 }
 
 class Placer {
@@ -54,7 +57,7 @@ class Placer {
     Block result;
     for (const Stmt& stmt : block) {
       if (const auto* loop = stmt.as<Parallel>()) {
-        append_joining_branches(result, place_loop(stmt.span(), *loop, known));
+        place_loop(stmt.span(), *loop, known, result);
       } else if (is_collective(stmt)) {
         result.push_back(stmt);
       } else if (has_collective({stmt}) || (effects_of(stmt).syncs && stmt.as<Eval>() == nullptr)) {
@@ -111,47 +114,54 @@ class Placer {
     });
   }
 
-  Block place_loop(Span span, const Parallel& loop, const Analyzer& known) {
+  void place_loop(Span span, const Parallel& loop, const Analyzer& known, Block& out) {
     auto [best, foreign] = choose_placement(loop, layouts_, kernel_, addresses_, known);
     for (const FragmentUse& use : fragment_uses(loop.body)) {
       if (use.is_partial && foreign.has(use.buffer)) return widen_reducer(span, use.buffer, threads_at(kernel_, known));
     }
-    if (foreign.empty()) {
-      best.loop.map = {};
-      best.loop.attrs.set(layout_attr(best.layout));
-      return {make_stmt(span, best.loop)};
-    }
     const std::optional<ThreadRange> team = self_sufficient_team(best, foreign, known);
-    if (!team) {
-      return through_shared(make_stmt(span, loop), foreign,
-                            [&](const Stmt& staged) { return place_loop(span, *staged.as<Parallel>(), known); });
+    if (!foreign.empty() && !team) {
+      return append(out, through_shared(make_stmt(span, loop), foreign, [&](const Stmt& staged) {
+                      Block placed;
+                      place_loop(span, *staged.as<Parallel>(), known, placed);
+                      return placed;
+                    }));
     }
-    // Under a branch, each thread still runs the iterations that the layout gives it.
     best.loop.map = {};
     best.loop.attrs.set(layout_attr(best.layout));
     const Stmt placed = make_stmt(span, best.loop);
+    if (!team) return out.push_back(placed);
+
+    // Under a branch, each thread still runs the iterations that the layout gives it.
     const Expr& thread = kernel_.thread_vars[0];
     const Expr is_member =
         team->first == best.layout.first_thread ? less(thread, team->end()) : less_equal(team->first, thread);
-    Block result = guarded(span, is_member, {placed});
-    append(result, through_shared(placed, foreign, [&](const Stmt& staged) {
-             return guarded(span, logical_not(is_member), instantiate({staged}, {}));
-           }));
-    return result;
+    Block allocations, work, for_others;
+    const auto set_aside = [&](const Stmt& staged) {
+      for_others = guarded(span, logical_not(is_member), instantiate({staged}, {}));
+      return Block{placed};
+    };
+    for (const Stmt& stmt : through_shared(placed, foreign, set_aside))
+      (stmt.as<Alloc>() != nullptr ? allocations : work).push_back(stmt);
+    add_for_team(out, is_member, allocations, work);
+    append(out, for_others);
   }
 
   // The loop's first or last warps, if they alone hold the `foreign` fragments and have the elements that their own
   // iterations read. They then need not wait for the exchange.
   std::optional<ThreadRange> self_sufficient_team(const Placement& placement, const BufferSet& foreign,
                                                   const Analyzer& known) const {
+    if (foreign.empty() || !context_.target.has_wgmma) return std::nullopt;
     const ThreadRange all = placement.layout.threads(), team = layouts_.at(*foreign.begin()).threads();
+    const int64_t lanes = context_.target.warp_lanes;
+    const bool is_an_end = all.contains(team) && (team.first == all.first) != (team.end() == all.end());
+    if (!is_an_end || !team.made_of(lanes) || !all.made_of(lanes) || kernel_.threads[1] * kernel_.threads[2] > 1)
+      return std::nullopt;
+    // Branches in the user's roles get no barrier between them.
+    if (!context_.options.automatic_barriers || hands_over(kernel_.body)) return std::nullopt;
     const Effects effects = effects_of(placement.loop.body);
     const auto is_fragment = [](const Buffer& buffer) { return buffer->scope == Scope::fragment; };
-    if (kernel_.threads[1] * kernel_.threads[2] > 1 || !all.contains(team) ||
-        (team.first != all.first && team.end() != all.end()) || team.count >= all.count ||
-        !team.made_of(context_.target.warp_lanes) || !all.made_of(context_.target.warp_lanes) ||
-        !context_.options.automatic_barriers || !context_.target.has_wgmma || effects.is_fence() ||
-        effects.writes.meets(foreign) || !std::ranges::all_of(effects.writes, is_fragment) ||
+    if (effects.is_fence() || effects.writes.meets(foreign) || !std::ranges::all_of(effects.writes, is_fragment) ||
         !std::ranges::all_of(effects.reads, is_fragment))
       return std::nullopt;
     const Expr& thread = kernel_.thread_vars[0];
@@ -165,7 +175,7 @@ class Placer {
   }
 
   // With a whole copy in each thread, a reducer takes updates from any loop.
-  Block widen_reducer(Span span, const Buffer& reducer, ThreadRange threads) {
+  void widen_reducer(Span span, const Buffer& reducer, ThreadRange threads) {
     const Fragment whole = replicated_fragment(static_shape(reducer), threads);
     if (layouts_[reducer].copies() >= threads.count) {
       throw UserError(span, "the reducer {} is updated by threads that do not hold it", reducer->name)
@@ -173,7 +183,6 @@ class Placer {
     }
     layouts_[reducer] = whole;
     widened_reducer_ = true;
-    return {};
   }
 
   // The lanes of an accumulator's warp hold short runs of eight rows, which would all start in one bank.
