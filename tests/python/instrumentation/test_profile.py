@@ -1,5 +1,6 @@
 """`kernel.profile`. The simulator's clock ticks once each time it is read, so only the profile's shape is checked."""
 
+import dataclasses
 import itertools
 import json
 
@@ -225,7 +226,7 @@ def test_a_long_loop_is_marked_now_and_then_and_its_time_is_all_shared_out():
 
 
 def test_unmarked_trips_are_shared_out_as_the_marked_ones_after_the_first():
-    sites = [record.Site("", 0, "work", loop, is_gap) for loop, is_gap in ((0, 0), (1, 1), (1, 0), (1, 0))]
+    sites = [record.Site("", 0, "work", loop, is_gap) for loop, is_gap in ((0, 0), (0, 1), (1, 0), (1, 0))]
 
     def means(*entries):
         return record._mean_cycles([record.Track(*[0] * 6, *np.array(entries).T)], sites).tolist()
@@ -233,6 +234,52 @@ def test_unmarked_trips_are_shared_out_as_the_marked_ones_after_the_first():
     first_trip = (0, 5), (1, 0), (2, 90), (3, 10), (1, 400)
     assert means(*first_trip) == [5, 0, 90 + 360, 10 + 40]
     assert means(*first_trip, (2, 1), (3, 3), (1, 0)) == [5, 0, 91 + 100, 13 + 300]
+
+
+def test_an_outer_loop_is_shared_out_after_the_loop_in_it():
+    sites = [record.Site("", 0, "work", *place) for place in ((0, 0), (0, 1), (1, 0), (1, 1), (3, 0), (3, 0))]
+    entries = (0, 5), (1, 200), (2, 20), (3, 0), (4, 3), (5, 1), (3, 76), (1, 100)
+    means = record._mean_cycles([record.Track(*[0] * 6, *np.array(entries).T)], sites)
+    assert means.tolist() == [5, 0, 4 * 20, 0, 4 * 60, 4 * 20]
+
+
+@pytest.mark.parametrize(("tiles", "marked"), [(0, [0] * 4), (1, [1] * 4), (3, [1] * 4), (10, [3, 3, 2, 2])])
+def test_one_in_four_trips_of_an_outer_loop_is_marked_and_at_least_one(tiles, marked):
+    @T.prim_func
+    def main(X: T.Tensor((4, 64), "int32"), count: T.int32):
+        with T.Kernel(4, threads=64) as block:
+            for tile in T.serial(count):
+                T.sync_threads(1, 64)
+                for step in T.serial(20):
+                    T.sync_threads()
+                    X[block, T.get_thread_binding()] += tile * 20 + step
+
+    kernel, x, y = simulated(main), np.zeros((4, 64), "int32"), np.zeros((4, 64), "int32")
+    instrumented_result(kernel, x, tiles)
+    assert (x == sum(range(tiles * 20))).all()
+    (launch,) = kernel.profile(y, tiles).launches
+    blocks = [dataclasses.replace(launch, tracks=[track]) for track in launch.tracks if track.warp == 0]
+    assert [visits(block, 0, "T.sync_threads(1", "barrier") for block in blocks] == marked
+    (role,) = launch.roles
+    assert sum(role.cycles.values()) == pytest.approx(np.mean([track.all_cycles for track in launch.tracks]))
+    assert ("T.sync_threads()" in activities(role)) == ("for tile in T.serial(count):" not in activities(role))
+
+
+def test_threads_with_unequal_trips_of_an_outer_loop_still_meet():
+    @T.prim_func
+    def main(X: T.Tensor((4, 32), "int32")):
+        with T.Kernel(4, threads=32) as block:
+            lane = T.get_thread_binding()
+            for tile in T.serial(1 + lane % 4):
+                if tile == 0:
+                    T.sync_threads()
+                    for step in T.serial(20):
+                        T.sync_threads()
+                        X[block, lane] += step
+
+    kernel, x = simulated(main), np.zeros((4, 32), "int32")
+    (launch,) = kernel.profile(x).launches
+    assert (x == sum(range(20))).all() and sum(site.is_gap for site in launch.sites) == 1
 
 
 def test_the_clock_may_wrap():

@@ -24,8 +24,8 @@ class Site(NamedTuple):
     file: str
     line: int
     activity: str
-    loop: int  # not 0 in a loop of which only some trips are marked
-    is_gap: bool  # it stands for the other trips
+    loop: int  # in a loop of which only some trips are marked, the index of that loop's gap; else 0
+    is_gap: bool  # it stands for a loop's other trips
 
 
 @dataclass(frozen=True)
@@ -112,15 +112,19 @@ def _sums(tracks: Sequence[Track], count: int, starts: Iterable[int]) -> Any:
 def _mean_cycles(tracks: Sequence[Track], sites: Sequence[Site]) -> Any:
     """For each site. The time of a loop's unmarked trips is shared out as that of its marked trips is.
 
-    The first trip waits for the first loads and for its own instructions, so it stands for no other if it need not.
+    An inner loop's first trip waits for the first loads and for its own instructions, so it stands for no other if it
+    need not.
     """
     measured = _sums(tracks, len(sites), itertools.repeat(0))
     result = measured.astype(float)
-    for gap in (index for index, site in enumerate(sites) if site.is_gap and measured[index]):
-        is_inside = np.array([site.loop == sites[gap].loop and not site.is_gap for site in sites])
-        second_gaps = ([*np.flatnonzero(track.sites == gap)[1:2], len(track.sites)][0] for track in tracks)
-        later = _sums(tracks, len(sites), second_gaps) * is_inside
-        weights = later if later.any() else measured * is_inside
+    gaps = [index for index, site in enumerate(sites) if site.is_gap and measured[index]]
+    for gap in reversed(gaps):  # inner loops come first
+        is_inside = np.array([gap in (site.loop, sites[site.loop].loop) for site in sites])
+        weights = result * is_inside
+        if not is_inside[gaps].any():
+            second_gaps = ([*np.flatnonzero(track.sites == gap)[1:2], len(track.sites)][0] for track in tracks)
+            later = _sums(tracks, len(sites), second_gaps) * is_inside
+            weights = later if later.any() else weights
         if weights.any():
             result += weights * (measured[gap] / weights.sum())
             result[gap] = 0

@@ -18,6 +18,7 @@ namespace {
 
 constexpr int64_t least_entries = 16;
 constexpr int64_t least_sampled_trips = 8, few_registers = 64;
+constexpr int64_t outer_period = 4;       // one in so many trips of a loop around a long loop is marked
 constexpr int64_t repeated_launches = 4;  // that are recorded of a kernel in a loop of the host
 
 Expr helper(std::string_view name, DType type, Exprs args) {
@@ -61,8 +62,8 @@ bool computes_addresses(const Stmt& loop) {
 
 class Marker {
  public:
-  Marker(const Buffer& record, KernelRecord& layout, int64_t every)
-      : record_(whole_region(record)), layout_(layout), every_(every) {}
+  Marker(const Kernel& kernel, const Buffer& record, KernelRecord& layout, int64_t every)
+      : uniformity_(kernel), record_(whole_region(record)), layout_(layout), every_(every) {}
 
   // `first` is where this launch writes, or negative if it does not.
   Block write(const Stmt& kernel, const Outline& outline, const Expr& first, int build) {
@@ -99,7 +100,7 @@ class Marker {
     std::vector<Site>& sites = layout_.sites;
     auto found = std::ranges::find_if(sites, [&](const Site& old) {
       return old.span.file == site.span.file && old.span.line == site.span.line && old.role == site.role &&
-             old.activity == site.activity && old.loop == site.loop && old.is_gap == site.is_gap;
+             old.activity == site.activity && old.loop == site.loop && !old.is_gap;
     });
     if (found == sites.end()) found = sites.insert(found, site);
     return static_cast<int>(found - sites.begin());
@@ -112,11 +113,12 @@ class Marker {
       if (const Expr limit = call_of(step.stmt, Op::set_max_registers))
         has_few_registers_ = as_int(limit->args[0]).value_or(0) < few_registers;
       if (!step.blocks.empty()) {
-        const bool is_sampled = every_ > 1 && is_long_loop(step) && !holds_long_loop(step) &&
-                                !(has_few_registers_ && computes_addresses(step.stmt));
-        if (is_sampled) mark({step.span, step.role, Activity::work, ++loops_, true}, block);
-        advance(block);
-        append(block, is_sampled ? write_sampled(step) : Block{write_compound(step)});
+        if (is_sampled(step)) {
+          write_sampled(step, block);
+        } else {
+          advance(block);
+          block.push_back(write_compound(step));
+        }
         current_.reset();
         is_loading_ = false;
         continue;
@@ -124,7 +126,7 @@ class Marker {
       // A mark between two loads could keep the second from starting before the first has ended.
       const bool joins_loads = is_loading_ && step.reads_global && step.activity == Activity::load;
       if (step.is_worth_timing(untimed_slots_) && !joins_loads) {
-        mark({step.span, step.role, step.activity, loop_}, block);
+        mark(site_of({step.span, step.role, step.activity, loop_}), block);
         is_loading_ = step.activity == Activity::load && (step.reads_global || step.awaited);
       } else {
         untimed_slots_ += step.slots;
@@ -141,8 +143,7 @@ class Marker {
     if (ahead_ != 0) block.push_back(at_.set(at_.get() + std::exchange(ahead_, 0)));
   }
 
-  void mark(const Site& place, Block& block) {
-    const int site = site_of(place);
+  void mark(int site, Block& block) {
     if (site != current_) {
       block.push_back(call("tw_profile_mark", make_ints({ahead_++, site})));
       ++marks_;
@@ -151,11 +152,11 @@ class Marker {
     untimed_slots_ = 0;
   }
 
-  Stmt write_compound(const Step& step) {
+  Stmt write_compound(const Step& step, int64_t period = 1) {
     const std::optional<int> before = is_loop(step.stmt) ? std::nullopt : current_;
     auto steps = step.blocks.begin();
     const auto* loop = step.stmt.as<For>();
-    if (loop != nullptr) counters_.push_back(make_cast(dtype::u32, loop->var));
+    if (loop != nullptr) counters_.push_back(make_cast(dtype::u32, loop->var) / period);
     Stmt result = map_blocks(step.stmt, [&](const Block&) {
       current_ = before;
       is_loading_ = false;
@@ -170,8 +171,30 @@ class Marker {
     return result;
   }
 
-  // All threads that are in one trip choose the same body, as barriers and WGMMAs need.
-  Block write_sampled(const Step& step) {
+  // In a nest, the innermost and the outermost long loop are. Each more would add a copy of the code.
+  bool is_sampled(const Step& step) const {
+    if (every_ == 1 || !is_long_loop(step) || (has_few_registers_ && computes_addresses(step.stmt))) return false;
+    return !holds_long_loop(step) || (loop_ == 0 && !uniformity_.varies(step.stmt.as<For>()->extent));
+  }
+
+  // How many trips come before the next marked one, from `first` on. All threads that are in one trip choose the same
+  // body, as barriers and WGMMAs need. Other blocks and other outer trips mark other trips, so that all get their turn.
+  Expr inner_wait(const Expr& first) const {
+    Expr outer = make_int(0, dtype::u32);
+    for (const Expr& counter : counters_) outer = outer + counter;
+    const Expr turn = make_cast(dtype::u32, first) + make_cast(dtype::u32, run_) + outer * 5;
+    return make_select(logical_and(equal(first, 0), equal(outer, 0)), make_int(0),
+                       make_cast(dtype::i32, (every_ - turn % every_) % every_));
+  }
+
+  // Likewise. Each block marks a trip, however few it has.
+  Expr outer_wait(const Expr& first, const Expr& end) const {
+    const Expr turn = make_cast(dtype::u32, run_) % outer_period;
+    const Expr start = turn * make_cast(dtype::u32, minimum(end, outer_period)) / outer_period;
+    return make_select(equal(first, 0), make_cast(dtype::i32, start), make_int(outer_period - 1));
+  }
+
+  void write_sampled(const Step& step, Block& block) {
     const For& loop = *step.stmt.as<For>();
     const Span span = step.stmt.span();
     const Expr end = make_var("profile_end"), first = make_var("profile_first"), due = make_var("profile_due");
@@ -183,40 +206,39 @@ class Marker {
       append(trip, body);
       return trip;
     };
-    Expr outer = make_int(0, dtype::u32);
-    for (const Expr& counter : counters_) outer = outer + counter;
-    // Other blocks and other outer trips mark other trips, so that all get their turn.
-    const Expr turn = make_cast(dtype::u32, first) + make_cast(dtype::u32, run_) + outer * 5;
-    const Expr wait = make_cast(dtype::i32, (every_ - turn % every_) % every_);
-    const Expr is_first = logical_and(equal(first, 0), equal(outer, 0));
+    const bool is_outer = holds_long_loop(step);
+    const Expr wait = is_outer ? outer_wait(first, end) : inner_wait(first);
     const Expr unmarked = make_var("profile_unmarked"), left = end - first;
 
-    loop_ = loops_;
-    Block marked = write_compound(step).as<For>()->body;
-    mark({step.span, step.role, Activity::work, std::exchange(loop_, 0), true}, marked);
+    const int gap = static_cast<int>(layout_.sites.size());
+    layout_.sites.push_back({step.span, step.role, Activity::work, loop_, true});
+    mark(gap, block);
+    advance(block);
+    const int around = std::exchange(loop_, gap);
+    Block marked = write_compound(step, is_outer ? outer_period : 1).as<For>()->body;
+    loop_ = around;
+    mark(gap, marked);
     advance(marked);
 
     const Variable next("profile_trip", dtype::i32, {});
     For plain{make_var("profile_step"), unmarked, loop.kind, {}, loop.attrs};
     plain.body = trip_at(first + plain.var, loop.body);
     Block round{make_stmt({}, Let{first, next.get()}),
-                make_stmt({}, Let{unmarked, make_select(less(run_, 0), left,
-                                                        make_select(is_first, make_int(0), minimum(wait, left)))}),
+                make_stmt({}, Let{unmarked, make_select(less(run_, 0), left, minimum(wait, left))}),
                 make_stmt(span, plain), make_stmt({}, Let{due, first + unmarked}),
                 make_stmt({}, If{equal(due, end), {make_call({}, Op::break_loop)}})};
     append(round, trip_at(due, marked));
     round.push_back(next.set(due + 1));
-    Block result = next.start_at(make_int(0));
-    append(result,
-           {make_stmt(span, Let{end, maximum(loop.extent, 0)}), make_stmt(span, While{make_bool(true), round})});
-    return result;
+    append(block, next.start_at(make_int(0)));
+    append(block, {make_stmt(span, Let{end, maximum(loop.extent, 0)}), make_stmt(span, While{make_bool(true), round})});
   }
 
+  Uniformity uniformity_;
   Expr record_;
   KernelRecord& layout_;
   int64_t every_;
-  Exprs counters_;  // of the loops around the step
-  int loops_ = 0, loop_ = 0;
+  Exprs counters_;  // of the marked trips of the loops around the step
+  int loop_ = 0;
   Variable at_{"profile_at", dtype::i32, {}};
   Expr is_on_ = make_var("profile_on", dtype::boolean), run_ = make_var("profile_run"), usable_ = make_var("usable");
   std::optional<int> current_;  // the site, if every path leads here from the same one
@@ -277,7 +299,7 @@ Marked add_marks(const Function& fn, Sampling sampling, int build) {
       after.push_back(launch.set(launch.get() + 1));
     }
     const Outline outline = outline_of(stmt, known.inside(stmt, kernel.body));
-    kernel.body = Marker(record, layout, sampling.every).write(stmt, outline, start, build);
+    kernel.body = Marker(kernel, record, layout, sampling.every).write(stmt, outline, start, build);
     after.insert(after.begin(), make_stmt(stmt.span(), kernel));
     return after;
   });

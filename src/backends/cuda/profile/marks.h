@@ -12,6 +12,10 @@
 //     }
 //
 // The first trip of all is due, and then one in `every`.
+//
+// A loop around such a loop, as over a persistent block's tiles, gets two bodies too, and marks one trip in four. Its
+// own marks are few, but they shift the warpgroups against each other as they enter the inner loop. That can leave two
+// of them in step for the whole of it, so that both want the same unit at the same time.
 #pragma once
 
 #include <string>
@@ -25,8 +29,8 @@ struct Site {
   Span span;
   int role;
   Activity activity;
-  int loop = 0;         // counts the loops with two bodies, from 1, if it is in one
-  bool is_gap = false;  // it stands for that loop's unmarked trips
+  int loop = 0;         // the number of the gap of the innermost loop with two bodies that it is in, or 0
+  bool is_gap = false;  // it stands for a loop's unmarked trips, and comes before that loop's sites
 };
 
 // Where one kernel writes in the record: from `first` on, `launch_entries` for each launch, and in those
