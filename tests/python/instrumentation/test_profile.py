@@ -314,8 +314,9 @@ def test_a_callback_edits_the_instrumented_source_too_unless_it_replaces_it(monk
         with_callback(lambda code, target: plain).profile(x)
 
 
-def test_marks_leave_the_wgmmas_overlapped_and_the_registers_unspilled():
-    func = matmul(1024)
+@pytest.mark.parametrize(("size", "stages", "loops"), [(1024, 3, 2), (8192, 4, 4)], ids=["one tile", "persistent"])
+def test_marks_leave_the_wgmmas_overlapped_and_the_registers_unspilled(size, stages, loops):
+    func = matmul(size, stages)
     program = tilelang.engine.program.Program(func, tilelang.engine.program.Settings(simulated(matmul(256)).target))
     marked = build.MarkedProgram(program, 32, 16)
     try:
@@ -323,3 +324,4 @@ def test_marks_leave_the_wgmmas_overlapped_and_the_registers_unspilled():
     except ToolchainError as error:
         pytest.skip(str(error))
     assert "%clock" in marked.binary().ptx and "%clock" not in program.binary().ptx
+    assert sum(site.is_gap for site in marked.builds[0][1][0].sites) == loops

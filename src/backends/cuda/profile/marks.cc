@@ -60,6 +60,22 @@ bool computes_addresses(const Stmt& loop) {
   return found;
 }
 
+// Moves their declarations from `bodies` to `before`. ptxas keeps an accumulator that starts undefined alive from the
+// kernel's start, so there must not be one for each body.
+Block share_accumulators(const Block& bodies, Block& before) {
+  BufferSet accumulators, declared;
+  walk_exprs(bodies, [&](const Expr& call) {
+    if (call->op == Op::wgmma) accumulators.add(storage(call->args[2]->buffer));
+  });
+  return rewrite(bodies, [&](const Stmt& stmt) -> std::optional<Block> {
+    const auto* alloc = stmt.as<Alloc>();
+    if (alloc == nullptr || alloc->buffer->base || !accumulators.has(alloc->buffer)) return std::nullopt;
+    if (!declared.has(alloc->buffer)) before.push_back(stmt);
+    declared.add(alloc->buffer);
+    return Block{};
+  });
+}
+
 class Marker {
  public:
   Marker(const Kernel& kernel, const Buffer& record, KernelRecord& layout, int64_t every)
@@ -229,6 +245,7 @@ class Marker {
                 make_stmt({}, If{equal(due, end), {make_call({}, Op::break_loop)}})};
     append(round, trip_at(due, marked));
     round.push_back(next.set(due + 1));
+    round = share_accumulators(round, block);
     append(block, next.start_at(make_int(0)));
     append(block, {make_stmt(span, Let{end, maximum(loop.extent, 0)}), make_stmt(span, While{make_bool(true), round})});
   }
