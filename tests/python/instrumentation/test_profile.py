@@ -61,6 +61,23 @@ def test_the_instrumented_build_computes_the_same(target):
     np.testing.assert_array_equal(instrumented_result(kernel, a, b), kernel(a, b))
 
 
+def test_marked_and_unmarked_tiles_of_a_gemm_compute_the_same():
+    @T.prim_func
+    def main(A: T.Tensor((512, 128), "float16"), C: T.Tensor((512, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            for tile in T.serial(8):
+                a, acc = T.alloc_shared((64, 16), "float16"), T.alloc_fragment((64, 64), "float32")
+                T.clear(acc)
+                for k in T.Pipelined(8, num_stages=2):
+                    T.copy(A[tile * 64, k * 16], a)
+                    T.gemm(a, a, acc, transpose_B=True)
+                T.copy(acc, C[tile * 64, 0])
+
+    kernel, a = simulated(main, out_idx=-1), np.random.default_rng(0).normal(size=(512, 128)).astype("float16")
+    np.testing.assert_array_equal(instrumented_result(kernel, a), kernel(a))
+    assert any(site.is_gap and site.loop for site in kernel.profile(a).launches[0].sites)
+
+
 def test_each_role_that_the_compiler_adds_for_blackwell_has_its_table():
     a = np.ones((128, 128), "float16")
     loader, issuer = simulated(matmul(128), "cuda -arch=sm_100a", out_idx=-1).profile(a, a).launches[0].roles[1:]

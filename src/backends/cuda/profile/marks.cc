@@ -187,7 +187,8 @@ class Marker {
     return result;
   }
 
-  // In a nest, the innermost and the outermost long loop are. Each more would add a copy of the code.
+  // Of a nest, only the innermost and the outermost long loop get two bodies, since each adds a copy of the code.
+  // Which outer trips are marked depends on their number, so the threads must agree on it.
   bool is_sampled(const Step& step) const {
     if (every_ == 1 || !is_long_loop(step) || (has_few_registers_ && computes_addresses(step.stmt))) return false;
     return !holds_long_loop(step) || (loop_ == 0 && !uniformity_.varies(step.stmt.as<For>()->extent));
