@@ -85,6 +85,7 @@ DESCRIPTIONS = {
     "SplitRoles": "Splits the kernel into a producer that issues the loads and consumers that compute.",
     "LoadAhead": "Moves global loads above the barriers of their loop, or into the iteration before.",
     # finish
+    "UnrollNarrowLoops": "Unrolls the loops in which the threads prepare the operand of one narrow WGMMA.",
     "ApplySwizzles": "Rewrites the indices of swizzled shared buffers as offsets with an XOR.",
     "WritePrologue": "Initialises the mbarriers and computes warp-uniform values at the top of each kernel.",
     "FlattenBranches": "Replaces short branches that only assign registers by selects.",

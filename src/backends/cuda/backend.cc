@@ -76,6 +76,7 @@ std::vector<Phase> phases() {
        {leaves::no_ring_op, leaves::only_real_barriers}},
       {"finish",
        {
+           {"UnrollNarrowLoops", unroll_narrow_loops},
            {"ApplySwizzles", gpu::apply_swizzles},
            {"WritePrologue", write_prologue},
            {"Simplify", simplify},

@@ -72,6 +72,9 @@ Function split_roles(const Function& fn, PassContext& context);
 // Needs: barriers. Leaves: the loads of loops with barriers at the top of their trip or of the one before.
 Function load_ahead(const Function& fn, PassContext& context);
 
+// Needs: split roles. Leaves: the loops that feed one narrow WGMMA from registers unrolled in part.
+Function unroll_narrow_loops(const Function& fn, PassContext& context);
+
 // Leaves: mbarriers initialised, tensor memory allocated, and warp-uniform values computed, at the top of each kernel.
 Function write_prologue(const Function& fn, PassContext& context);
 

@@ -55,6 +55,23 @@ std::optional<Code> masked_and_flipped(const Expr& expr, Emitter& emitter) {
   return Code{format("tw_and_xor({}, {})", emitter.texts(masked->args), emitter.text(flips))};
 }
 
+// A byte that a shift chooses, in both halves of a word: `(x >> 8 * n & 255) * 0x10001`.
+std::optional<Code> doubled_byte(const Expr& expr, Emitter& emitter) {
+  const Expr& byte = expr->args[0];
+  if (expr->type != dtype::u32 || !is_int(expr->args[1], 0x10001) || byte->op != Op::bit_and ||
+      !is_int(byte->args[1], 0xff)) {
+    return std::nullopt;
+  }
+  const Expr& shifted = byte->args[0]->op == Op::cast ? byte->args[0]->args[0] : byte->args[0];
+  if (shifted->op != Op::shift_right || shifted->type.bits > 32) return std::nullopt;
+  const bool is_unsigned = shifted->args[1]->op == Op::cast && shifted->args[1]->type == dtype::u32;
+  const Expr& distance = is_unsigned ? shifted->args[1]->args[0] : shifted->args[1];
+  if (distance->type != dtype::i32 || !Analyzer().divisible(distance, 8)) return std::nullopt;
+  const Expr selector = distance / 8 * 0x101 + 0x4040;
+  return Code{format("__byte_perm({}, 0u, {})", emitter.text(make_cast(dtype::u32, shifted->args[0])),
+                     emitter.text(Analyzer().simplify(selector)))};
+}
+
 // The value goes to every place of the instruction, and one result is kept.
 Code rounded_randomly(const Expr& call, Emitter& emitter) {
   const DType type = call->type;
@@ -82,6 +99,7 @@ std::optional<Code> spell_packed_op(const Expr& expr, bool has_float8, Emitter& 
     case Op::cast: return from_pair(expr->args[0], expr->type, has_float8, emitter);
     case Op::make_vector: return has_float8 ? widened_pair(expr, emitter) : std::nullopt;
     case Op::bit_xor: return masked_and_flipped(expr, emitter);
+    case Op::mul: return doubled_byte(expr, emitter);
     case Op::round_randomly: return rounded_randomly(expr, emitter);
     default: return std::nullopt;
   }

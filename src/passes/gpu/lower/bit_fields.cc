@@ -40,6 +40,12 @@ constexpr int widest_field = 8;
 constexpr int64_t largest_field = 256;  // in nodes
 constexpr int64_t too_large = 1024;     // for the offset of a field
 
+// The distance of a shift as an int32, if it was made from one.
+Expr distance_of(const Expr& shift) {
+  const Expr& distance = shift->args[1];
+  return distance->op == Op::cast && distance->type == dtype::u32 ? distance->args[0] : distance;
+}
+
 class Reader {
  public:
   Reader(const Expr& member, int number, const Analyzer& known) : member_(member), number_(number), known_(known) {}
@@ -119,9 +125,9 @@ class Reader {
       if (op == Op::shift_right && is_distance) return moved_down(bits_of(operand), *right, type, type);
     } else if (op == Op::shift_right) {
       // A distance that the first member's falls short of by a constant.
-      const Expr first = at(expr->args[1], 0);
-      const int64_t more = as_int(known_.simplify(at(expr->args[1], number_) - first)).value_or(-1);
-      const Expr shifted = with_args(expr, {at(operand, number_), first});
+      const Expr first = at(distance_of(expr), 0);
+      const int64_t more = as_int(known_.simplify(at(distance_of(expr), number_) - first)).value_or(-1);
+      const Expr shifted = with_args(expr, {at(operand, number_), make_cast(expr->args[1]->type, first)});
       if (first->type == dtype::i32 && more >= 0 && more < type.bits)
         return moved_down(whole(shifted), more, type, type);
     }
@@ -196,6 +202,44 @@ Expr spread(Span span, Expr fields, int count, int64_t width, Block& lets) {
   return fields;
 }
 
+// The fields that share a register, if they have one width and one meaning.
+std::vector<Field> like_fields(const Expr& value, const Expr& member, const Analyzer& known) {
+  const DType type = value->type;
+  const int count = 32 / type.bits;
+  std::vector<Field> fields;
+  for (int number = 0; number < count; ++number) {
+    const std::optional<Field> field = Reader(member, number, known).field_of(type.is_float() ? value->args[0] : value);
+    if (!field) return {};
+    const Field& first = fields.empty() ? *field : fields[0];
+    if (field->width != first.width || field->flips != first.flips || field->offset != first.offset) return {};
+    fields.push_back(*field);
+  }
+  return fields;
+}
+
+bool are_in_chosen_byte(const Field& low, const Field& high, const Analyzer& known) {
+  const Expr& shifted = low.source;
+  return shifted->op == Op::shift_right && shifted->type.bits <= 32 && same(shifted, high.source) &&
+         known.divisible(distance_of(shifted), 8) && std::max(low.first, high.first) + low.width <= 8;
+}
+
+// Two float16s from fields in the lowest byte of a shifted word. One instruction puts that byte in both halves of a
+// register, and each half keeps its own field where it lies, under an exponent that makes the field's last bit worth 1.
+Expr from_chosen_byte(const Field& low, const Field& high) {
+  int64_t mask = 0, flips = 0;
+  Exprs shifts;
+  for (const Field* field : {&low, &high}) {
+    const int place = 16 * static_cast<int>(shifts.size());
+    mask |= ((int64_t{1} << field->width) - 1) << field->first << place;
+    flips |= (field->flips << field->first | (0x6400 - (field->first << 10))) << place;
+    shifts.push_back(make_float(static_cast<double>(field->offset - (1024 >> field->first)), dtype::f16));
+  }
+  const Expr doubled = make_binary(Op::bit_and, make_cast(dtype::u32, low.source), word(0xff)) * word(0x10001);
+  const DType pair = dtype::f16.with_lanes(2);
+  const Expr raised = make_op(Op::reinterpret, pair, {make_binary(Op::bit_and, doubled, word(mask)) ^ word(flips)});
+  return make_op(Op::add, pair, {raised, make_op(Op::make_vector, pair, shifts)});
+}
+
 }  // namespace
 
 int unpacked_per_register(const Expr& value) {
@@ -230,17 +274,16 @@ Block with_fields_inlined(const Block& body, const Addresses& addresses) {
   return rest;
 }
 
+bool unpacks_chosen_byte(const Expr& value, const Expr& member, const Analyzer& known) {
+  const std::vector<Field> fields = like_fields(value, member, known);
+  return !fields.empty() && are_in_chosen_byte(fields[0], fields[1], known);
+}
+
 Expr unpack_together(Span span, const Expr& value, const Expr& member, const Analyzer& known, Block& lets) {
   const DType type = value->type;
   const int count = 32 / type.bits;
-  std::vector<Field> fields;
-  for (int number = 0; number < count; ++number) {
-    const std::optional<Field> field = Reader(member, number, known).field_of(type.is_float() ? value->args[0] : value);
-    if (!field) return {};
-    const Field& first = fields.empty() ? *field : fields[0];
-    if (field->width != first.width || field->flips != first.flips || field->offset != first.offset) return {};
-    fields.push_back(*field);
-  }
+  std::vector<Field> fields = like_fields(value, member, known);
+  if (fields.empty()) return {};
   join_bytes(fields, known);
   const Field& field = fields[0];
   // In a float of this size, whose last digit is worth 1, the field can stand for the low digits.
@@ -248,6 +291,8 @@ Expr unpack_together(Span span, const Expr& value, const Expr& member, const Ana
   const auto shift = static_cast<double>(field.offset - base);
   const bool has_room =
       type.is_float() ? (1 << field.width) <= base && round_float(shift, type) == shift : field.width <= 4;
+  if (has_room && type == dtype::f16 && are_in_chosen_byte(field, fields[1], known))
+    return from_chosen_byte(field, fields[1]);
   const Expr joined = has_room ? side_by_side(fields) : Expr();
   if (!joined) return {};
 

@@ -15,6 +15,10 @@ int unpacked_per_register(const Expr& value);
 // `body` with its named integers put where they are unpacked, so that fields of one word are seen to be that.
 Block with_fields_inlined(const Block& body, const Addresses& addresses);
 
+// Whether `value`, a cast to float16, takes for `member` = 0 and 1 two fields of one byte, which a shift chooses from a
+// word. Such a pair needs no shift of its own.
+bool unpacks_chosen_byte(const Expr& value, const Expr& member, const Analyzer& known);
+
 // The vector of `value` for `member` = 0, 1, ... of that many, or a null expression if they are not neighbouring
 // fields. Adds the bindings that it needs to `lets`.
 Expr unpack_together(Span span, const Expr& value, const Expr& member, const Analyzer& known, Block& lets);

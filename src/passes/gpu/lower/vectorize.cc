@@ -16,6 +16,7 @@
 #include "arith/quantify.h"
 #include "ir/visit.h"
 #include "passes/gpu/lower/bit_fields.h"
+#include "passes/gpu/lower/operand_bytes.h"
 #include "passes/gpu/passes.h"
 #include "passes/gpu/tiles.h"
 #include "passes/normalize/alignment.h"
@@ -302,7 +303,7 @@ class Vectorizer {
     if (!vector) return {};
     context_.chose(span_, "vector", format("fields of bits are unpacked {} at a time", count));
     append(lets, substitute(own, {{group, lane_ / count}}));
-    return vector;
+    return substitute(vector, {{group, lane_ / count}});
   }
 
   // `value` in `count` neighbouring lanes. `lets` gets the bindings that it needs.
@@ -470,6 +471,12 @@ class Vectorizer {
   std::vector<std::pair<Expr, Expr>> hoisted_;  // in the current statement
 };
 
+// `block` in a loop of one iteration, which takes over `attrs`, so that later passes still see one statement.
+Block as_one_statement(Span span, const Block& block, const Attrs& attrs) {
+  return {make_unrolled(
+      span, "once", 1, [&](const Expr&) { return block; }, attrs)};
+}
+
 // Nothing is known of a pointer that the kernel loads or computes. The loop gets a second form for where its tensors
 // turn out to be aligned, if that form has wider or asynchronous accesses to them.
 Block vectorize_loop(Span span, const For& loop, const Analyzer& known, const Addresses& addresses,
@@ -494,28 +501,37 @@ Block vectorize_loop(Span span, const For& loop, const Analyzer& known, const Ad
   const size_t remarks = context.remarks.size();
   Block narrow = Vectorizer(span, loop, known, addresses, context).run();
   context.remarks.resize(remarks);
-  // The loop of one iteration keeps the attributes, so that later passes still see one statement.
   for (Block* form : {&wide, &narrow}) {
     For inner = *form->front().as<For>();
     inner.attrs = inner.attrs.without(attr::collective);
     *form = {make_stmt(span, inner)};
   }
   const Stmt choice = make_stmt(span, If{equal(bits % alignment_bytes, 0), wide, narrow});
-  return {make_unrolled(
-      span, "once", 1, [&](const Expr&) { return Block{choice}; }, loop.attrs)};
+  return as_one_statement(span, {choice}, loop.attrs);
 }
 
 }  // namespace
 
 Function vectorize(const Function& fn, PassContext& context) {
   const Addresses addresses(fn);
-  return rewrite_in_kernels(fn, [&](const Stmt& stmt, const Analyzer& known, const Kernel&) -> std::optional<Block> {
-    const auto* loop = stmt.as<For>();
-    if (loop == nullptr || loop->kind != LoopKind::vectorized) return std::nullopt;
-    For inlined = *loop;
-    inlined.body = with_fields_inlined(loop->body, addresses);
-    return vectorize_loop(stmt.span(), inlined, known, addresses, context);
-  });
+  return rewrite_in_kernels(
+      fn, [&](const Stmt& stmt, const Analyzer& known, const Kernel& kernel) -> std::optional<Block> {
+        const auto* loop = stmt.as<For>();
+        if (loop == nullptr || loop->kind != LoopKind::vectorized) return std::nullopt;
+        For inlined = *loop;
+        inlined.body = with_fields_inlined(loop->body, addresses);
+        Block parts;
+        if (context.options.vectorize && context.target.has_wgmma && is_collective(stmt) &&
+            has_op(inlined.body, Op::shift_right) && threads_at(kernel, known).made_of(4) &&
+            is_bound_by_unpacking(kernel)) {
+          inlined = with_bytes_from_words(stmt.span(), inlined, kernel.thread_vars[0], known, addresses, parts);
+        }
+        if (parts.empty()) return vectorize_loop(stmt.span(), inlined, known, addresses, context);
+        context.chose(stmt.span(), "vector", "packed weights are loaded 16 bytes at a time");
+        inlined.attrs = inlined.attrs.without(attr::collective);
+        append(parts, vectorize_loop(stmt.span(), inlined, known, addresses, context));
+        return as_one_statement(stmt.span(), parts, loop->attrs);
+      });
 }
 
 }  // namespace tw::gpu
