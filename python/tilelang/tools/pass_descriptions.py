@@ -46,6 +46,7 @@ DESCRIPTIONS = {
     "FitSharedMemory": "Evicts tiles from a kernel that does not fit in shared memory.",
     "SkipMasks": "Puts each loop that masks a tile under a test of whether the mask affects that tile.",
     "InferLayouts": "Decides which thread and register hold each element of each fragment.",
+    "ShareOperands": "Keeps in shared memory a WGMMA's operand that passes through it and would crowd the registers.",
     "BypassShared": "Keeps a shared tile in registers if each thread uses only its own part of it.",
     "PlaceLoops": "Assigns the iterations of each parallel loop to the threads that hold its fragments' elements.",
     "DeferSums": "Lets each thread keep its share of a sum through a loop, and combines the shares after it.",
@@ -82,6 +83,7 @@ DESCRIPTIONS = {
     # sync
     "Synchronize": "Adds the barriers and proxy fences that conflicting accesses need.",
     "FitControlFlow": "Takes branches and loops apart, so that all the threads of a barrier reach it.",
+    "TakeTurns": "Has two warpgroups take turns, so that one multiplies while the other takes exponentials.",
     "SplitRoles": "Splits the kernel into a producer that issues the loads and consumers that compute.",
     "LoadAhead": "Moves global loads above the barriers of their loop, or into the iteration before.",
     # finish

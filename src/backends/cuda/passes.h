@@ -35,6 +35,9 @@ Function plan_tensor_memory(const Function& fn, PassContext& context);
 // Leaves: as gpu::plan_gemms, with the [unit] "wgmma" where that can be had.
 Function plan_gemms(const Function& fn, PassContext& context);
 
+// Needs: layouts. Leaves: in shared memory, the operands of WGMMAs that pass through it and would crowd the registers.
+Function share_operands(const Function& fn, PassContext& context);
+
 // Leaves: no cluster_copy.
 Function expand_cluster_copies(const Function& fn, PassContext& context);
 
@@ -65,6 +68,9 @@ Function lower_gemms(const Function& fn, PassContext& context);
 
 // Needs: distributed loops. Leaves: ldmatrix and stmatrix wherever a loop's addresses have their pattern.
 Function use_matrix_moves(const Function& fn, PassContext& context);
+
+// Needs: barriers. Leaves: two warpgroups taking turns in the loops where their exponentials would coincide.
+Function take_turns(const Function& fn, PassContext& context);
 
 // Leaves: no ring op. Each added role replays the kernel's control flow, and runs the blocks that are delegated to it.
 Function split_roles(const Function& fn, PassContext& context);

@@ -10,7 +10,8 @@
 // Starting an asynchronous copy is checked as a write but not remembered; its `async_done` is remembered but not
 // checked.
 //
-// Where a conflict is proved to stay inside warps, each warp gets a barrier of its own instead.
+// Where a conflict is proved to stay inside warps, each warp gets a barrier of its own instead. So does each
+// warpgroup, for a tile of which it has its own rows.
 //
 // With automatic barriers off, two hazards are still ordered. One is a tile operation that reads what a tile operation
 // of its own threads wrote: which thread handles which element is our choice, so the user cannot know that it is one.
@@ -22,6 +23,7 @@
 #include "arith/enumerate.h"
 #include "ir/visit.h"
 #include "passes/gpu/memory/shared_memory.h"
+#include "passes/gpu/sync/group_tiles.h"
 #include "passes/gpu/sync/shared_hazards.h"
 #include "passes/gpu/sync/synchronize.h"
 #include "passes/gpu/sync/tensor_hazards.h"
@@ -57,13 +59,14 @@ struct Touch {
   const AccessSite* site = nullptr;   // in a tensor, of which only some accesses conflict
   const AccessSite* place = nullptr;  // in shared memory, if its elements are known
   bool warps_met = false;             // each warp has passed a barrier of its own since
+  bool groups_met = false;            // and each warpgroup
   Exprs signalled;                    // the mbarriers at which its threads have arrived since
 
   bool operator==(const Touch& other) const {
     return buffer == other.buffer && who == other.who && writes == other.writes && atomic == other.atomic &&
            checked == other.checked && remembered == other.remembered && met == other.met && by_tile == other.by_tile &&
            site == other.site && place == other.place && warps_met == other.warps_met &&
-           same(signalled, other.signalled) && same(own, other.own);
+           groups_met == other.groups_met && same(signalled, other.signalled) && same(own, other.own);
   }
 };
 using Touches = std::vector<Touch>;
@@ -100,6 +103,10 @@ class Inserter {
     const bool is_plain = rows() == 1 && !hands_over(kernel.body) && !effects_of(kernel.body).opaque;
     if (context.target.has_named_barriers && is_plain)
       shared_.emplace(kernel, known, uniformity_, context.target.warp_lanes);
+    if (shared_ && context.options.automatic_barriers) group_tiles_ = tiles_of_groups(kernel, known);
+    // Such a kernel has no barriers of its own, so the groups get the ids from 1 on.
+    for (int64_t first = 0; !group_tiles_.empty() && first < kernel.threads[0]; first += group_threads)
+      named_.push_back({{first, group_threads}, uniformity_.everyone().rows});
     walk_with_facts(kernel.body, known, [&](const Stmt& stmt, const Analyzer& here) {
       const Expr call =
           call_of(stmt, Op::sync_threads) ? call_of(stmt, Op::sync_threads) : call_of(stmt, Op::barrier_arrive);
@@ -272,7 +279,7 @@ class Inserter {
   // Conflicts inside one role are left to the walk of that role, so that other roles need not stop for them. That needs
   // a statement whose inside `is_walked`.
   void order(Span span, const Touches& next, const Who& who, bool is_walked, Touches& pending, Block& out) {
-    bool orders_warps = false;
+    bool orders_warps = false, orders_groups = false;
     for (const Touch& earlier : pending) {
       for (const Touch& later : next) {
         const bool left_to_role = is_walked && later.who.in_role && later.who != who && later.who.contains(earlier.who);
@@ -284,15 +291,37 @@ class Inserter {
           orders_warps |= !earlier.warps_met;
           continue;
         }
+        if (parted_ == Parted::nowhere && is_block(who) && earlier.buffer == later.buffer &&
+            group_tiles_.has(later.buffer)) {
+          orders_groups |= !earlier.groups_met;
+          continue;
+        }
         for (const Stmt& ours : reached_by_all(barrier(span, who)))
           out.push_back(with_attr(ours, {attr::inserted, true}));
         forget(who.threads, pending);
         return;
       }
     }
+    if (orders_groups) {
+      out.push_back(group_barrier(span));
+      return follow_group_barrier(pending);
+    }
     if (!orders_warps) return;
     out.push_back(make_call(span, Op::sync_warp, {}, {{attr::inserted, true}}));
     follow_warp_barrier(who.threads, pending);
+  }
+
+  Stmt group_barrier(Span span) const {
+    const Expr group = make_op(Op::warp_uniform, dtype::i32, {thread_ / group_threads});
+    return make_call(span, Op::sync_threads, {group + 1, make_int(group_threads)}, {{attr::inserted, true}});
+  }
+
+  void follow_group_barrier(Touches& pending) const {
+    follow_warp_barrier({0, kernel_.threads[0]}, pending);
+    for (Touch touch : std::exchange(pending, {})) {
+      touch.groups_met = group_tiles_.has(touch.buffer);
+      merge(pending, {touch});
+    }
   }
 
   static void follow_warp_barrier(ThreadRange threads, Touches& pending) {
@@ -390,6 +419,9 @@ class Inserter {
       remember(touches, pending);
       if (jumps_out({stmt})) merge(jumped_, pending);
       if (is_barrier(stmt, who)) forget(who.threads, pending);
+      if (const Expr sync = call_of(stmt, Op::sync_threads);
+          sync && !group_tiles_.empty() && same(sync, group_barrier({}).as<Eval>()->call))
+        follow_group_barrier(pending);
       if (const Expr in_warp = call_of(stmt, Op::sync_warp);
           in_warp && in_warp->args.empty() && parted_ == Parted::nowhere)
         follow_warp_barrier(who.threads, pending);
@@ -520,6 +552,7 @@ class Inserter {
   BufferSet tensors_;  // that are ordered as shared memory is
   std::optional<TensorHazards> hazards_;
   std::optional<SharedHazards> shared_;
+  BufferSet group_tiles_;
   bool siblings_have_barriers_, branches_meet_;
   Ints free_ids_{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   Block unknown_ids_;  // the user's barriers whose ids may be any
