@@ -10,6 +10,31 @@
 namespace tw {
 namespace {
 
+// Whether two accesses in one iteration of the collective `stmt` may be of the same element.
+bool may_meet(const Stmt& stmt, const Expr& a, const Expr& b) {
+  if (a->buffer != b->buffer || a->op != Op::load || b->op != Op::load || a->type.lanes > 1 || b->type.lanes > 1)
+    return true;
+  Analyzer known;
+  Substitution in_another_trip;
+  walk({stmt}, [&](const Stmt& part) {
+    if (const auto* loop = part.as<Parallel>()) known = known.inside(part, loop->body);
+    const auto* loop = part.as<For>();
+    if (loop == nullptr) return;
+    const auto rename = [&](const Expr& var) { return in_another_trip[var] = make_var(var->text, var->type); };
+    for (const Expr& var : {loop->var, rename(loop->var)}) {
+      if (as_int(loop->extent)) known.bind_range(var, loop->extent);
+    }
+    walk(loop->body, [&](const Stmt& inner) {
+      if (const auto* let = inner.as<Let>()) rename(let->var);
+    });
+  });
+  const auto may_be_equal = [&](const Expr& first, const Expr& second) {
+    return !is_stable(first) || !is_stable(second) ||
+           !known.proves(logical_not(equal(first, substitute(second, in_another_trip))));
+  };
+  return std::ranges::equal(a->args, b->args, may_be_equal);
+}
+
 class Rows {
  public:
   Rows(const Kernel& kernel, const gpu::Addresses& addresses, RowRules rules)
@@ -17,18 +42,20 @@ class Rows {
     walk(kernel.body, [&](const Stmt& stmt) {
       const auto* alloc = stmt.as<Alloc>();
       if (alloc == nullptr || alloc->buffer->base) return;
+      if (alloc->attrs.flag(attr::per_row)) ours_.add(alloc->buffer);
       const bool differs = alloc->attrs.flag(attr::per_row) && uniformity_.contents(alloc->buffer).has(Dependence::row);
       if (differs || (alloc->buffer->scope == Scope::fragment && !rules.has_registers)) separate_.add(alloc->buffer);
     });
   }
 
-  Block run() const {
+  Block run() {
     Block body = kernel_.body;
-    if (rules_.updates_once) {
-      body =
-          rewrite_with_threads(body, uniformity_, uniformity_.everyone(), [&](const Stmt& stmt, const Active& active) {
-            return is_collective(stmt) ? std::optional(once(stmt, active)) : std::nullopt;
-          });
+    for (size_t known = SIZE_MAX; rules_.updates_once && known != separate_.size();) {
+      known = separate_.size();
+      body = rewrite_with_threads(kernel_.body, uniformity_, uniformity_.everyone(),
+                                  [&](const Stmt& stmt, const Active& active) {
+                                    return is_collective(stmt) ? std::optional(once(stmt, active)) : std::nullopt;
+                                  });
     }
     const Expr count = make_int(uniformity_.everyone().rows.count());
     for (const Buffer& buffer : separate_) {
@@ -78,7 +105,7 @@ class Rows {
     }
   }
 
-  Block once(const Stmt& stmt, const Active& active) const {
+  Block once(const Stmt& stmt, const Active& active) {
     if (active.rows.count() < 2) return {stmt};
     const Span span = stmt.span();
     const Effects effects = effects_of(stmt);
@@ -95,6 +122,10 @@ class Rows {
     }
     const Buffer raced = read_by_other_rows(stmt, found.repeated);
     const bool is_skipped_whole = !found.depends_on_row && !writes_tiles && !effects.syncs && (!writes_locals || raced);
+    if (raced && !is_skipped_whole && ours_.has(raced)) {
+      separate_.add(raced);
+      return {stmt};
+    }
     if (raced && !is_skipped_whole) {
       throw UserError(span, "every row of threads needs the old values of {} in this loop, which also updates them",
                       raced->name)
@@ -112,19 +143,23 @@ class Rows {
     return out;
   }
 
-  // A buffer of which one of the `repeated` statements stores an element that some other statement loads.
-  static Buffer read_by_other_rows(const Stmt& stmt, const Block& repeated) {
+  // A buffer of which one of the `repeated` statements stores an element that some other statement may load.
+  Buffer read_by_other_rows(const Stmt& stmt, const Block& repeated) const {
     Exprs stored;
     walk_accesses(repeated, [&](const Expr& access, Access how, Op) {
-      if (writes(how)) stored.push_back(access);
+      if (writes(how) && is_common(access->buffer)) stored.push_back(access);
     });
     Buffer found;
     walk({stmt}, [&](const Stmt& part) {
       const bool is_leaf = part.as<Store>() != nullptr || part.as<Eval>() != nullptr;
       if (is_leaf && std::ranges::count(repeated, part) != 0) return;
       for_each_access(part, [&](const Expr& access, Access how, Op) {
-        const auto is_same = [&](const Expr& other) { return same(other, access); };
-        if (reads(how) && std::ranges::any_of(stored, is_same)) found = access->buffer;
+        const auto may_be_it = [&](const Expr& other) {
+          const bool share_memory = storage(other->buffer) == storage(access->buffer) ||
+                                    (addresses_.may_overlap(other->buffer) && addresses_.may_overlap(access->buffer));
+          return share_memory && may_meet(stmt, other, access);
+        };
+        if (reads(how) && std::ranges::any_of(stored, may_be_it)) found = access->buffer;
       });
     });
     return found;
@@ -146,6 +181,7 @@ class Rows {
   RowRules rules_;
   Uniformity uniformity_;
   BufferSet separate_;  // that get an axis for the row
+  BufferSet ours_;      // that may get one
 };
 
 }  // namespace

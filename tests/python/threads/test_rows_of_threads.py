@@ -169,6 +169,37 @@ def test_rows_cannot_all_read_what_one_of_them_updates(on):
         on.compile(main)
 
 
+def update_and_read(allocate, first):
+    """Each row of a tile gets an update at a column from data, between reads of four columns from `first` on."""
+
+    @T.prim_func
+    def main(X: ints(32, 8), Out: ints(2, 32)):
+        with T.Kernel(1, threads=(32, 2)):
+            tile, sums = allocate((32, 8), "int32"), T.alloc_fragment(32, "int32")
+            T.copy(X, tile)
+            T.clear(sums)
+            for i in T.Parallel(32):
+                for t in T.serial(4):
+                    tile[i, X[i, 7] % 3 if first == 0 else t] += 100
+                    sums[i] += tile[i, first + t]
+            T.copy(sums, Out[row_index(), :])
+
+    return main
+
+
+@pytest.mark.parametrize("allocate, first", [(T.alloc_fragment, 0), (T.alloc_shared, 4)], ids=["fragment", "disjoint"])
+def test_rows_read_beside_an_update(on, rng, allocate, first):
+    x, out = rng.integers(0, 9, (32, 8), "int32"), np.zeros((2, 32), "int32")
+    on.run(on.compile(update_and_read(allocate, first)), x, out)
+    assert_array_equal(out, [x[:, first : first + 4].sum(1) + (first == 0) * 100 * (x[:, 7] % 3 + 1)] * 2)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_rows_cannot_read_what_one_of_them_may_update_under_another_index(on, first):
+    with pytest.raises(CompileError, match="old values of tile"):
+        on.compile(update_and_read(T.alloc_shared, first))
+
+
 @pytest.mark.parametrize("is_static", [False, True])
 def test_the_rows_that_have_not_returned_reduce(on, rng, is_static):
     @T.prim_func
