@@ -55,12 +55,12 @@ bool awaits_others(const Stmt& stmt) {
   });
 }
 
-bool joins_groups(const Expr& call) {
+constexpr auto joins_groups = [](const Expr& call) {
   return call->op == Op::sync_vote ||
          (call->op == Op::sync_threads && (call->args.size() < 2 || !is_int(call->args[1], warpgroup_threads)));
-}
+};
 
-bool is_loop_of_gemms(const Stmt& stmt) { return is_loop(stmt) && has_op({stmt}, Op::wgmma_commit); }
+constexpr auto is_loop_of_gemms = [](const Stmt& stmt) { return is_loop(stmt) && has_op({stmt}, Op::wgmma_commit); };
 
 // The other group may be waiting while a thread takes a maximum, each step of which needs the one before. Several
 // chains of steps give the same result sooner.
