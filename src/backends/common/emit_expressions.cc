@@ -56,10 +56,16 @@ bool may_leave_int32(const Expr& expr, const Analyzer& known) {
   return range.low <= INT32_MIN || range.high >= INT32_MAX;
 }
 
-// A choice by position between values that are in registers, such as `i < m && j <= i ? x : -inf`.
+int count_tests(const Expr& condition) {
+  const bool joins = condition->op == Op::logical_and || condition->op == Op::logical_or;
+  return joins ? count_tests(condition->args[0]) + count_tests(condition->args[1]) : 1;
+}
+
+// A choice between values that are in registers, by more tests than a bounds check has, such as
+// `i < m && j < n && j <= i ? x : -inf`.
 bool is_mask(const Expr& select) {
   const auto needs_memory = [](const Expr& part) { return part->buffer && part->buffer->scope != Scope::local; };
-  return !has_effects(select) && !contains(select, needs_memory);
+  return count_tests(select->args[0]) > 2 && !has_effects(select) && !contains(select, needs_memory);
 }
 
 // Whether a condition is defined even where nothing asks for it. Unless it `may_divide`, it is also cheap.
@@ -474,8 +480,7 @@ Code Emitter::portable(const Expr& expr) {
       return converted("bool", {format("{} {} {}", left, expr->op == Op::logical_and ? '&' : '|', right), bitwise});
     }
     case Op::select: {
-      const bool is_compound = args[0]->op == Op::logical_and || args[0]->op == Op::logical_or;
-      const bool outer = std::exchange(in_mask_, in_mask_ || (dialect_.is_gpu && is_compound && is_mask(expr)));
+      const bool outer = std::exchange(in_mask_, in_mask_ || (dialect_.is_gpu && is_mask(expr)));
       const std::string condition = code(args[0]).at(logical);
       in_mask_ = outer;
       const std::string then = code(args[1]).at(logical);

@@ -222,15 +222,39 @@ class TestAnAccumulatorThatIsReadAfterEachGemm:
         assert (sass.count("HGMMA"), sass.count("F2FP.F16.F32"), sass.count("WARPGROUP.ARRIVE")) == (12, 12, 3)
 
 
-def test_a_gemm_loop_that_only_accumulates_needs_no_fence():
+@pytest.mark.parametrize(
+    "trips, work, remedy",
+    [
+        (4, "none", ""),
+        (4, "scale", ""),
+        (4, "read", "fence"),
+        (4, "mix", "fence"),
+        (8, "read", "rolled"),
+        (8, "twice", "fence"),
+    ],
+)
+def test_only_an_accumulator_that_is_read_twice_in_a_basic_block_gets_a_fence(trips, work, remedy):
     @T.prim_func
-    def main(A: T.Tensor((64, 256), "float16"), C: T.Tensor((64, 64), "float32")):
+    def main(A: T.Tensor((64, 64), "float16"), C: T.Tensor((2, 64, 64), "float32")):
         with T.Kernel(1, threads=128):
-            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            a = T.alloc_shared((64, 64), "float16")
+            c, peaks = (T.alloc_fragment((64, 64), "float32") for _ in range(2))
+            T.copy(A, a)
             T.clear(c)
-            for step in T.serial(4):
-                T.copy(A[0, step * 64], a)
-                T.gemm(a, a, c)
-            T.copy(c, C)
+            T.clear(peaks)
+            for _step in T.serial(trips):
+                for _ in T.unroll(2 if work == "twice" else 1):
+                    T.gemm(a, a, c)
+                    for i, j in T.Parallel(64, 64):
+                        if work == "scale":
+                            c[i, j] *= 3
+                        elif work == "mix":
+                            c[i, j] = peaks[i, j]
+                        elif work != "none":
+                            peaks[i, j] = T.max(peaks[i, j], c[i, j])
+            T.copy(c, C[0, :, :])
+            T.copy(peaks, C[1, :, :])
 
-    assert "wgmma" in cuda_source(main) and "tw_assembler_fence" not in cuda_source(main)
+    source = cuda_source(main)
+    assert ("tw_assembler_fence" in source) == (remedy == "fence")
+    assert ("#pragma unroll 1\n" in source) == (remedy == "rolled")

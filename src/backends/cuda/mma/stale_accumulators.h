@@ -9,7 +9,8 @@
 
 namespace tw::cuda {
 
-// Puts an `assembler_fence` before each WGMMA that may lie between two uses of its accumulator in one basic block.
+// Puts an `assembler_fence` before each WGMMA that may lie between two uses of its accumulator in one basic block. A
+// fence also stops ptxas from scheduling across it, so a long loop is kept rolled instead, where that parts the uses.
 Block fence_stale_accumulators(const Block& body);
 
 }  // namespace tw::cuda
