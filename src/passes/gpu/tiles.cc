@@ -97,4 +97,16 @@ Block as_async_loops(const Stmt& load, const Analyzer& known) {
   });
 }
 
+bool indexes_registers(const For& loop) {
+  bool found = false;
+  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
+    found |= access->buffer->scope == Scope::local && uses(access, loop.var);
+  });
+  return found;
+}
+
+bool is_constant_in_runs(const Exprs& values, const Expr& var, int64_t length, const Analyzer& known) {
+  return same(known.simplify(substitute(values, {{var, var / length * length}})), values);
+}
+
 }  // namespace tw::gpu

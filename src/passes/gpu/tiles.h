@@ -39,6 +39,11 @@ Exprs element_at(const Expr& region, const Exprs& offsets);
 // A copy of `block` that binds variables of its own, with `values` put in.
 Block instantiate(const Block& block, Substitution values);
 
+// Whether the loop's variable chooses among registers, which stay registers only if the loop is unrolled whole.
+bool indexes_registers(const For& loop);
+// Whether `values`, which are simplified, stay the same in each aligned run of `length` values of `var`.
+bool is_constant_in_runs(const Exprs& values, const Expr& var, int64_t length, const Analyzer& known);
+
 // As `expand_tile_op`. A copy that the user will wait for is then done at once, but still counts as a group.
 std::optional<Block> expand_counted(const Stmt& stmt, const Analyzer& known);
 // A copy, or a loop shaped like one, as a loop that may finish later: at the next wait for asynchronous copies.

@@ -48,13 +48,10 @@ class Hoister {
   // The longest aligned runs along an axis of the loop, in each of which the indices stay the same.
   int64_t run_length(const Exprs& indices, size_t axis) const {
     const Expr& var = loop_.vars[axis];
-    const auto is_constant_in = [&](int64_t length) {
-      return same(known_.simplify(substitute(indices, {{var, var / length * length}})), indices);
-    };
     const int64_t extent = *as_int(loop_.extents[axis]);
-    if (is_constant_in(extent)) return extent;
+    if (is_constant_in_runs(indices, var, extent, known_)) return extent;
     for (int64_t length = extent / 2; length >= fewest_columns && extent % length == 0; length /= 2) {
-      if (is_constant_in(length)) return length;
+      if (is_constant_in_runs(indices, var, length, known_)) return length;
     }
     return 1;
   }

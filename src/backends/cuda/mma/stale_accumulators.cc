@@ -5,6 +5,7 @@
 
 #include "analysis/effects.h"
 #include "ir/visit.h"
+#include "passes/gpu/tiles.h"
 
 namespace tw::cuda {
 namespace {
@@ -16,9 +17,7 @@ using Statements = std::set<const StmtNode*>;
 // Each array that the basic block may have used so far, with the WGMMAs that have changed it since.
 using Used = std::map<const BufferNode*, Statements>;
 
-const BufferNode* storage_of(const Expr& access) {
-  return (access->buffer->base ? access->buffer->base : access->buffer).get();
-}
+const BufferNode* storage_of(const Expr& access) { return storage(access->buffer).get(); }
 
 void merge(Used& into, const Used& more) {
   for (const auto& [array, products] : more) into[array].insert(products.begin(), products.end());
@@ -45,14 +44,8 @@ bool leaves_fresh_value(const Store& store) {
 
 // Whether the loop, once it is marked as rolled, surely keeps its branches and loses little by that.
 bool may_stay_rolled(const For& loop, const Exprs& outer_vars) {
-  if (loop.kind == LoopKind::unrolled || as_int(loop.extent).value_or(least_rolled_trips) < least_rolled_trips ||
-      uses_any(loop.extent, outer_vars))
-    return false;
-  bool indexes_registers = false;
-  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
-    indexes_registers |= access->buffer->scope == Scope::local && uses(access, loop.var);
-  });
-  return !indexes_registers;
+  return loop.kind != LoopKind::unrolled && as_int(loop.extent).value_or(least_rolled_trips) >= least_rolled_trips &&
+         !uses_any(loop.extent, outer_vars) && !gpu::indexes_registers(loop);
 }
 
 // NVRTC may unroll any other loop and decide any branch, so only a rolled loop surely ends a block. The wait for an
@@ -92,9 +85,8 @@ class Search {
   void follow_operands(const Stmt& stmt, Used& used) {
     const auto* store = stmt.as<Store>();
     const bool is_fresh = store != nullptr && leaves_fresh_value(*store);
-    for_each_access(stmt, [&](const Expr& access, Access how, Op by) {
+    for_each_access(stmt, [&](const Expr& access, Access how, Op) {
       const bool is_its_element = is_fresh && access->buffer == store->buffer;
-      if (by == Op::wgmma && writes(how)) return accumulate(stmt, access, used);
       if (!is_its_element || reads(how)) use(access, used, !is_its_element);
     });
   }

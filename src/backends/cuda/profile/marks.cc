@@ -10,6 +10,7 @@
 #include "backends/cuda/mma/gemm.h"
 #include "ir/rounding.h"
 #include "ir/visit.h"
+#include "passes/gpu/tiles.h"
 #include "passes/temporaries.h"
 #include "support/error.h"
 
@@ -27,21 +28,12 @@ Expr helper(std::string_view name, DType type, Exprs args) {
 
 int64_t power_of_two_within(int64_t limit) { return std::bit_floor(static_cast<uint64_t>(limit)); }
 
-// Registers cannot be indexed at run time, so the device's compiler unrolls such a loop.
-bool indexes_registers(const For& loop) {
-  bool found = false;
-  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
-    found = found || (access->buffer->scope == Scope::local && uses(access, loop.var));
-  });
-  return found;
-}
-
 // Of those that can be run in pieces.
 bool is_long_loop(const Step& step) {
   const auto* loop = step.stmt.as<For>();
   if (loop == nullptr || step.blocks.empty() || loop->var->type != dtype::i32) return false;
   const bool is_unrolled = loop->kind == LoopKind::unrolled && !loop->attrs.has(attr::factor);
-  return !is_unrolled && !jumps_out(loop->body) && !indexes_registers(*loop) &&
+  return !is_unrolled && !jumps_out(loop->body) && !gpu::indexes_registers(*loop) &&
          as_int(loop->extent).value_or(least_sampled_trips) >= least_sampled_trips;
 }
 

@@ -240,10 +240,7 @@ bool is_broadcast(const Exprs& element, const Parallel& loop, const Analyzer& kn
   constexpr int64_t run = 16;
   const Exprs indices = known.simplify(element);
   for (size_t axis = 0; axis < loop.vars.size(); ++axis) {
-    const Expr& var = loop.vars[axis];
-    if (*as_int(loop.extents[axis]) >= run &&
-        same(known.simplify(substitute(indices, {{var, var / run * run}})), indices))
-      return true;
+    if (*as_int(loop.extents[axis]) >= run && is_constant_in_runs(indices, loop.vars[axis], run, known)) return true;
   }
   return false;
 }

@@ -136,14 +136,6 @@ class Batcher {
   bool is_guarded_ = false;
 };
 
-bool indexes_registers(const For& loop) {
-  bool found = false;
-  walk_accesses(loop.body, [&](const Expr& access, Access, Op) {
-    found |= access->buffer->scope == Scope::local && uses(access, loop.var);
-  });
-  return found;
-}
-
 // A long loop is cut into chunks, unless it indexes registers and so must be unrolled whole.
 std::optional<Block> batch(Span span, const For& loop, const Addresses& addresses, const Analyzer& known,
                            bool has_spare_registers) {

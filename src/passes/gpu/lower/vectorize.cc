@@ -88,13 +88,9 @@ class Vectorizer {
       known.bind_range(lane_, make_int(lanes_));
       result.body = widen(substitute(loop_.body, {{loop_.var, result.var * lanes_ + lane_}}), known);
     }
-    bool indexes_registers = false;
-    walk_accesses(result.body, [&](const Expr& access, Access, Op) {
-      indexes_registers |= access->buffer->scope == Scope::local && uses(access, result.var);
-    });
     result.kind = LoopKind::unrolled;
     const int64_t longest = gathers(result.body) ? longest_unrolled_gather : longest_unrolled;
-    if (extent == 0 || (!indexes_registers && extent / lanes_ > longest))
+    if (extent == 0 || (extent / lanes_ > longest && !indexes_registers(result)))
       result.attrs.set({attr::factor, long_loop_factor()});
     return {make_stmt(span_, result)};
   }

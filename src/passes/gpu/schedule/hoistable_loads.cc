@@ -30,12 +30,9 @@ bool implies(const Expr& premise, const Expr& claim) {
 int64_t run_length(const ForeseenLoad& load, const Domain& loop) {
   Analyzer known;
   for (const Domain& each : load.loops) known.bind_range(each.var, make_int(each.count));
-  const auto is_constant_in = [&](int64_t length) {
-    const Exprs parts{load.access, load.condition};
-    return same(known.simplify(substitute(parts, {{loop.var, loop.var / length * length}})), known.simplify(parts));
-  };
+  const Exprs parts = known.simplify(Exprs{load.access, load.condition});
   int64_t length = 1;
-  while (loop.count % (length * 2) == 0 && is_constant_in(length * 2)) length *= 2;
+  while (loop.count % (length * 2) == 0 && is_constant_in_runs(parts, loop.var, length * 2, known)) length *= 2;
   return length;
 }
 
